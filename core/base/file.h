@@ -1,0 +1,50 @@
+// Files, with errors that name the path and the cause.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace redco {
+
+using Path = std::filesystem::path;
+
+// An open file. Failing to read is bad input; failing to write fails the run.
+class File {
+ public:
+  enum class Mode { read, create, update };  // `create` empties the file; `update` needs it to exist
+
+  File(Path path, Mode mode);
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  ~File();
+
+  const Path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
+  int64_t size_bytes() const;
+
+  // These move all the bytes, or throw.
+  void read_at(int64_t offset, void* target, int64_t bytes) const;
+  void write_at(int64_t offset, const void* source, int64_t bytes) const;
+  void append(std::string_view bytes) const;
+
+  void sync() const;
+
+ private:
+  Path path_;
+  int descriptor_ = -1;
+};
+
+std::string read_file(const Path& path);
+
+// Writes aside and renames, so that a reader sees the old contents or the new, never a part.
+void write_file(const Path& path, std::string_view contents);
+
+// Creates the folder and its parents.
+void make_folder(const Path& path);
+
+// $XDG_CACHE_HOME, or ~/.cache.
+Path user_cache_folder();
+
+}  // namespace redco

@@ -1,0 +1,20 @@
+// Wording helpers for messages.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace redco {
+
+// The candidate that `word` most likely is a misspelling of, if any is near.
+std::optional<std::string> nearest_word(std::string_view word, std::span<const std::string> candidates);
+
+std::string join(std::span<const std::string> parts, std::string_view separator);
+
+// "1 row", "1,200 rows".
+std::string counted(int64_t count, std::string_view noun);
+
+}  // namespace redco

@@ -1,0 +1,1 @@
+redco_test(base USES redco_base)

@@ -1,0 +1,1 @@
+redco_library(test_support USES redco_base GTest::gmock)
