@@ -1,0 +1,158 @@
+// A training job as the user asked for it: read from YAML, checked, and written back.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/base/dtype.h"
+#include "core/base/file.h"
+
+namespace redco {
+
+enum class WeightInit : uint8_t { pretrained, random };
+enum class OverlongRule : uint8_t { split, truncate, drop, error };
+enum class TaskKind : uint8_t { causal_lm };
+enum class BackendKind : uint8_t { cpu, cuda };
+enum class OptimizerKind : uint8_t { adamw, sgd };
+enum class SchedulerKind : uint8_t {
+  linear,
+  cosine,
+  cosine_with_min_lr,
+  warmup_stable_decay,
+  constant,
+  constant_with_warmup
+};
+enum class RampShape : uint8_t { linear, cosine, one_minus_sqrt };
+enum class Recompute : uint8_t { none, selective, full };
+enum class PipelineSchedule : uint8_t { gpipe, one_f_one_b, interleaved, zero_bubble };
+
+// The word that a job file uses for a value.
+std::string_view name_of(WeightInit value);
+std::string_view name_of(OverlongRule value);
+std::string_view name_of(TaskKind value);
+std::string_view name_of(BackendKind value);
+std::string_view name_of(OptimizerKind value);
+std::string_view name_of(SchedulerKind value);
+std::string_view name_of(RampShape value);
+std::string_view name_of(Recompute value);
+std::string_view name_of(PipelineSchedule value);
+
+struct ModelSpec {
+  std::string path;  // a folder (always absolute), a hub name, or empty when `config_json` is the whole config
+  std::optional<std::string> revision;
+  WeightInit init = WeightInit::pretrained;  // always `random` when there is no path
+  std::string config_json = "{}";            // an object whose members replace those of config.json
+
+  bool operator==(const ModelSpec&) const = default;
+};
+
+struct DatasetSpec {
+  std::vector<Path> paths;                     // files, folders or globs, not yet looked at; empty without `dataset`
+  std::map<std::string, std::string> columns;  // our name to the file's
+  bool shuffle = true;
+  std::optional<OverlongRule> overlong;
+
+  bool operator==(const DatasetSpec&) const = default;
+};
+
+// Only those that the scheduler takes are set, and those that it needs always are.
+struct SchedulerKwargs {
+  std::optional<double> num_cycles;  // cosine, cosine_with_min_lr, warmup_stable_decay
+  std::optional<double> min_lr;      // cosine_with_min_lr has this one or the next
+  std::optional<double> min_lr_rate;
+  std::optional<int64_t> num_decay_steps;  // warmup_stable_decay has this one, and may have the rest
+  std::optional<int64_t> num_stable_steps;
+  std::optional<RampShape> warmup_type;
+  std::optional<RampShape> decay_type;
+  std::optional<double> min_lr_ratio;
+
+  bool operator==(const SchedulerKwargs&) const = default;
+};
+
+// The planner chooses what is not pinned.
+struct ParallelPins {
+  std::optional<int> data;
+  std::optional<int> tensor;
+  std::optional<int> pipeline;
+  std::optional<int> context;
+  std::optional<int> zero;
+  std::optional<bool> sequence;
+  std::optional<Recompute> recompute;
+  std::optional<int64_t> micro_batch_size;
+  std::optional<PipelineSchedule> schedule;
+  std::optional<int> virtual_stages;
+  std::optional<bool> offload;
+  std::optional<bool> overlap;
+
+  bool operator==(const ParallelPins&) const = default;
+};
+
+// Where each key was written. Specs that differ only in this are equal.
+struct KeyOrigins {
+  std::map<std::string, std::string, std::less<>> places;
+
+  bool operator==(const KeyOrigins& /*other*/) const { return true; }
+};
+
+// An empty optional is `auto`, or a default that depends on the model, the data or the machine. Paths are absolute.
+struct JobSpec {
+  ModelSpec model;
+  std::optional<std::string> tokenizer;  // "bytes", a folder or a hub name
+  DatasetSpec dataset;
+  Path cache_dir;
+  std::optional<TaskKind> task;
+
+  std::optional<int> devices;
+  std::optional<BackendKind> backend;
+  std::optional<DType> precision;
+  std::optional<DType> save_dtype;
+  bool full_determinism = false;
+  std::optional<int64_t> memory_per_device_bytes;
+
+  std::optional<int64_t> max_length;
+  int64_t global_batch_size = 8;
+  double num_train_epochs = 1;
+  std::optional<int64_t> max_steps;  // this and the next win over epochs; with both, the first one reached ends the run
+  std::optional<int64_t> max_tokens;
+
+  OptimizerKind optim = OptimizerKind::adamw;
+  std::optional<double> learning_rate;
+  SchedulerKind lr_scheduler_type = SchedulerKind::linear;
+  SchedulerKwargs lr_scheduler_kwargs;
+  std::optional<double> warmup_steps;  // see whole_steps; always 0 with the constant scheduler
+  double weight_decay = 0;
+  double adam_beta1 = 0.9;
+  double adam_beta2 = 0.999;
+  double adam_epsilon = 1e-8;
+  double max_grad_norm = 1;  // 0 turns clipping off
+
+  int64_t seed = 42;
+  Path output_dir;
+  double logging_steps = 1;  // see whole_steps
+
+  ParallelPins parallel;
+  KeyOrigins origins;
+
+  // "job.yaml:7" or "command line" for a key such as "parallel.tensor" or "model.config.n_layer"; empty for a default.
+  std::string where(std::string_view key) const;
+  // The same as the opening of a message: "job.yaml:7: ", or nothing.
+  std::string at(std::string_view key) const;
+
+  bool operator==(const JobSpec&) const = default;
+};
+
+// Each override is KEY=VALUE, with a dotted key and a YAML value.
+JobSpec load_spec(const std::optional<Path>& file, std::span<const std::string> overrides);
+
+// Loads back to an equal spec.
+std::string to_yaml(const JobSpec& spec);
+
+// A `*_steps` value as a count: below 1 it is a fraction of the run, rounded up.
+int64_t whole_steps(double steps, int64_t total_steps);
+
+}  // namespace redco
