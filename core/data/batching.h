@@ -1,0 +1,38 @@
+// Which rows make up a step, and how many steps make up a run: pure functions, so a run resumes from a step number.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "core/data/dataset_types.h"
+
+namespace redco {
+
+struct BatchOrder {
+  int64_t rows = 0;  // in the dataset
+  int64_t global_batch_size = 0;
+  bool shuffle = true;
+  uint64_t seed = 0;
+};
+
+int64_t steps_per_epoch(const BatchOrder& order);
+
+// Steps count from 1. The last batch of an epoch may be short.
+std::vector<int64_t> rows_of_step(const BatchOrder& order, int64_t step);
+
+// 1.0 after the last step of the first epoch.
+double epoch_after(const BatchOrder& order, int64_t step);
+
+// `max_steps` or `max_tokens` wins over the epochs; of the two, the one that is reached first.
+struct RunLength {
+  double num_train_epochs = 1;
+  std::optional<int64_t> max_steps;
+  std::optional<int64_t> max_tokens;
+};
+
+// `epoch_tokens` is the sum of all the rows' lengths. Without `row_length`, each row is taken to be of mean length.
+int64_t total_steps(const BatchOrder& order, const RunLength& length, int64_t epoch_tokens,
+                    const RowLength& row_length);
+
+}  // namespace redco
