@@ -1,0 +1,40 @@
+// The files beside the weights that make a folder load in transformers.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "core/base/dtype.h"
+#include "core/base/file.h"
+
+namespace redco {
+
+constexpr std::string_view kConfigName = "config.json";
+constexpr std::string_view kGenerationConfigName = "generation_config.json";
+
+// The files that a tokenizer and its chat template may consist of.
+std::span<const std::string_view> tokenizer_file_names();
+
+// Ids 0 to 255 are the bytes, and 256 is the end token.
+struct BytesTokenizerFiles {};
+
+// None, the folder to copy them from, or generated ones.
+using TokenizerFiles = std::variant<std::monostate, Path, BytesTokenizerFiles>;
+
+struct ModelFolderContents {
+  std::string config_json;           // saved with its keys in the same order
+  DType dtype = DType::f32;          // of the saved weights
+  std::string architecture;          // such as LlamaForCausalLM, for a config that names none; may be empty
+  Path source_folder;                // whose generation_config.json is kept; may be empty
+  std::optional<int64_t> end_token;  // joins the generation config's end tokens
+  TokenizerFiles tokenizer;
+};
+
+// Creates the folder, and writes all but the weights.
+void write_model_folder(const Path& folder, const ModelFolderContents& contents);
+
+}  // namespace redco

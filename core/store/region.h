@@ -1,0 +1,38 @@
+// A strided piece of a tensor in a file, and its transfer to and from dense floats.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/base/dtype.h"
+#include "core/base/file.h"
+#include "core/base/units.h"
+
+namespace redco {
+
+// Element (i, j, ...) of the region is element `offset + i * strides[0] + j * strides[1] + ...` of the file's tensor.
+// The keys of GPT-2's [768, 2304] c_attn are {768, {768, 768}, {2304, 1}}, or with strides {1, 2304}, their transpose.
+struct Region {
+  int64_t offset = 0;
+  std::vector<int64_t> sizes;
+  std::vector<int64_t> strides;
+};
+
+// The most memory that one transfer allocates.
+constexpr int64_t kRegionStagingBytes = 2 * kMiB;
+
+Region whole_region(std::span<const int64_t> shape);
+
+int64_t element_count(const Region& region);
+
+// Whether the region stays within a tensor of so many elements.
+bool lies_within(const Region& region, int64_t tensor_elements);
+
+// The tensor starts at `start_byte`. The floats are dense, and row-major over the region's sizes.
+void read_region(const File& file, int64_t start_byte, DType dtype, const Region& region, float* target);
+
+// Touches no byte outside the region, so other processes may write the rest of the tensor meanwhile.
+void write_region(const File& file, int64_t start_byte, DType dtype, const Region& region, const float* source);
+
+}  // namespace redco

@@ -1,0 +1,57 @@
+// The weights in a model's folder, read and written a region at a time.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/base/file.h"
+#include "core/store/region.h"
+#include "core/store/safetensors.h"
+
+namespace redco {
+
+// To save: one process calls create_weight_files; after a barrier, each opens the folder with File::Mode::update,
+// writes its own regions and syncs. The const methods may be called from several threads.
+class WeightFiles {
+ public:
+  // Opens model.safetensors, or else the shards that the index names, and checks every header.
+  explicit WeightFiles(Path folder, File::Mode mode = File::Mode::read);
+
+  const Path& folder() const { return folder_; }
+  std::span<const StoredTensor> tensors() const { return tensors_; }
+
+  // Null if there is no such tensor.
+  const StoredTensor* find(std::string_view name) const;
+
+  // The floats are dense, and row-major over the region's sizes. A tensor that is missing, or not of a
+  // floating-point type, is bad input.
+  void read(std::string_view name, const Region& region, std::span<float> target) const;
+  void write(std::string_view name, const Region& region, std::span<const float> source) const;
+
+  void sync() const;
+
+ private:
+  struct Place {
+    size_t file;
+    size_t tensor;
+  };
+
+  void open(const Path& path, File::Mode mode);
+  Place place_of(std::string_view name, const Region& region, size_t floats) const;
+
+  Path folder_;
+  std::vector<File> files_;
+  std::vector<StoredTensor> tensors_;
+  std::map<std::string, Place, std::less<>> places_;
+};
+
+// Creates the folder and the files, with their headers and at their full size, in place of any weights there.
+void create_weight_files(const Path& folder, const WeightLayout& layout);
+
+// The error for a model without safetensors, with the remedy that suits the files that it does have.
+[[noreturn]] void fail_without_weights(std::string_view model, std::span<const std::string> file_names);
+
+}  // namespace redco
