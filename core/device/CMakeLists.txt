@@ -1,0 +1,1 @@
+redco_library(device USES redco_ir)

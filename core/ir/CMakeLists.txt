@@ -1,0 +1,1 @@
+redco_library(ir USES redco_base)

@@ -1,0 +1,50 @@
+// The interface to one rank's processor: memory, streams, events and kernels.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "core/device/kernel_call.h"
+#include "core/device/target.h"
+
+namespace redco {
+
+// Work on one stream runs in order. Only events order the work of two.
+enum class Stream : uint8_t { compute, communication, copy };
+constexpr int kStreamCount = 3;
+
+// A small number. Waiting for it waits for its latest `record`.
+using Event = int;
+
+using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+
+// A call that takes a stream may return before its work has run.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual Target target() const = 0;
+
+  // Both are zeroed, and aligned to kBufferAlignment. The host cannot touch the first kind.
+  virtual Memory allocate(int64_t bytes) = 0;
+  virtual Memory allocate_host(int64_t bytes) = 0;
+
+  // Does a kernel's planning and allocating ahead of its first launch. Only its origins change afterwards.
+  virtual void prepare(const KernelCall& call) = 0;
+  virtual void launch(Stream stream, const KernelCall& call) = 0;
+
+  // The host's side comes from `allocate_host`, and is left alone until the copy has run.
+  virtual void upload(Stream stream, std::byte* target, const std::byte* source, int64_t bytes) = 0;
+  virtual void download(Stream stream, std::byte* target, const std::byte* source, int64_t bytes) = 0;
+
+  virtual void record(Stream stream, Event event) = 0;
+  virtual void wait(Stream stream, Event event) = 0;
+
+  // Blocks until every stream is idle.
+  virtual void synchronize() = 0;
+
+  // The most of the device's memory that this rank has held, as measured: its libraries' too.
+  virtual int64_t peak_bytes() const = 0;
+};
+
+}  // namespace redco

@@ -1,0 +1,140 @@
+#include "core/device/geometry.h"
+
+#include "core/base/error.h"
+
+namespace redco {
+namespace {
+
+const Extent* find_extent(const TensorView& view, Symbol name) {
+  for (const Extent& extent : view.extents) {
+    if (extent.name == name) return &extent;
+  }
+  return nullptr;
+}
+
+size_t shared_dims(const TensorView& a, const TensorView& b) {
+  size_t count = 0;
+  for (const Extent& extent : a.extents) count += find_extent(b, extent.name) != nullptr ? 1 : 0;
+  return count;
+}
+
+}  // namespace
+
+Matrix as_matrix(const TensorView& view, size_t row_dims) {
+  Matrix matrix{view.data, view.dtype, 1, 1, 0};
+  for (size_t dim = 0; dim < view.extents.size(); ++dim) {
+    (dim < row_dims ? matrix.rows : matrix.columns) *= view.extents[dim].size;
+  }
+  matrix.pitch = row_dims == 0 ? matrix.columns : view.extents[row_dims - 1].stride;
+  return matrix;
+}
+
+Matrix as_matrix(const TensorView& view) { return as_matrix(view, view.extents.empty() ? 0 : view.extents.size() - 1); }
+
+Product product_of(const KernelCall& contract) {
+  const TensorView& a = contract.inputs[0];
+  const TensorView& b = contract.inputs[1];
+  const TensorView& c = contract.outputs[0];
+  const size_t summed_dims = shared_dims(a, b);
+  const size_t row_dims = a.extents.size() - summed_dims;
+  Product product{};
+  product.a_transposed = find_extent(b, a.extents.back().name) == nullptr;
+  product.b_transposed = find_extent(a, b.extents.front().name) == nullptr;
+  product.a = as_matrix(a, product.a_transposed ? summed_dims : row_dims);
+  product.b = as_matrix(b, product.b_transposed ? b.extents.size() - summed_dims : summed_dims);
+  product.c = as_matrix(c, row_dims);
+  product.m = product.c.rows;
+  product.n = product.c.columns;
+  product.k = product.a_transposed ? product.a.rows : product.a.columns;
+  product.has_bias = contract.inputs.size() == 3;
+  product.bias = product.has_bias ? contract.inputs[2].data : nullptr;
+  product.accumulate = c.accumulate;
+  return product;
+}
+
+CopyGeometry copy_geometry(const KernelCall& copy) {
+  CopyGeometry geometry{};
+  for (const Extent& target : copy.outputs[0].extents) {
+    if (target.size == 1) continue;
+    const Extent* source = find_extent(copy.inputs[0], target.name);
+    const int64_t source_stride = source == nullptr ? 0 : source->stride;
+    int dim = geometry.rank - 1;
+    if (dim < 0 || geometry.source_strides[dim] != source_stride * target.size ||
+        geometry.target_strides[dim] != target.stride * target.size) {
+      dim = geometry.rank++;
+      ensure(dim < kMaxRank, "a copy of more than {} dimensions", kMaxRank);
+      geometry.sizes[dim] = 1;
+    }
+    geometry.sizes[dim] *= target.size;
+    geometry.source_strides[dim] = source_stride;
+    geometry.target_strides[dim] = target.stride;
+  }
+  return geometry.rank > 0 ? geometry : CopyGeometry{1, {1}, {1}, {1}};
+}
+
+ReduceGeometry reduce_geometry(const KernelCall& reduce) {
+  ReduceGeometry geometry{1, 1, 1, 0, 0};
+  for (const Extent& extent : reduce.inputs[0].extents) {
+    if (find_extent(reduce.outputs[0], extent.name) == nullptr) {
+      geometry.reduced *= extent.size;
+      geometry.reduced_stride = extent.stride;
+    } else if (geometry.reduced_stride == 0) {
+      geometry.outer *= extent.size;
+      geometry.outer_stride = extent.stride;
+    } else {
+      geometry.inner *= extent.size;
+    }
+  }
+  return geometry;
+}
+
+RowCoordinates row_coordinates(const TensorView& view) {
+  RowCoordinates coordinates{static_cast<int>(view.extents.size()) - 1, {}, {}};
+  ensure(coordinates.rank >= 0 && coordinates.rank <= kMaxRank, "rows of {} dimensions", coordinates.rank);
+  for (int dim = 0; dim < coordinates.rank; ++dim) {
+    coordinates.sizes[dim] = view.extents[dim].size;
+    coordinates.origins[dim] = view.extents[dim].origin;
+  }
+  return coordinates;
+}
+
+AttentionGeometry attention_geometry(const KernelCall& attention) {
+  const auto* backward = std::get_if<AttentionGrad>(&attention.op);
+  const Attention& op = backward != nullptr ? backward->attention : std::get<Attention>(attention.op);
+  const std::vector<TensorView>& inputs = attention.inputs;
+  const std::vector<TensorView>& outputs = attention.outputs;
+  const std::vector<Extent>& q = inputs[0].extents;
+  AttentionGeometry geometry{
+      .op = op,
+      .dtype = inputs[0].dtype,
+      .batch = q[0].size,
+      .queries = q[1].size,
+      .keys = inputs[1].extents[1].size,
+      .kv = q[2].size,
+      .group = q[3].size,
+      .head_dim = q[4].size,
+      .score_rows = {4, {q[0].size, q[2].size, q[3].size, q[1].size}, {q[0].origin, q[2].origin, q[3].origin, 0}},
+      .q = inputs[0].data,
+      .k = inputs[1].data,
+      .v = inputs[2].data,
+      .bias = op.biased ? inputs[op.bias_position()].data : nullptr,
+      .query_segments = op.segmented ? inputs[3].as<int32_t>() : nullptr,
+      .key_segments = op.segmented ? inputs[4].as<int32_t>() : nullptr,
+      .dropout_key = op.dropout > 0 ? inputs[op.input_count() - 1].as<int32_t>() : nullptr,
+  };
+  if (backward == nullptr) {
+    geometry.output = outputs[0].data;
+    geometry.log_sum_exp = outputs[1].as<float>();
+    return geometry;
+  }
+  geometry.output = inputs[op.input_count()].data;
+  geometry.log_sum_exp = inputs[op.input_count() + 1].as<float>();
+  geometry.doutput = inputs[op.input_count() + 2].data;
+  geometry.dq = outputs[0].data;
+  geometry.dk = outputs[1].data;
+  geometry.dv = outputs[2].data;
+  geometry.dbias = outputs.size() == 4 ? outputs[3].as<float>() : nullptr;
+  return geometry;
+}
+
+}  // namespace redco

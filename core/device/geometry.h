@@ -1,0 +1,86 @@
+// Kernel calls read as plain sizes and pointers, once for all back ends. The structs can be passed to a GPU kernel.
+#pragma once
+
+#include "core/base/random.h"
+#include "core/device/kernel_call.h"
+
+namespace redco {
+
+constexpr int kMaxRank = 6;
+
+// Row-major, with rows `pitch` elements apart.
+struct Matrix {
+  std::byte* data;
+  DType dtype;
+  int64_t rows, columns, pitch;
+};
+
+// The first `row_dims` dimensions are the rows. By default that is all but the last.
+Matrix as_matrix(const TensorView& view, size_t row_dims);
+Matrix as_matrix(const TensorView& view);
+
+// c (+)= a b + bias, where a is m x k and b is k x n once those marked as transposed are read so.
+struct Product {
+  Matrix a, b, c;
+  bool a_transposed, b_transposed;
+  int64_t m, n, k;
+  const std::byte* bias;  // n elements of a's type
+  bool has_bias, accumulate;
+};
+
+Product product_of(const KernelCall& contract);
+
+// A Copy with adjacent dimensions merged where both sides allow. A repeated dimension has a source stride of 0.
+struct CopyGeometry {
+  int rank;  // at least 1
+  int64_t sizes[kMaxRank], source_strides[kMaxRank], target_strides[kMaxRank];
+};
+
+CopyGeometry copy_geometry(const KernelCall& copy);
+
+// Element (o, r, i) of a Reduce's input is at o * outer_stride + r * reduced_stride + i. The output is dense.
+struct ReduceGeometry {
+  int64_t outer, reduced, inner, outer_stride, reduced_stride;
+};
+
+ReduceGeometry reduce_geometry(const KernelCall& reduce);
+
+// The global coordinates of a shard's rows.
+struct RowCoordinates {
+  int rank;
+  int64_t sizes[kMaxRank], origins[kMaxRank];
+};
+
+// For all dimensions of `view` but the last.
+RowCoordinates row_coordinates(const TensorView& view);
+
+REDCO_PORTABLE uint64_t site_key(const int32_t* step_key, uint64_t site) {
+  return fold(uint64_t{static_cast<uint32_t>(step_key[0])} | uint64_t{static_cast<uint32_t>(step_key[1])} << 32, site);
+}
+
+REDCO_PORTABLE uint64_t row_key(uint64_t key, const RowCoordinates& coordinates, int64_t row) {
+  int64_t below = 1;
+  for (int dim = 0; dim < coordinates.rank; ++dim) below *= coordinates.sizes[dim];
+  for (int dim = 0; dim < coordinates.rank; ++dim) {
+    below /= coordinates.sizes[dim];
+    key = fold(key, coordinates.origins[dim] + row / below);
+    row %= below;
+  }
+  return key;
+}
+
+// The operands of Attention or AttentionGrad. Those that the call lacks are null.
+struct AttentionGeometry {
+  Attention op;
+  DType dtype;
+  int64_t batch, queries, keys, kv, group, head_dim;
+  RowCoordinates score_rows;  // (batch, kv, group, query), as in log_sum_exp
+  const std::byte *q, *k, *v, *bias, *doutput;
+  const int32_t *query_segments, *key_segments, *dropout_key;
+  std::byte *output, *dq, *dk, *dv;
+  float *log_sum_exp, *dbias;
+};
+
+AttentionGeometry attention_geometry(const KernelCall& attention);
+
+}  // namespace redco

@@ -1,0 +1,91 @@
+#include "core/ir/graph.h"
+
+namespace redco {
+
+TensorType Value::type() const { return graph->type(id); }
+Shape Value::shape() const { return graph->shape(id); }
+DType Value::dtype() const { return graph->type(id).dtype; }
+
+std::vector<Value> Graph::add_node(Op op, const std::vector<Value>& inputs, const std::vector<TensorType>& outputs) {
+  Node node{.op = op, .site = site};
+  for (const Value input : inputs) {
+    if (input) node.inputs.push_back(input.id);
+  }
+  std::vector<Value> handles;
+  for (const TensorType& type : outputs) {
+    handles.push_back(value(static_cast<ValueId>(values.size())));
+    node.outputs.push_back(handles.back().id);
+    values.push_back({type, static_cast<NodeId>(nodes.size())});
+  }
+  node.rules = rules_of(op, signature(node));
+  nodes.push_back(std::move(node));
+  return handles;
+}
+
+Value Graph::add(Op op, const std::vector<Value>& inputs, TensorType output) {
+  return add_node(op, inputs, {std::move(output)})[0];
+}
+
+void Graph::begin_block(std::string name, Block::Kind kind) {
+  site.block = static_cast<int>(blocks.size());
+  blocks.push_back({std::move(name), kind});
+}
+
+Signature Graph::signature(const Node& node) const {
+  Signature signature;
+  for (const ValueId id : node.inputs) signature.inputs.push_back(shape(id));
+  for (const ValueId id : node.outputs) signature.outputs.push_back(shape(id));
+  return signature;
+}
+
+const StateInfo* Graph::state_of(const Node& node) const {
+  const auto* state = std::get_if<State>(&node.op);
+  return state == nullptr ? nullptr : &states[state->index];
+}
+
+Graph without_nodes(const Graph& graph) { return {.states = graph.states, .blocks = graph.blocks}; }
+
+std::vector<std::vector<NodeId>> find_users(const Graph& graph) {
+  std::vector<std::vector<NodeId>> users(graph.values.size());
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    for (const ValueId input : graph.nodes[id].inputs) users[input].push_back(id);
+  }
+  return users;
+}
+
+Graph remove_dead_nodes(const Graph& graph) {
+  std::vector<bool> live(graph.nodes.size());
+  for (const Result& result : graph.results) live[graph.values[result.value].producer] = true;
+  for (size_t id = graph.nodes.size(); id-- > 0;) {
+    const Node& node = graph.nodes[id];
+    if (!node.rules.mutated.empty() || graph.state_of(node) != nullptr) live[id] = true;
+    if (!live[id]) continue;
+    for (const ValueId input : node.inputs) live[graph.values[input].producer] = true;
+  }
+
+  Graph kept = without_nodes(graph);
+  std::vector<ValueId> renumbered(graph.values.size());
+  for (size_t id = 0; id < graph.nodes.size(); ++id) {
+    if (!live[id]) continue;
+    Node node = graph.nodes[id];
+    for (ValueId& input : node.inputs) input = renumbered[input];
+    for (ValueId& output : node.outputs) {
+      kept.values.push_back({graph.type(output), static_cast<NodeId>(kept.nodes.size())});
+      output = renumbered[output] = static_cast<ValueId>(kept.values.size()) - 1;
+    }
+    kept.nodes.push_back(std::move(node));
+  }
+  for (const Result& result : graph.results) kept.results.push_back({result.name, renumbered[result.value]});
+  return kept;
+}
+
+int64_t parameter_count(const Graph& graph) {
+  int64_t count = 0;
+  for (const Node& node : graph.nodes) {
+    const StateInfo* state = graph.state_of(node);
+    if (state != nullptr && state->kind == StateKind::parameter) count += element_count(graph.shape(node.outputs[0]));
+  }
+  return count;
+}
+
+}  // namespace redco

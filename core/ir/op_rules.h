@@ -1,0 +1,84 @@
+// What an op declares about itself. The passes know nothing else of it.
+//
+// An op is a struct of attributes with a `kName`, and whichever of these it needs:
+//
+//   OpRules rules(const Signature&) const;       how it may be split, reordered and stored
+//   Gradients gradient(const Backward&) const;   written in other ops
+//   double flops(const Signature&) const;        if it does more than stream its operands
+//   std::string attributes() const;              for the printer
+//
+// The function that adds it to a graph is its type rule. Its comment is the contract for its kernels, in which T
+// stands for f32 or bf16, the same throughout one call.
+#pragma once
+
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/ir/value.h"
+
+namespace redco {
+
+enum class Reduction : uint8_t { sum, max };
+
+// Some of an op's inputs, or some of its outputs, by position.
+class Operands {
+ public:
+  constexpr Operands() = default;
+  constexpr Operands(std::initializer_list<int> positions) {
+    for (const int position : positions) add(position);
+  }
+  static constexpr Operands all() {
+    Operands operands;
+    operands.bits_ = ~0U;
+    return operands;
+  }
+
+  constexpr void add(int position) { bits_ |= 1U << position; }
+  constexpr bool has(size_t position) const { return position < 32 ? ((bits_ >> position) & 1U) != 0 : bits_ == ~0U; }
+  constexpr bool empty() const { return bits_ == 0; }
+
+ private:
+  uint32_t bits_ = 0;
+};
+
+// An output that may be written over an input of the same type.
+struct Overwrite {
+  int output = 0;
+  int input = 0;
+};
+
+// Operands share a dimension by name. A split dimension passes through to the outputs that have it, and leaves the
+// others partial.
+struct OpRules {
+  std::vector<Symbol> whole;             // dimensions that cannot be split
+  Reduction reduction = Reduction::sum;  // what completes a partial output
+  Operands linear;                       // inputs in each of which the op is linear
+  Operands mutated;                      // inputs that it updates in place
+  Operands accumulating;                 // outputs that its kernel can add to, instead of writing
+  std::vector<Overwrite> overwrites;
+  bool takes_padded_rows = false;  // whether the rows of its T operands may have gaps between them
+
+  // Under mixed precision the T operands become bf16. An op that declares none works in its inputs' type.
+  Operands narrow_inputs;
+  Operands narrow_outputs;
+};
+
+struct Signature {
+  std::vector<Shape> inputs;
+  std::vector<Shape> outputs;
+};
+
+// A node of the forward pass, as its gradient sees it.
+struct Backward {
+  std::vector<Value> inputs;
+  std::vector<Value> outputs;
+  std::vector<Value> output_gradients;  // left out for an output that the loss does not depend on
+  std::vector<bool> wanted;             // for each input
+};
+
+// One for each input, in order. Those not wanted may be left out, and are dropped if not.
+using Gradients = std::vector<Value>;
+
+}  // namespace redco

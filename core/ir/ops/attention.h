@@ -1,0 +1,73 @@
+// Scaled dot-product attention with grouped queries.
+#pragma once
+
+#include "core/base/portable.h"
+#include "core/ir/op_rules.h"
+
+namespace redco {
+
+// Which keys a query may see, by position.
+struct AttentionMask {
+  bool causal = false;
+  int64_t window = 0;        // if positive, only keys fewer than this many positions away
+  int64_t query_offset = 0;  // the position of the first query among the keys
+};
+
+struct KeyRange {
+  int64_t begin;
+  int64_t end;
+};
+
+REDCO_PORTABLE KeyRange visible_keys(const AttentionMask& mask, int64_t query, int64_t key_count) {
+  const int64_t position = query + mask.query_offset;
+  const int64_t begin = mask.window > 0 && position >= mask.window ? position - mask.window + 1 : 0;
+  const int64_t end = mask.causal ? position + 1 : (mask.window > 0 ? position + mask.window : key_count);
+  return {begin, end < key_count ? end : key_count};
+}
+
+// (T q [batch, query, kv, group, head_dim], T k, T v [batch, key, kv, head_dim]
+//  [, i32 query_segments [batch, query], i32 key_segments [batch, key]] [, T bias [kv, group, query, key]]
+//  [, i32 dropout_key [2]]) -> (T output like q, f32 log_sum_exp [batch, kv, group, query]).
+//
+// A score is scale * q.k + bias. With segments, a query sees only the keys of its own. Segments count up from 1 along a
+// row, and 0 marks the padding at its end, which sees nothing. A query that sees nothing gives zeros and takes no
+// gradient. Dropout acts on the probabilities, at coordinates (batch, kv, group, query, key); see Dropout.
+struct Attention {
+  static constexpr std::string_view kName = "attention";
+  float scale = 1;
+  AttentionMask mask;
+  bool segmented = false;
+  bool biased = false;
+  float dropout = 0;
+  uint64_t site = 0;
+
+  int bias_position() const { return segmented ? 5 : 3; }
+  int input_count() const { return bias_position() + (biased ? 1 : 0) + (dropout > 0 ? 1 : 0); }
+
+  OpRules rules(const Signature& signature) const;
+  Gradients gradient(const Backward& node) const;
+  double flops(const Signature& signature) const;
+  std::string attributes() const;
+};
+
+// (Attention's inputs, T output, f32 log_sum_exp, T doutput) -> (T dq, T dk, T dv [, f32 dbias]).
+struct AttentionGrad {
+  static constexpr std::string_view kName = "attention_grad";
+  Attention attention;
+
+  OpRules rules(const Signature& signature) const;
+  double flops(const Signature& signature) const;
+  std::string attributes() const { return attention.attributes(); }
+};
+
+struct AttentionInputs {
+  Value q, k, v;
+  Value query_segments, key_segments;
+  Value bias;
+  Value dropout_key;
+};
+
+// Sets `segmented` and `biased` from the inputs given.
+Value attend(Attention attention, const AttentionInputs& inputs);
+
+}  // namespace redco

@@ -1,0 +1,42 @@
+// Named dimensions, and the type of a tensor.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/base/dtype.h"
+#include "core/base/symbol.h"
+
+namespace redco {
+
+struct Dim {
+  Symbol name;
+  int64_t size = 0;
+
+  bool operator==(const Dim&) const = default;
+};
+
+// Outermost first, which is also the order in memory. A name stands at most once.
+using Shape = std::vector<Dim>;
+
+struct TensorType {
+  DType dtype = DType::f32;
+  Shape shape;
+};
+
+int64_t element_count(const Shape& shape);
+
+// The position of the dimension called `name`, or -1.
+int find_dim(const Shape& shape, Symbol name);
+inline bool has_dim(const Shape& shape, Symbol name) { return find_dim(shape, name) >= 0; }
+
+Shape concat(Shape outer, const Shape& inner);
+Shape without(Shape shape, const Shape& removed);
+bool ends_with(const Shape& shape, const Shape& suffix);
+std::vector<Symbol> names_of(const Shape& shape);
+
+std::string to_string(const Shape& shape);      // batch=8 seq=128
+std::string to_string(const TensorType& type);  // f32[batch=8 seq=128]
+
+}  // namespace redco
