@@ -39,8 +39,14 @@ class WeightFiles {
     size_t tensor;
   };
 
+  struct Access {
+    const File& file;
+    int64_t start_byte;
+    DType dtype;
+  };
+
   void open(const Path& path, File::Mode mode);
-  Place place_of(std::string_view name, const Region& region, size_t floats) const;
+  Access access(std::string_view name, const Region& region, int64_t floats) const;
 
   Path folder_;
   std::vector<File> files_;

@@ -1,0 +1,109 @@
+#include "core/store/hub_cache.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+namespace redco {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string folder_name_of(std::string repository) {
+  if (const size_t slash = repository.find('/'); slash != std::string::npos) repository.replace(slash, 1, "--");
+  return "models--" + repository;
+}
+
+// Follows links, so a link whose blob was deleted is no file.
+bool is_file(const Path& path) {
+  std::error_code error;
+  return fs::is_regular_file(path, error);
+}
+
+// The kernel releases the lock when the file is closed, or its process dies. Where the file system has no locks we go
+// on without: two downloads of one blob write the same bytes to the same places.
+File lock(const Path& path, const std::function<void()>& on_wait) {
+  while (true) {
+    File file(path, File::Mode::create);
+    ::fchmod(file.descriptor(), 0664);  // a group may share the cache
+    if (::flock(file.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+      on_wait();
+      while (::flock(file.descriptor(), LOCK_EX) != 0 && errno == EINTR) {
+      }
+    }
+    // Python's filelock may delete the file as it lets go, and a lock on a deleted file excludes nobody.
+    struct stat status {};
+    if (::fstat(file.descriptor(), &status) != 0 || status.st_nlink > 0) return file;
+  }
+}
+
+}  // namespace
+
+HubCache::HubCache(const Path& cache_folder, const std::string& repository)
+    : folder_(fs::absolute(cache_folder) / folder_name_of(repository)),
+      locks_folder_(folder_.parent_path() / ".locks" / folder_.filename()) {}
+
+bool HubCache::has(const std::string& commit, std::string_view name) const { return is_file(snapshot(commit) / name); }
+
+bool HubCache::is_known_absent(const std::string& commit, std::string_view name) const {
+  return is_file(folder_ / ".no_exist" / commit / name);
+}
+
+std::string HubCache::commit_of(const std::string& revision) const {
+  const Path ref = folder_ / "refs" / revision;
+  const std::string text = is_file(ref) ? read_file(ref) : "";
+  return text.substr(0, text.find_first_of("\r\n"));
+}
+
+void HubCache::record_commit(const std::string& revision, const std::string& commit) const {
+  if (commit_of(revision) == commit) return;
+  const Path ref = folder_ / "refs" / revision;
+  std::error_code ignored;
+  fs::create_directories(ref.parent_path(), ignored);
+  if (::access(ref.parent_path().c_str(), W_OK) == 0) write_file(ref, commit);
+}
+
+void HubCache::record_absent(const std::string& commit, std::string_view name) const {
+  if (is_known_absent(commit, name)) return;
+  const Path mark = folder_ / ".no_exist" / commit / name;
+  std::error_code ignored;
+  fs::create_directories(mark.parent_path(), ignored);
+  if (const int descriptor = ::creat(mark.c_str(), 0666); descriptor >= 0) ::close(descriptor);
+}
+
+void HubCache::add(const std::string& commit, std::string_view name, const std::string& etag,
+                   const std::function<void(const File& partial)>& complete, const Notify& notify) const {
+  const Path blob = folder_ / "blobs" / etag;
+  const Path link = snapshot(commit) / name;
+  std::error_code error;
+  for (const Path& folder : {blob.parent_path(), link.parent_path(), locks_folder_}) {
+    fs::create_directories(folder, error);
+    if (error) {
+      fail_run("{}: cannot create this folder: {}. Set HF_HOME to a folder that you may write to.", folder.string(),
+               error.message());
+    }
+  }
+  const File held = lock(locks_folder_ / (etag + ".lock"), [&] {
+    if (notify) notify(fmt::format("waiting for another process that is downloading {}", name));
+  });
+  if (is_file(link)) return;
+  if (!is_file(blob)) {
+    const Path partial_path = blob.string() + ".incomplete";
+    const File partial(partial_path, is_file(partial_path) ? File::Mode::update : File::Mode::create);
+    complete(partial);
+    partial.sync();
+    fs::rename(partial_path, blob, error);
+  }
+  if (is_file(blob)) {
+    fs::remove(link, error);
+    fs::create_symlink(Path("../../blobs") / etag, link, error);
+    // Some file systems have no links.
+    if (error && !is_file(link)) fs::rename(blob, link, error);
+  }
+  if (!is_file(link)) fail_run("{}: cannot write it: {}", link.string(), error.message());
+}
+
+}  // namespace redco

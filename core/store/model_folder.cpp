@@ -1,0 +1,147 @@
+#include "core/store/model_folder.h"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "core/base/error.h"
+
+namespace redco {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::array<std::string_view, 12> kTokenizerFileNames{"tokenizer.json",
+                                                               "tokenizer_config.json",
+                                                               "special_tokens_map.json",
+                                                               "added_tokens.json",
+                                                               "vocab.json",
+                                                               "merges.txt",
+                                                               "vocab.txt",
+                                                               "tokenizer.model",
+                                                               "spiece.model",
+                                                               "sentencepiece.bpe.model",
+                                                               "chat_template.jinja",
+                                                               "chat_template.json"};
+
+// Without merges, byte-level BPE gives one token for each byte.
+constexpr std::string_view kBytesTokenizer = R"({
+  "version": "1.0",
+  "truncation": null,
+  "padding": null,
+  "added_tokens": [{"id": 256, "content": "<|endoftext|>", "single_word": false, "lstrip": false, "rstrip": false,
+                    "normalized": false, "special": true}],
+  "normalizer": null,
+  "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false},
+  "post_processor": null,
+  "decoder": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false},
+  "model": {"type": "BPE", "vocab": {}, "merges": []}
+})";
+
+// With split_special_tokens, text that spells the end token stays bytes, as it did in training.
+constexpr std::string_view kBytesTokenizerConfig = R"({
+  "tokenizer_class": "PreTrainedTokenizerFast",
+  "eos_token": "<|endoftext|>",
+  "pad_token": "<|endoftext|>",
+  "split_special_tokens": true,
+  "clean_up_tokenization_spaces": false,
+  "model_input_names": ["input_ids", "attention_mask"]
+}
+)";
+
+Json parse_object(std::string_view text, const Path& name) {
+  Json object = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!object.is_object()) fail_input("{}: this is not a JSON object. Mend it, or copy it again.", name.string());
+  return object;
+}
+
+void write_json(const Path& path, const Json& json) { write_file(path, json.dump(2) + "\n"); }
+
+bool is_file(const Path& path) {
+  std::error_code error;
+  return std::filesystem::is_regular_file(path, error);
+}
+
+std::string_view torch_name_of(DType dtype) {
+  switch (dtype) {
+    case DType::f32: return "float32";
+    case DType::bf16: return "bfloat16";
+    case DType::f16: return "float16";
+    case DType::i32: break;
+  }
+  fail_internal("weights cannot be saved as {}", name_of(dtype));
+}
+
+Json saved_config(const ModelFolderContents& contents) {
+  Json config = parse_object(contents.config_json, kConfigName);
+  if (!contents.architecture.empty() && config["architectures"].empty()) {
+    config["architectures"] = Json::array({contents.architecture});
+  }
+  // Every version of transformers reads torch_dtype; only the newer ones read dtype.
+  if (config.contains("dtype")) config["dtype"] = torch_name_of(contents.dtype);
+  if (config.contains("torch_dtype") || !config.contains("dtype"))
+    config["torch_dtype"] = torch_name_of(contents.dtype);
+  return config;
+}
+
+void add_end_token(Json& generation, int64_t token) {
+  Json& saved = generation["eos_token_id"];
+  Json tokens = saved.is_number() ? Json::array({saved}) : saved.is_array() ? saved : Json::array();
+  if (std::find(tokens.begin(), tokens.end(), Json(token)) != tokens.end()) return;
+  tokens.push_back(token);
+  saved = tokens.size() == 1 ? tokens.front() : tokens;
+  // This mark lets transformers rebuild the file from config.json, which lacks the token.
+  generation.erase("_from_model_config");
+}
+
+Json saved_generation_config(const ModelFolderContents& contents, const Json& config) {
+  Json generation = Json::object();
+  if (const Path source = contents.source_folder / kGenerationConfigName;
+      !contents.source_folder.empty() && is_file(source)) {
+    generation = parse_object(read_file(source), source);
+  } else {
+    for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id"}) {
+      if (config.contains(key) && !config.at(key).is_null()) generation[key] = config.at(key);
+    }
+  }
+  if (contents.end_token) add_end_token(generation, *contents.end_token);
+  return generation;
+}
+
+void write_bytes_tokenizer(const Path& folder) {
+  Json tokenizer = parse_object(kBytesTokenizer, "the bytes tokenizer");
+  // Byte-level vocabularies spell a visible Latin-1 byte as itself, and the others as U+0100 and up, in order.
+  int next_stand_in = 0x100;
+  for (int byte = 0; byte < 256; ++byte) {
+    const bool is_visible = (byte > 0x20 && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
+    const int code = is_visible ? byte : next_stand_in++;
+    const std::string utf8 =
+        code < 0x80 ? std::string{static_cast<char>(code)}
+                    : std::string{static_cast<char>(0xc0 | code >> 6), static_cast<char>(0x80 | (code & 0x3f))};
+    tokenizer["model"]["vocab"][utf8] = byte;
+  }
+  write_json(folder / "tokenizer.json", tokenizer);
+  write_file(folder / "tokenizer_config.json", kBytesTokenizerConfig);
+}
+
+void copy_tokenizer(const Path& source, const Path& folder) {
+  for (const std::string_view name : kTokenizerFileNames) {
+    if (is_file(source / name)) write_file(folder / name, read_file(source / name));
+  }
+}
+
+}  // namespace
+
+std::span<const std::string_view> tokenizer_file_names() { return kTokenizerFileNames; }
+
+void write_model_folder(const Path& folder, const ModelFolderContents& contents) {
+  const Json config = saved_config(contents);
+  const Json generation = saved_generation_config(contents, config);
+  make_folder(folder);
+  write_json(folder / kConfigName, config);
+  write_json(folder / kGenerationConfigName, generation);
+  if (const Path* source = std::get_if<Path>(&contents.tokenizer)) copy_tokenizer(*source, folder);
+  if (std::holds_alternative<BytesTokenizerFiles>(contents.tokenizer)) write_bytes_tokenizer(folder);
+}
+
+}  // namespace redco
