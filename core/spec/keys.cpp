@@ -1,0 +1,258 @@
+#include "core/spec/keys.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+namespace redco {
+namespace {
+
+using form::Choice;
+using form::Flag;
+using form::Integer;
+using form::Number;
+using Range = form::Number::Range;
+
+constexpr auto kNotBuiltYet = std::to_array<std::string_view>({
+    "chat_template",
+    "chat_template_kwargs",
+    "cluster",
+    "dataset.columns.completion",
+    "dataset.columns.conversations",
+    "dataset.columns.input",
+    "dataset.columns.instruction",
+    "dataset.columns.label",
+    "dataset.columns.messages",
+    "dataset.columns.output",
+    "dataset.columns.prompt",
+    "dataset.columns.text_pair",
+    "dataset.eval_fraction",
+    "dataset.eval_path",
+    "dataset.packing",
+    "dataset.train_on",
+    "deadline",
+    "devices=fewest",
+    "eval_steps",
+    "generation",
+    "hosts",
+    "keep_steps",
+    "load_best_model_at_end",
+    "lora",
+    "max_restarts",
+    "max_target_length",
+    "plan",
+    "save_steps",
+    "save_total_limit",
+    "tactics",
+    "task=classification",
+    "task=image_classification",
+    "task=masked_lm",
+    "task=seq2seq",
+});
+
+template <typename Form, typename T>
+std::string write_value(const T& value) {
+  return Form::write(value);
+}
+
+template <typename Form, typename T>
+std::string write_value(const std::optional<T>& value) {
+  return value ? Form::write(*value) : "";
+}
+
+// `members` lead from the JobSpec to the key's field.
+template <typename Form, typename... Members>
+SpecKey key(std::string_view name, Form form, std::string_view default_text, std::string_view meaning,
+            Members... members) {
+  SpecKey result{.name = name, .kind = Form::kKind, .default_text = default_text, .meaning = meaning};
+  if constexpr (requires { form.words; }) result.words = form.words;
+  result.read = [=](const Setting& setting, JobSpec& spec) { (spec.*....*members) = form.read(setting); };
+  result.write = [=](const JobSpec& spec) { return write_value<Form>((spec.*....*members)); };
+  return result;
+}
+
+SpecKey alias(std::string_view original, SpecKey key) {
+  key.alias_of = original;
+  return key;
+}
+
+std::vector<SpecKey> make_keys() {
+  constexpr auto kModel = &JobSpec::model;
+  constexpr auto kDataset = &JobSpec::dataset;
+  constexpr auto kKwargs = &JobSpec::lr_scheduler_kwargs;
+  constexpr auto kPins = &JobSpec::parallel;
+  const Integer degree{.most = 1 << 20};
+  const Integer steps{.least = 0};
+  const Choice ramp{RampShape::linear, RampShape::cosine, RampShape::one_minus_sqrt};
+
+  // clang-format off
+  return {
+      key("model.path", form::Source{}, "none",
+          "A hub name or a folder", kModel, &ModelSpec::path),
+      key("model.revision", form::Text{}, "main",
+          "A branch, tag or commit on the hub", kModel, &ModelSpec::revision),
+      key("model.init", Choice{WeightInit::pretrained, WeightInit::random}, "pretrained",
+          "Where the weights come from; always random without a path", kModel, &ModelSpec::init),
+      key("model.config", form::JsonObject{}, "none",
+          "Values that replace those in config.json; without a path, the whole config", kModel, &ModelSpec::config_json),
+      key("tokenizer", form::Source{"bytes"}, "the model's",
+          "A hub name, a folder, or bytes (ids 0 to 255, and 256 as the end token)", &JobSpec::tokenizer),
+      key("dataset.path", form::Paths{}, "none",
+          "A file, a folder, a glob, or a list of them", kDataset, &DatasetSpec::paths),
+      key("dataset.columns", form::Names{{"text", "input_ids", "labels"}}, "by name",
+          "Our column names, each with the file's name for it", kDataset, &DatasetSpec::columns),
+      key("dataset.shuffle", Flag{}, "true",
+          "Shuffles the rows in each epoch; false keeps file order", kDataset, &DatasetSpec::shuffle),
+      key("dataset.overlong",
+          Choice{OverlongRule::split, OverlongRule::truncate, OverlongRule::drop, OverlongRule::error},
+          "split for text, else truncate",
+          "What becomes of a record longer than max_length", kDataset, &DatasetSpec::overlong),
+      key("cache_dir", form::OnePath{}, "~/.cache/redco",
+          "Where tokenized data is kept", &JobSpec::cache_dir),
+      key("task", Choice{TaskKind::causal_lm}, "auto",
+          "What is learned; auto goes by the model and the columns", &JobSpec::task),
+
+      key("devices", degree, "auto",
+          "How many ranks train; auto is all devices, or on a CPU one for each socket", &JobSpec::devices),
+      key("backend", Choice{BackendKind::cpu, BackendKind::cuda}, "auto",
+          "The kind of device; on the CPU a device is a rank with an equal share of the cores", &JobSpec::backend),
+      key("precision", Choice{DType::f32, DType::bf16}, "auto",
+          "The type to compute in; auto is bf16 on GPUs that have it, else fp32", &JobSpec::precision),
+      key("save_dtype", Choice{DType::f32, DType::bf16, DType::f16}, "the source's, or precision from random weights",
+          "The type of the saved weights", &JobSpec::save_dtype),
+      key("full_determinism", Flag{}, "false",
+          "Makes GPU libraries repeat bit for bit too, at some cost", &JobSpec::full_determinism),
+      key("memory_per_device", form::Size{}, "what is free",
+          "A cap on all that a rank uses on its device", &JobSpec::memory_per_device_bytes),
+
+      key("max_length", Integer{.least = 2, .most = 1 << 30}, "1024, or a table's longest record up to 8192",
+          "Tokens in a row; the default never exceeds the model's limit", &JobSpec::max_length),
+      key("global_batch_size", Integer{}, "8",
+          "Rows in one optimizer step, whatever the plan", &JobSpec::global_batch_size),
+      key("num_train_epochs", Number{Range::positive}, "1",
+          "Passes over the data; may be fractional", &JobSpec::num_train_epochs),
+      key("max_steps", Integer{}, "-1",
+          "Optimizer steps, in place of epochs, repeating the data if need be; -1 is none", &JobSpec::max_steps),
+      key("max_tokens", form::Count{}, "none",
+          "Tokens to train on, in place of epochs, repeating the data if need be", &JobSpec::max_tokens),
+
+      key("optim", Choice{OptimizerKind::adamw, OptimizerKind::sgd}, "adamw",
+          "The optimizer; sgd has no momentum", &JobSpec::optim),
+      key("learning_rate", Number{Range::not_negative}, "5e-5; 1e-3 from random weights",
+          "The peak rate", &JobSpec::learning_rate),
+      key("lr_scheduler_type",
+          Choice{SchedulerKind::linear, SchedulerKind::cosine, SchedulerKind::cosine_with_min_lr,
+                 SchedulerKind::warmup_stable_decay, SchedulerKind::constant, SchedulerKind::constant_with_warmup},
+          "linear",
+          "How the rate changes after the warm-up, as in transformers", &JobSpec::lr_scheduler_type),
+      key("lr_scheduler_kwargs.num_cycles", Number{Range::positive}, "0.5",
+          "Waves of the cosine; a half falls from the peak to the floor", kKwargs, &SchedulerKwargs::num_cycles),
+      key("lr_scheduler_kwargs.min_lr", Number{Range::not_negative}, "none",
+          "The floor of cosine_with_min_lr", kKwargs, &SchedulerKwargs::min_lr),
+      key("lr_scheduler_kwargs.min_lr_rate", Number{Range::up_to_one}, "none",
+          "The floor of cosine_with_min_lr, as a fraction of the peak", kKwargs, &SchedulerKwargs::min_lr_rate),
+      key("lr_scheduler_kwargs.num_decay_steps", steps, "none",
+          "The length of warmup_stable_decay's decay", kKwargs, &SchedulerKwargs::num_decay_steps),
+      key("lr_scheduler_kwargs.num_stable_steps", steps, "the rest of the run",
+          "The steps that warmup_stable_decay spends at the peak", kKwargs, &SchedulerKwargs::num_stable_steps),
+      key("lr_scheduler_kwargs.warmup_type", ramp, "linear",
+          "The shape of warmup_stable_decay's warm-up", kKwargs, &SchedulerKwargs::warmup_type),
+      key("lr_scheduler_kwargs.decay_type", ramp, "cosine",
+          "The shape of warmup_stable_decay's decay", kKwargs, &SchedulerKwargs::decay_type),
+      key("lr_scheduler_kwargs.min_lr_ratio", Number{Range::up_to_one}, "0",
+          "The floor of warmup_stable_decay, as a fraction of the peak", kKwargs, &SchedulerKwargs::min_lr_ratio),
+      key("warmup_steps", Number{Range::steps}, "0; 0.01 from random weights",
+          "Steps in which the rate rises from 0; below 1, a fraction of the run", &JobSpec::warmup_steps),
+      alias("warmup_steps", key("warmup_ratio", Number{Range::below_one}, "none",
+          "Another name for a fractional warmup_steps", &JobSpec::warmup_steps)),
+      key("weight_decay", Number{Range::not_negative}, "0",
+          "Not applied to biases or norm weights", &JobSpec::weight_decay),
+      key("adam_beta1", Number{Range::below_one}, "0.9",
+          "The decay of AdamW's mean of the gradient", &JobSpec::adam_beta1),
+      key("adam_beta2", Number{Range::below_one}, "0.999",
+          "The decay of AdamW's mean of the squared gradient", &JobSpec::adam_beta2),
+      key("adam_epsilon", Number{Range::positive}, "1.0e-08",
+          "Added to AdamW's divisor", &JobSpec::adam_epsilon),
+      key("max_grad_norm", Number{Range::not_negative}, "1",
+          "The gradient is clipped to this norm; 0 turns clipping off", &JobSpec::max_grad_norm),
+
+      key("seed", Integer{.least = 0, .most = form::kLargest}, "42",
+          "Fixes the initial weights, dropout and the order of the data", &JobSpec::seed),
+      key("output_dir", form::OnePath{}, "runs/ and the job file's name",
+          "Where the run writes", &JobSpec::output_dir),
+      key("logging_steps", Number{Range::positive_steps}, "1",
+          "Steps between lines of metrics; below 1, a fraction of the run", &JobSpec::logging_steps),
+
+      key("parallel.data", degree, "auto",
+          "Ranks that split the rows of a batch", kPins, &ParallelPins::data),
+      key("parallel.tensor", degree, "auto",
+          "Ranks that split the weights of each layer", kPins, &ParallelPins::tensor),
+      key("parallel.pipeline", degree, "auto",
+          "Stages that split the layers", kPins, &ParallelPins::pipeline),
+      key("parallel.context", degree, "auto",
+          "Ranks that split the tokens of a row", kPins, &ParallelPins::context),
+      key("parallel.zero", Integer{.least = 0, .most = 3}, "auto",
+          "1 splits optimizer state over the data ranks; 2 also gradients; 3 also parameters", kPins, &ParallelPins::zero),
+      key("parallel.sequence", Flag{}, "auto",
+          "Splits activations along the sequence between tensor-parallel regions", kPins, &ParallelPins::sequence),
+      key("parallel.recompute", Choice{Recompute::none, Recompute::selective, Recompute::full}, "auto",
+          "Which activations are computed again in place of being kept", kPins, &ParallelPins::recompute),
+      key("parallel.micro_batch_size", Integer{}, "auto",
+          "The most rows that one data rank runs at a time", kPins, &ParallelPins::micro_batch_size),
+      key("parallel.schedule",
+          Choice{PipelineSchedule::gpipe, PipelineSchedule::one_f_one_b, PipelineSchedule::interleaved,
+                 PipelineSchedule::zero_bubble},
+          "auto",
+          "The order of micro-batches in a pipeline", kPins, &ParallelPins::schedule),
+      key("parallel.virtual_stages", degree, "auto",
+          "Chunks of layers on each pipeline rank", kPins, &ParallelPins::virtual_stages),
+      key("parallel.offload", Flag{}, "auto",
+          "Keeps master weights, optimizer state and gradients in host memory (GPUs only)", kPins, &ParallelPins::offload),
+      key("parallel.overlap", Flag{}, "auto",
+          "Lets collectives run beside computation", kPins, &ParallelPins::overlap),
+  };
+  // clang-format on
+}
+
+template <typename Enum>
+std::string_view word_of(Enum value, std::initializer_list<std::string_view> words) {
+  return words.begin()[static_cast<size_t>(value)];
+}
+
+}  // namespace
+
+std::span<const SpecKey> spec_keys() {
+  static const std::vector<SpecKey> keys = make_keys();
+  return keys;
+}
+
+std::span<const std::string_view> not_built_yet() { return kNotBuiltYet; }
+
+const SpecKey* find_key(std::string_view name) {
+  const auto found = std::ranges::find(spec_keys(), name, &SpecKey::name);
+  return found == spec_keys().end() ? nullptr : &*found;
+}
+
+bool is_section(std::string_view name) {
+  const std::string prefix = std::string(name) + ".";
+  return std::ranges::any_of(spec_keys(), [&](const SpecKey& key) { return key.name.starts_with(prefix); });
+}
+
+std::string_view name_of(WeightInit value) { return word_of(value, {"pretrained", "random"}); }
+std::string_view name_of(OverlongRule value) { return word_of(value, {"split", "truncate", "drop", "error"}); }
+std::string_view name_of(TaskKind value) { return word_of(value, {"causal_lm"}); }
+std::string_view name_of(BackendKind value) { return word_of(value, {"cpu", "cuda"}); }
+std::string_view name_of(OptimizerKind value) { return word_of(value, {"adamw", "sgd"}); }
+std::string_view name_of(RampShape value) { return word_of(value, {"linear", "cosine", "1-sqrt"}); }
+std::string_view name_of(Recompute value) { return word_of(value, {"none", "selective", "full"}); }
+
+std::string_view name_of(SchedulerKind value) {
+  return word_of(value,
+                 {"linear", "cosine", "cosine_with_min_lr", "warmup_stable_decay", "constant", "constant_with_warmup"});
+}
+
+std::string_view name_of(PipelineSchedule value) {
+  return word_of(value, {"gpipe", "1f1b", "interleaved", "zero_bubble"});
+}
+
+}  // namespace redco

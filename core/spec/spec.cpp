@@ -1,0 +1,176 @@
+#include "core/spec/spec.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "core/spec/advice.h"
+#include "core/spec/keys.h"
+#include "core/spec/settings.h"
+
+namespace redco {
+namespace {
+
+constexpr std::string_view kKwargsPrefix = "lr_scheduler_kwargs.";
+
+void note_origins(KeyOrigins& origins, const std::string& name, const YamlNode& value) {
+  origins.places[name] = value.where;
+  if (value.kind != YamlNode::Kind::map) return;
+  for (const YamlNode& member : value.children) note_origins(origins, name + "." + member.key, member);
+}
+
+// Keys are applied in the table's order, so a section takes its origin from `path` where it has one.
+void apply(const std::string& name, const Setting& setting, JobSpec& spec) {
+  const SpecKey& key = *find_key(setting.key);
+  const std::string& text = setting.value.text;
+  if (text == key.default_text && (text == "auto" || text == "-1")) return;
+  refuse_if_not_built(name + "=" + text, setting.value.where);
+  key.read(setting, spec);
+  note_origins(spec.origins, name, setting.value);
+  spec.origins.places.emplace(name.substr(0, name.find('.')), setting.value.where);
+}
+
+bool is_given(const JobSpec& spec, std::string_view key) { return !spec.where(key).empty(); }
+
+void check_model(const JobSpec& spec, std::string_view source) {
+  const ModelSpec& model = spec.model;
+  if (model.path.empty() && !is_given(spec, "model.config")) {
+    fail_input("{}: the job names no model; add 'model', with a hub name or a folder", source);
+  }
+  if (model.path.empty() && !is_given(spec, "model.config.model_type")) {
+    fail_input("{}without model.path this is the whole config, so it needs a model_type", spec.at("model.config"));
+  }
+  if (model.path.empty() && model.init == WeightInit::pretrained && is_given(spec, "model.init")) {
+    fail_input("{}pretrained weights need a model.path", spec.at("model.init"));
+  }
+  if (model.revision && (model.path.empty() || Path(model.path).is_absolute())) {
+    fail_input("{}only a model on the hub has a revision; remove it", spec.at("model.revision"));
+  }
+}
+
+std::vector<std::string> kwargs_of(SchedulerKind kind) {
+  if (kind == SchedulerKind::cosine) return {"num_cycles"};
+  if (kind == SchedulerKind::cosine_with_min_lr) return {"min_lr", "min_lr_rate", "num_cycles"};
+  if (kind == SchedulerKind::warmup_stable_decay) {
+    return {"num_decay_steps", "num_stable_steps", "warmup_type", "decay_type", "min_lr_ratio", "num_cycles"};
+  }
+  return {};
+}
+
+void check_schedule(const JobSpec& spec) {
+  const SchedulerKind kind = spec.lr_scheduler_type;
+  const SchedulerKwargs& kwargs = spec.lr_scheduler_kwargs;
+  const std::vector<std::string> taken = kwargs_of(kind);
+  for (const auto& [key, where] : spec.origins.places) {
+    if (!key.starts_with(kKwargsPrefix) || std::ranges::count(taken, key.substr(kKwargsPrefix.size())) > 0) continue;
+    fail_input("{}: '{}' does not go with lr_scheduler_type: {}, which takes {}", where, key, name_of(kind),
+               taken.empty() ? "no kwargs" : join(taken, ", "));
+  }
+  if (kind == SchedulerKind::cosine_with_min_lr && kwargs.min_lr.has_value() == kwargs.min_lr_rate.has_value()) {
+    fail_input(
+        "{}cosine_with_min_lr needs either min_lr or min_lr_rate, as in lr_scheduler_kwargs: {{min_lr_rate: 0.1}}",
+        spec.at("lr_scheduler_type"));
+  }
+  if (kwargs.min_lr && spec.learning_rate && *kwargs.min_lr > *spec.learning_rate) {
+    fail_input("{}min_lr ({}) is above learning_rate ({})", spec.at("lr_scheduler_kwargs.min_lr"), *kwargs.min_lr,
+               *spec.learning_rate);
+  }
+  if (kind == SchedulerKind::warmup_stable_decay && !kwargs.num_decay_steps) {
+    fail_input(
+        "{}warmup_stable_decay needs the length of its decay, as in lr_scheduler_kwargs: {{num_decay_steps: 100}}",
+        spec.at("lr_scheduler_type"));
+  }
+  if (kind == SchedulerKind::constant && spec.warmup_steps.value_or(0) > 0) {
+    fail_input("{}the constant scheduler has no warm-up; write lr_scheduler_type: constant_with_warmup",
+               spec.at("warmup_steps"));
+  }
+}
+
+void check_degrees(const JobSpec& spec) {
+  if (!spec.devices) return;
+  const ParallelPins& pins = spec.parallel;
+  const std::initializer_list<std::pair<std::string_view, std::optional<int>>> degrees{
+      {"parallel.data", pins.data},
+      {"parallel.tensor", pins.tensor},
+      {"parallel.pipeline", pins.pipeline},
+      {"parallel.context", pins.context}};
+  double product = 1;  // may pass 64 bits
+  std::vector<std::string> factors;
+  std::string_view blamed = "devices";
+  for (const auto& [key, degree] : degrees) {
+    if (!degree) continue;
+    product *= *degree;
+    factors.push_back(fmt::format("{}={}", key, *degree));
+    if (*degree > 1) blamed = key;
+  }
+  if (factors.size() == degrees.size() ? product == *spec.devices : std::fmod(*spec.devices, product) == 0) return;
+  fail_input("{}the degrees must multiply to devices={}, and cannot with {}; change them, or write devices: {}",
+             spec.at(blamed), *spec.devices, join(factors, " and "), product);
+}
+
+std::string indented(std::string_view lines, std::string_view indent) {
+  std::string text;
+  for (const char letter : lines) {
+    text += letter;
+    if (letter == '\n') text += indent;
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string JobSpec::where(std::string_view key) const {
+  const auto found = origins.places.find(key);
+  return found == origins.places.end() ? "" : found->second;
+}
+
+std::string JobSpec::at(std::string_view key) const {
+  const std::string place = where(key);
+  return place.empty() ? "" : place + ": ";
+}
+
+JobSpec load_spec(const std::optional<Path>& file, std::span<const std::string> overrides) {
+  JobSpec spec;
+  spec.cache_dir = std::filesystem::absolute(user_cache_folder() / "redco").lexically_normal();
+  spec.output_dir = std::filesystem::current_path() / "runs" / (file ? file->stem() : "job");
+
+  const Settings settings = gather_settings(file, overrides);
+  for (const SpecKey& key : spec_keys()) {
+    if (const auto found = settings.find(key.name); found != settings.end()) apply(found->first, found->second, spec);
+  }
+
+  check_model(spec, file ? file->string() : std::string(kCommandLine));
+  if (spec.dataset.paths.empty() && is_given(spec, "dataset")) {
+    fail_input("{}the dataset has settings but no 'path'", spec.at("dataset"));
+  }
+  check_schedule(spec);
+  check_degrees(spec);
+
+  if (spec.model.path.empty()) spec.model.init = WeightInit::random;
+  if (spec.lr_scheduler_type == SchedulerKind::constant) spec.warmup_steps = 0;
+  return spec;
+}
+
+std::string to_yaml(const JobSpec& spec) {
+  std::string text;
+  std::string_view open_section;
+  for (const SpecKey& key : spec_keys()) {
+    const size_t dot = key.name.find('.');
+    const std::string_view section = dot == std::string_view::npos ? "" : key.name.substr(0, dot);
+    const std::string value = key.write(spec);
+    if (value.empty() || !key.alias_of.empty() || (section == "dataset" && spec.dataset.paths.empty())) continue;
+    if (!section.empty() && section != open_section) text += fmt::format("{}:\n", section);
+    open_section = section;
+    const std::string indent = section.empty() ? "" : "  ";
+    text += fmt::format("{}{}:{}{}\n", indent, key.name.substr(dot + 1), value.starts_with('\n') ? "" : " ",
+                        indented(value, indent + "  "));
+  }
+  return text;
+}
+
+int64_t whole_steps(double steps, int64_t total_steps) {
+  return static_cast<int64_t>(steps < 1 ? std::ceil(steps * static_cast<double>(total_steps)) : steps);
+}
+
+}  // namespace redco

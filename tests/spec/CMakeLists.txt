@@ -1,0 +1,1 @@
+redco_test(spec USES redco_spec)
