@@ -1,0 +1,1 @@
+redco_library(cpu USES redco_device)

@@ -1,0 +1,16 @@
+// The host's own processor as a Device.
+#pragma once
+
+#include <memory>
+
+#include "core/device/device.h"
+
+namespace redco {
+
+// One thread at a time may call a device, and several devices may be at work at once.
+std::unique_ptr<Device> make_cpu_device(int threads);
+
+// Runs the plain scalar kernels that define what every back end computes.
+std::unique_ptr<Device> make_reference_device();
+
+}  // namespace redco

@@ -1,0 +1,31 @@
+// One plain scalar kernel for each op, in double precision: what every tuned kernel is checked against.
+#pragma once
+
+#include "core/device/kernel_call.h"
+
+namespace redco::reference {
+
+void run(const Fill& op, const KernelCall& call);
+void run(const Copy& op, const KernelCall& call);
+void run(const Add& op, const KernelCall& call);
+void run(const Map& op, const KernelCall& call);
+void run(const Activation& op, const KernelCall& call);
+void run(const ActivationGrad& op, const KernelCall& call);
+void run(const Dropout& op, const KernelCall& call);
+void run(const Rotary& op, const KernelCall& call);
+void run(const Lookup& op, const KernelCall& call);
+void run(const Update& op, const KernelCall& call);
+
+void run(const Reduce& op, const KernelCall& call);
+void run(const Contract& op, const KernelCall& call);
+void run(const LookupGrad& op, const KernelCall& call);
+void run(const Norm& op, const KernelCall& call);
+void run(const NormGrad& op, const KernelCall& call);
+void run(const SoftmaxSums& op, const KernelCall& call);
+void run(const SoftmaxSumsGrad& op, const KernelCall& call);
+void run(const SumSquares& op, const KernelCall& call);
+
+void run(const Attention& op, const KernelCall& call);
+void run(const AttentionGrad& op, const KernelCall& call);
+
+}  // namespace redco::reference

@@ -1,0 +1,150 @@
+// The reference kernels that sum along a dimension.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "backends/cpu/reference/kernels.h"
+#include "backends/cpu/reference/numbers.h"
+
+namespace redco::reference {
+namespace {
+
+double mean(const double* a, int64_t count) { return std::accumulate(a, a + count, 0.0) / static_cast<double>(count); }
+
+double dot(const double* a, const double* b, int64_t count) { return std::inner_product(a, a + count, b, 0.0); }
+
+// Normalises a row in place, and returns what it was divided by.
+double standardize(const Norm& op, double* row, int64_t width) {
+  const double center = op.centered ? mean(row, width) : 0;
+  for (int64_t i = 0; i < width; ++i) row[i] -= center;
+  const double deviation = std::sqrt(dot(row, row, width) / static_cast<double>(width) + op.epsilon);
+  for (int64_t i = 0; i < width; ++i) row[i] /= deviation;
+  return deviation;
+}
+
+}  // namespace
+
+void run(const Reduce& op, const KernelCall& call) {
+  const Shape kept = call.outputs[0].shape();
+  const Shape reduced = without(call.inputs[0].shape(), kept);
+  const Numbers x = read(call.inputs[0], concat(kept, reduced));
+  const int64_t width = element_count(reduced);
+  Numbers y;
+  for (auto row = x.begin(); row != x.end(); row += width) {
+    y.push_back(op.reduction == Reduction::sum ? std::accumulate(row, row + width, 0.0)
+                                               : *std::max_element(row, row + width));
+  }
+  write(call.outputs[0], y);
+}
+
+void run(const Contract& /*op*/, const KernelCall& call) {
+  const Shape rows = without(call.inputs[0].shape(), call.inputs[1].shape());
+  const Shape columns = without(call.inputs[1].shape(), call.inputs[0].shape());
+  const Shape summed = without(call.inputs[0].shape(), rows);
+  const Numbers a = read(call.inputs[0], concat(rows, summed));
+  const Numbers b = read(call.inputs[1], concat(columns, summed));
+  const int64_t m = element_count(rows);
+  const int64_t n = element_count(columns);
+  const int64_t k = element_count(summed);
+  const Numbers bias = read_or(call, 2, n, 0);
+  Numbers c(m * n);
+  for (int64_t i = 0; i < m; ++i) {
+    for (int64_t j = 0; j < n; ++j) c[i * n + j] = dot(&a[i * k], &b[j * k], k) + bias[j];
+  }
+  write(call.outputs[0], c);
+}
+
+void run(const LookupGrad& op, const KernelCall& call) {
+  const Numbers dy = read(call.inputs[0]);
+  const Numbers ids = read(call.inputs[1]);
+  const Extent& rows = call.outputs[0].extents[0];
+  const int64_t width = std::ssize(dy) / std::ssize(ids);
+  Numbers dtable(rows.size * width);
+  for (int64_t token = 0; token < std::ssize(ids); ++token) {
+    const auto id = static_cast<int64_t>(ids[token]);
+    if (id == op.frozen_row || id < rows.origin || id >= rows.origin + rows.size) continue;
+    for (int64_t i = 0; i < width; ++i) dtable[(id - rows.origin) * width + i] += dy[token * width + i];
+  }
+  write(call.outputs[0], dtable);
+}
+
+void run(const Norm& op, const KernelCall& call) {
+  Numbers x = read(call.inputs[0]);
+  const Numbers weight = read(call.inputs[1]);
+  const Numbers bias = read_or(call, 2, weight.size(), 0);
+  const int64_t width = std::ssize(weight);
+  for (int64_t row = 0; row < std::ssize(x); row += width) {
+    standardize(op, &x[row], width);
+    for (int64_t i = 0; i < width; ++i) x[row + i] = x[row + i] * weight[i] + bias[i];
+  }
+  write(call.outputs[0], x);
+}
+
+void run(const NormGrad& op, const KernelCall& call) {
+  const Numbers dy = read(call.inputs[0]);
+  Numbers x = read(call.inputs[1]);
+  const Numbers weight = read(call.inputs[2]);
+  const int64_t width = std::ssize(weight);
+  Numbers dx(x.size());
+  Numbers dweight(width);
+  Numbers dbias(width);
+  for (int64_t row = 0; row < std::ssize(x); row += width) {
+    const double deviation = standardize(op.norm, &x[row], width);
+    for (int64_t i = 0; i < width; ++i) {
+      dx[row + i] = dy[row + i] * weight[i];
+      dweight[i] += dy[row + i] * x[row + i];
+      dbias[i] += dy[row + i];
+    }
+    const double center = op.norm.centered ? mean(&dx[row], width) : 0;
+    const double along_x = dot(&dx[row], &x[row], width) / static_cast<double>(width);
+    for (int64_t i = 0; i < width; ++i) dx[row + i] = (dx[row + i] - center - x[row + i] * along_x) / deviation;
+  }
+  write(call.outputs[0], dx);
+  if (call.outputs.size() > 1) write(call.outputs[1], dweight);
+  if (call.outputs.size() > 2) write(call.outputs[2], dbias);
+}
+
+void run(const SoftmaxSums& /*op*/, const KernelCall& call) {
+  const Numbers logits = read(call.inputs[0]);
+  const Numbers shift = read(call.inputs[1]);
+  const Numbers labels = read(call.inputs[2]);
+  const Extent& classes = call.inputs[0].extents.back();
+  Numbers total(shift.size());
+  Numbers picked(shift.size());
+  for (int64_t row = 0; row < std::ssize(shift); ++row) {
+    for (int64_t i = 0; i < classes.size; ++i) {
+      const double shifted = logits[row * classes.size + i] - shift[row];
+      total[row] += std::exp(shifted);
+      if (classes.origin + i == static_cast<int64_t>(labels[row])) picked[row] = shifted;
+    }
+  }
+  write(call.outputs[0], total);
+  write(call.outputs[1], picked);
+}
+
+void run(const SoftmaxSumsGrad& /*op*/, const KernelCall& call) {
+  Numbers logits = read(call.inputs[0]);
+  const Numbers shift = read(call.inputs[1]);
+  const Numbers labels = read(call.inputs[2]);
+  const Numbers dtotal = read(call.inputs[3]);
+  const Numbers dpicked = read(call.inputs[4]);
+  const Extent& classes = call.inputs[0].extents.back();
+  for (int64_t row = 0; row < std::ssize(shift); ++row) {
+    for (int64_t i = 0; i < classes.size; ++i) {
+      double& logit = logits[row * classes.size + i];
+      logit = dtotal[row] * std::exp(logit - shift[row]);
+      if (classes.origin + i == static_cast<int64_t>(labels[row])) logit += dpicked[row];
+    }
+  }
+  write(call.outputs[0], logits);
+}
+
+void run(const SumSquares& /*op*/, const KernelCall& call) {
+  double sum = 0;
+  for (const TensorView& input : call.inputs) {
+    for (const double x : read(input)) sum += x * x;
+  }
+  write(call.outputs[0], {sum});
+}
+
+}  // namespace redco::reference
