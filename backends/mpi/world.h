@@ -1,0 +1,14 @@
+// The ranks that mpirun or srun started, as a World.
+#pragma once
+
+#include <memory>
+
+#include "core/device/world.h"
+
+namespace redco {
+
+// Starts MPI, once in a process. Destroying the world waits for the other ranks and ends MPI, unless an exception is
+// unwinding: then it does nothing, and the process must exit with a failure, which ends the other ranks.
+std::unique_ptr<World> join_mpi_world();
+
+}  // namespace redco

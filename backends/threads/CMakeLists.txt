@@ -1,0 +1,1 @@
+redco_library(threads USES redco_device)

@@ -1,0 +1,114 @@
+#include "backends/threads/threads.h"
+
+#include <algorithm>
+#include <numeric>
+#include <thread>
+
+#include "backends/threads/collective.h"
+#include "backends/threads/hub.h"
+#include "core/base/error.h"
+
+namespace redco {
+namespace {
+
+constexpr GroupId kWholeWorld = -1;
+
+class ThreadRank final : public World, public Communicator {
+ public:
+  ThreadRank(Hub& hub, int rank, int size) : hub_(hub), rank_(rank), everyone_(size) {
+    std::iota(everyone_.begin(), everyone_.end(), 0);
+  }
+
+  int rank() const override { return rank_; }
+  int size() const override { return static_cast<int>(everyone_.size()); }
+  int host_rank() const override { return rank(); }
+  int host_size() const override { return size(); }
+
+  std::string broadcast(std::string_view bytes) override { return share("broadcast", std::string(bytes)).front(); }
+
+  std::vector<std::string> gather(std::string_view bytes) override {
+    std::vector<std::string> all = share("gather", std::string(bytes));
+    if (rank_ != 0) all.clear();
+    return all;
+  }
+
+  void barrier() override { share("barrier", std::string()); }
+
+  GroupId add_group(std::span<const int> members) override {
+    const std::vector<int> group(members.begin(), members.end());
+    const std::vector<std::vector<int>> named = share("add_group", group);
+    ensure(std::ranges::count(group, rank_) == 1, "rank {} must be in its own group once", rank_);
+    for (const int member : group) {
+      ensure(member >= 0 && member < size() && named[member] == group, "ranks {} and {} disagree on their group", rank_,
+             member);
+    }
+    groups_.push_back(group);
+    return static_cast<GroupId>(groups_.size()) - 1;
+  }
+
+  void run(Stream /*stream*/, const Collective& collective) override {
+    ensure(collective.group >= 0 && collective.group < std::ssize(groups_), "there is no group {}", collective.group);
+    const Meeting meeting{collective.group, groups_[collective.group], describe(collective), &collective};
+    hub_.meet(rank_, meeting, [](std::span<const void* const> arguments) {
+      std::vector<const Collective*> calls;
+      for (const void* call : arguments) calls.push_back(static_cast<const Collective*>(call));
+      carry_out(calls);
+    });
+  }
+
+  void exchange(Stream /*stream*/, std::span<const Message> sends, std::span<const Message> receives) override {
+    hub_.exchange(rank_, sends, receives);
+  }
+
+ private:
+  // Every rank's value, on every rank.
+  template <typename T>
+  std::vector<T> share(const char* name, const T& value) {
+    struct Arguments {
+      const T* value;
+      std::vector<T>* all;
+    };
+    std::vector<T> all;
+    const Arguments mine{&value, &all};
+    hub_.meet(rank_, {kWholeWorld, everyone_, name, &mine}, [](std::span<const void* const> arguments) {
+      for (const void* to : arguments) {
+        for (const void* from : arguments) {
+          static_cast<const Arguments*>(to)->all->push_back(*static_cast<const Arguments*>(from)->value);
+        }
+      }
+    });
+    return all;
+  }
+
+  Hub& hub_;
+  int rank_;
+  std::vector<int> everyone_;
+  std::vector<std::vector<int>> groups_;
+};
+
+}  // namespace
+
+void run_on_threads(int ranks, const std::function<void(World&, Communicator&)>& body) {
+  ensure(ranks >= 1, "cannot run {} ranks", ranks);
+  Hub hub(ranks);
+  std::vector<std::jthread> threads;
+  const auto run_rank = [&](int rank, const std::function<void()>& before) {
+    std::exception_ptr failure;
+    try {
+      if (before) before();
+      ThreadRank self(hub, rank, ranks);
+      body(self, self);
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    hub.leave(rank, failure);
+  };
+  // As part of rank 0, so that a thread that cannot start releases those that have.
+  run_rank(0, [&] {
+    for (int rank = 1; rank < ranks; ++rank) threads.emplace_back([&, rank] { run_rank(rank, nullptr); });
+  });
+  threads.clear();
+  hub.rethrow_first_failure();
+}
+
+}  // namespace redco
