@@ -137,6 +137,14 @@ std::vector<std::string> known_names() {
   return names;
 }
 
+std::vector<std::string> keys_in(std::string_view section) {
+  std::vector<std::string> words;
+  for (const SpecKey& key : spec_keys()) {
+    if (key.name.starts_with(fmt::format("{}.", section))) words.emplace_back(last_part(key.name));
+  }
+  return words;
+}
+
 // A misspelling of a key in the same section, or else a key that belongs in another.
 std::optional<std::string> likely_key(std::string_view name) {
   const std::string_view word = last_part(name);
@@ -168,7 +176,7 @@ void refuse_if_not_built(std::string_view name, std::string_view where) {
 void refuse_key(std::string_view name, std::string_view where) {
   refuse_if_not_built(name, where);
   const Advice* advice = find_advice(name.substr(0, name.find('.')));
-  // Below one of our sections, a word of ours is more likely misplaced than foreign.
+  // In a section, another trainer's word counts only if no key of ours is near it.
   const std::optional<std::string> likely = likely_key(name);
   if (advice == nullptr && !likely) advice = find_advice(last_part(name));
 
@@ -185,6 +193,9 @@ void refuse_key(std::string_view name, std::string_view where) {
     fail_input("{}: unknown key '{}'; did you mean '{}'{}?", where, name, *likely,
                is_not_built(*likely) ? ", which is not built yet" : "");
   }
+  const std::string_view section = name.substr(0, name.find('.'));
+  if (is_section(section))
+    fail_input("{}: unknown key '{}'; {} has {}", where, name, section, join(keys_in(section), ", "));
   fail_input("{}: unknown key '{}'; docs/spec.md lists the keys", where, name);
 }
 

@@ -80,6 +80,11 @@ void check_line(std::string_view line, const std::string& where) {
   if (indent == std::string_view::npos || line[indent] == '#') return;
   if (line.find('\t') < indent) fail_input("{}: YAML is indented with spaces, and this line has a tab", where);
 
+  if (line.starts_with("```")) fail_input("{}: this is a Markdown fence; remove the line", where);
+  if (line.substr(indent).starts_with("\u00a0") || line.find(":\u00a0") < line.find('#')) {
+    fail_input("{}: this line has a non-breaking space, as text from a web page may; type plain spaces", where);
+  }
+
   const std::string_view content = line.substr(indent, line.find(" #", indent) - indent);
   const size_t colon = content.find_first_of(":=");
   const bool is_key = colon != std::string_view::npos && std::isalpha(static_cast<unsigned char>(content[0])) != 0;

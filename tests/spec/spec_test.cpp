@@ -212,8 +212,8 @@ TEST_F(Spec, ReadsFilesAsPeopleSaveThem) {
   for (const std::string& text : Words{
            utf16,
            "\xef\xbb\xbfmodel: distilbert/distilgpt2\r\ndataset: notes.txt\r\ndevices: 2\r\n",
-           "---\n# it's a job\nmodel:\tdistilbert/distilgpt2  # a=b\n\t\ndataset:\n- 'notes.txt'\ndevices: "
-           "\"2\"\nseed:\n...\n",
+           "---\n# it's a job\nmodel:\tdistilbert/distilgpt2  # a=b\n\t\ndataset: notes.txt\ndevices: 2\n...\n",
+           "model: distilbert/distilgpt2\ndataset:\n- 'notes.txt'\ndevices: '2'\nseed:\n",
            "{\n\t\"model\": \"distilbert/distilgpt2\",\n\t\"dataset\": \"notes.txt\",\n\t\"devices\": 2\n}",
            "model: distilbert/distilgpt2\ndataset.path: notes.txt\ndevices: 2\noptim: adamw_torch_fused",
        }) {
@@ -229,6 +229,7 @@ TEST_F(Spec, RefusesUnknownAndRepeatedKeys) {
       {"shuffle: false", "did you mean 'dataset.shuffle'?"},
       {"dataset:\n  seed: 1", "did you mean 'seed'?"},
       {"dataset: {path: a, columns: {body: text}}", "our name goes on the left"},
+      {"dataset: {split: train}", "dataset has path, columns, shuffle, overlong"},
       {"zzzzzz: 1", "docs/spec.md"},
       {"seed: 1\nseed: 2", "job.yaml:3: repeated key 'seed' (first at job.yaml:2)"},
       {"parallel: {data: 1}\nparallel.data: 2", "job.yaml:3: 'parallel.data' repeats"},
@@ -307,6 +308,8 @@ TEST_F(Spec, ExplainsBrokenYaml) {
       {"dataset: *.txt", "job.yaml:2: not valid YAML: a value that begins with * must be in quotes"},
       {"  seed: 1", "job.yaml:2: not valid YAML: a key cannot stand here"},
       {"parallel: {data: 2", "a '{' is not closed"},
+      {"seed:\u00a01", "job.yaml:2: this line has a non-breaking space"},
+      {"```", "job.yaml:2: this is a Markdown fence"},
       {"---\nseed: 1", "job.yaml:3: a second YAML document"},
       {"dataset: &a [*a]", "nested too deeply"},
       {"dataset: !env DATA", "tag"},
