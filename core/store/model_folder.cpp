@@ -4,6 +4,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "core/base/encoding.h"
 #include "core/base/error.h"
 
 namespace redco {
@@ -114,11 +115,9 @@ void write_bytes_tokenizer(const Path& folder) {
   int next_stand_in = 0x100;
   for (int byte = 0; byte < 256; ++byte) {
     const bool is_visible = (byte > 0x20 && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
-    const int code = is_visible ? byte : next_stand_in++;
-    const std::string utf8 =
-        code < 0x80 ? std::string{static_cast<char>(code)}
-                    : std::string{static_cast<char>(0xc0 | code >> 6), static_cast<char>(0x80 | (code & 0x3f))};
-    tokenizer["model"]["vocab"][utf8] = byte;
+    std::string spelling;
+    append_utf8(is_visible ? byte : next_stand_in++, spelling);
+    tokenizer["model"]["vocab"][spelling] = byte;
   }
   write_json(folder / "tokenizer.json", tokenizer);
   write_file(folder / "tokenizer_config.json", kBytesTokenizerConfig);

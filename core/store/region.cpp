@@ -16,7 +16,7 @@ constexpr int64_t kWindowBytes = 64 * kKiB;
 static_assert(kBlockElements * (sizeof(float) + sizeof(uint16_t)) + kWindowBytes <= kRegionStagingBytes);
 
 // A system call costs about as much as copying this much, so runs that start closer are read with their gaps.
-constexpr int64_t kCallBytes = 2 * kKiB;
+constexpr int64_t kCallBytes = 4 * kKiB;
 
 struct Axis {
   int64_t size;
@@ -110,9 +110,10 @@ void read_runs(const File& file, int64_t start_byte, int64_t width, const Block&
   const bool are_close = !runs.axes.empty() && std::max(runs.axes.back().file_stride, runs.length) * width < kCallBytes;
   // A window serves one sweep of the innermost axis, or more if the next sweep starts as near.
   int64_t sweep_bytes = run_bytes;
-  for (auto axis = runs.axes.rbegin(); axis != runs.axes.rend(); ++axis) {
-    if (axis->file_stride * width > sweep_bytes + kCallBytes) break;
-    sweep_bytes += (axis->size - 1) * axis->file_stride * width;
+  for (size_t i = runs.axes.size(); i-- > 0;) {
+    const Axis& axis = runs.axes[i];
+    if (axis.file_stride * width > sweep_bytes + kCallBytes) break;
+    sweep_bytes += (axis.size - 1) * axis.file_stride * width;
   }
   int64_t end_byte = start_byte + (block.file_offset + 1) * width;
   for (const Axis& axis : block.axes) end_byte += (axis.size - 1) * axis.file_stride * width;

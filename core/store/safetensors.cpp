@@ -143,7 +143,8 @@ Json header_entry(const TensorToSave& tensor, int64_t offset) {
 
 ShardLayout lay_out_shard(std::string name, std::vector<const TensorToSave*> tensors) {
   // With the wider dtypes first and the header padded, every tensor is aligned for readers that map the file.
-  std::ranges::stable_partition(tensors, [](const TensorToSave* tensor) { return element_bytes(tensor->dtype) == 4; });
+  std::stable_partition(tensors.begin(), tensors.end(),
+                        [](const TensorToSave* tensor) { return element_bytes(tensor->dtype) == 4; });
   Json header;
   header["__metadata__"]["format"] = "pt";
   int64_t data_bytes = 0;

@@ -1,0 +1,1 @@
+redco_test(store USES redco_store)

@@ -1,0 +1,292 @@
+#include <gmock/gmock.h>
+#include <sys/file.h>
+
+#include <future>
+
+#include "core/base/units.h"
+#include "core/store/model_source.h"
+#include "tests/store/mock_hub.h"
+#include "tests/support/errors.h"
+#include "tests/support/scratch.h"
+
+namespace redco {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+// Sets or clears variables, and puts back what was there.
+class Environment {
+ public:
+  ~Environment() {
+    for (const auto& [name, value] : before_)
+      value ? ::setenv(name.c_str(), value->c_str(), 1) : ::unsetenv(name.c_str());
+  }
+
+  void set(const char* name, const std::string& value) {
+    const char* old = std::getenv(name);
+    before_.emplace(name, old != nullptr ? std::optional<std::string>(old) : std::nullopt);
+    value.empty() ? ::unsetenv(name) : ::setenv(name, value.c_str(), 1);
+  }
+
+ private:
+  std::map<std::string, std::optional<std::string>> before_;
+};
+
+class Hub : public testing::Test {
+ protected:
+  Hub() {
+    environment.set("no_proxy", "127.0.0.1");
+    for (int i = 0; i < 20000; ++i) weights += std::to_string(i);
+    commit = hub.push({{"config.json", "{}"}, {"tokenizer.json", "words"}, {"model.safetensors", weights}});
+  }
+
+  ModelSource open(const std::string& revision = "") const { return {"owner/model", revision, settings}; }
+
+  std::string fetch_weights() const {
+    ModelSource source = open();
+    source.fetch_weights();
+    return read_file(source.folder() / "model.safetensors");
+  }
+
+  void answer_all_with(const MockReply& fixed) {
+    hub.set_fault([fixed](const MockRequest&, MockReply& reply) { reply = fixed; });
+  }
+
+  void fault_in_store(const std::function<void(MockReply&)>& fault) {
+    hub.set_fault([fault](const MockRequest& request, MockReply& reply) {
+      if (request.to_store) fault(reply);
+    });
+  }
+
+  std::vector<size_t> first_bytes_from_store() {
+    std::vector<size_t> first_bytes;
+    for (const MockRequest& request : hub.take_requests()) {
+      if (request.to_store) first_bytes.push_back(request.first_byte);
+    }
+    return first_bytes;
+  }
+
+  Environment environment;
+  ScratchFolder cache;
+  Path repository = cache.path() / "models--owner--model";
+  MockHub hub;
+  std::string weights;
+  std::string commit;
+  std::vector<std::string> notes;
+  HubSettings settings{.endpoint = hub.url(),
+                       .cache_folder = cache.path(),
+                       .refresh_seconds = 60,
+                       .retry_seconds = 0,
+                       .notify = [this](const std::string& note) { notes.push_back(note); }};
+};
+
+TEST_F(Hub, FillsTheStandardCacheAndLeavesTheWeightsForLater) {
+  ModelSource source = open();
+  EXPECT_EQ(source.commit(), commit);
+  EXPECT_EQ(source.folder(), repository / "snapshots" / commit);
+  EXPECT_EQ(read_file(repository / "refs/main"), commit);
+  EXPECT_EQ(read_symlink(source.folder() / "tokenizer.json"), "../../blobs/" + etag_of("words"));
+  EXPECT_TRUE(exists(repository / ".no_exist" / commit / "vocab.json"));
+  EXPECT_FALSE(exists(source.folder() / "model.safetensors"));
+  source.fetch_weights();
+  EXPECT_TRUE(read_file(repository / "blobs" / etag_of(weights)) == weights);
+}
+
+TEST_F(Hub, AWarmCacheCostsOneRequestAndNoneForACommitOrAFolder) {
+  fetch_weights();
+  hub.take_requests();
+  fetch_weights();
+  EXPECT_EQ(hub.take_requests().size(), 1);
+  open(commit).fetch_weights();
+  ModelSource folder(cache.path(), "", settings);
+  folder.fetch_weights();
+  EXPECT_EQ(folder.folder(), cache.path());
+  EXPECT_EQ(folder.commit(), "");
+  EXPECT_EQ(hub.take_requests().size(), 0);
+}
+
+TEST_F(Hub, AllFilesComeFromOneCommit) {
+  ModelSource source = open();
+  const std::string next = hub.push({{"config.json", "{}"}, {"model.safetensors", "new"}});
+  source.fetch_weights();
+  EXPECT_TRUE(read_file(source.folder() / "model.safetensors") == weights);
+  EXPECT_EQ(fetch_weights(), "new");
+  EXPECT_EQ(read_file(repository / "refs/main"), next);
+}
+
+TEST_F(Hub, FetchesShardsFromABranchWithSlashes) {
+  const std::string index = R"({"weight_map": {"a": "1.safetensors", "b": "2.safetensors", "c": "2.safetensors"}})";
+  const std::string branch = hub.push({{"config.json", "{}"},
+                                       {"model.safetensors.index.json", index},
+                                       {"1.safetensors", "one"},
+                                       {"2.safetensors", "two"},
+                                       {"other.safetensors", "unused"}},
+                                      "refs%2Fpr%2F1");
+  ModelSource source = open("refs/pr/1");
+  source.fetch_weights();
+  EXPECT_EQ(read_file(source.folder() / "2.safetensors"), "two");
+  EXPECT_EQ(read_file(repository / "refs/refs/pr/1"), branch);
+  EXPECT_EQ(first_bytes_from_store().size(), 2);
+}
+
+TEST_F(Hub, TheTokenFollowsARenameButNeverLeavesTheHub) {
+  settings.token = "made-up";
+  ModelSource("old-name", "", settings).fetch_weights();
+  const std::vector<MockRequest> requests = hub.take_requests();
+  EXPECT_TRUE(requests.back().to_store);
+  for (const MockRequest& request : requests)
+    EXPECT_EQ(request.authorization, request.to_store ? "" : "Bearer made-up");
+}
+
+TEST_F(Hub, ResumesForAsLongAsItMakesProgress) {
+  fault_in_store([](MockReply& reply) { reply.cut_after_bytes = 5000; });
+  EXPECT_TRUE(fetch_weights() == weights);
+  EXPECT_EQ(first_bytes_from_store().size(), ceil_div(std::ssize(weights), 5000));
+}
+
+TEST_F(Hub, ALaterRunResumesAFailedDownload) {
+  fault_in_store([](MockReply& reply) { reply.cut_after_bytes = reply.status == 200 ? 700 : 0; });
+  EXPECT_THAT(error_of([&] { fetch_weights(); }, ErrorKind::run_failed), HasSubstr("same command again"));
+  hub.set_fault({});
+  hub.take_requests();
+  EXPECT_TRUE(fetch_weights() == weights);
+  EXPECT_THAT(first_bytes_from_store(), ElementsAre(700));
+}
+
+TEST_F(Hub, CopesWithAServerThatIgnoresRanges) {
+  cache.write(repository / "blobs" / (etag_of(weights) + ".incomplete"), weights.substr(0, 700));
+  fault_in_store([&](MockReply& reply) { reply = {.body = weights}; });
+  EXPECT_TRUE(fetch_weights() == weights);
+}
+
+TEST_F(Hub, KeepsNothingOfAFileOfTheWrongSize) {
+  for (const std::string& body : {std::string("Please log in"), weights + "more"}) {
+    fault_in_store([&](MockReply& reply) { reply = {.body = body}; });
+    EXPECT_THAT(error_of([&] { fetch_weights(); }, ErrorKind::run_failed), HasSubstr("88,890"));
+  }
+  hub.set_fault({});
+  EXPECT_TRUE(fetch_weights() == weights);
+}
+
+TEST_F(Hub, RetriesWhenTheHubIsBusy) {
+  hub.set_fault([count = 0](const MockRequest&, MockReply& reply) mutable {
+    if (++count % 3 == 1) reply = {count % 2 == 0 ? 429 : 503, {}, "busy"};
+  });
+  EXPECT_TRUE(fetch_weights() == weights);
+}
+
+TEST_F(Hub, WaitsForWhoeverHoldsTheLock) {
+  const std::string etag = etag_of(weights);
+  std::optional<File> lock(File(cache.write(".locks/models--owner--model/" + etag + ".lock", ""), File::Mode::update));
+  ASSERT_EQ(::flock(lock->descriptor(), LOCK_EX), 0);
+  std::promise<void> waiting;
+  settings.notify = [&](const std::string&) { waiting.set_value(); };
+  auto fetched = std::async(std::launch::async, [&] { return fetch_weights(); });
+  EXPECT_EQ(waiting.get_future().wait_for(std::chrono::minutes(1)), std::future_status::ready);
+  cache.write(repository / "blobs" / etag, weights);
+  lock.reset();
+  EXPECT_TRUE(fetched.get() == weights);
+  EXPECT_EQ(first_bytes_from_store().size(), 0);
+}
+
+TEST_F(Hub, ReportsProgressOnLargeFilesOnly) {
+  hub.push({{"config.json", "{}"}, {"model.safetensors", std::string(16 * kMiB, 'w')}});
+  std::vector<int64_t> done;
+  settings.progress = [&](const std::string& file, int64_t done_bytes, int64_t total_bytes) {
+    EXPECT_EQ(file, "model.safetensors");
+    EXPECT_EQ(total_bytes, 16 * kMiB);
+    done.push_back(done_bytes);
+  };
+  fetch_weights();
+  ASSERT_GE(done.size(), 2);
+  EXPECT_EQ(done.back(), 16 * kMiB);
+}
+
+TEST_F(Hub, FallsBackToTheCacheAfterOneTry) {
+  fetch_weights();
+  hub.take_requests();
+  answer_all_with({503});
+  EXPECT_TRUE(fetch_weights() == weights);
+  EXPECT_EQ(hub.take_requests().size(), 1);
+  EXPECT_THAT(notes, ElementsAre(HasSubstr("did not answer; using the cached commit " + commit.substr(0, 7))));
+  answer_all_with({.silent = true});
+  settings.refresh_seconds = 0.05;
+  EXPECT_TRUE(fetch_weights() == weights);
+}
+
+TEST_F(Hub, OfflineUsesOnlyTheCache) {
+  open();
+  hub.take_requests();
+  settings.offline = true;
+  EXPECT_EQ(open().commit(), commit);
+  EXPECT_THAT(error_of([&] { fetch_weights(); }), HasSubstr("lacks its weights, and HF_HUB_OFFLINE is set"));
+  EXPECT_THAT(error_of([&] { open("v2"); }), HasSubstr("lacks revision 'v2'"));
+  EXPECT_EQ(hub.take_requests().size(), 0);
+}
+
+TEST_F(Hub, MistakenNamesSayWhatToDo) {
+  const auto error_for = [&](const std::string& name) { return error_of([&] { ModelSource(name, "", settings); }); };
+  EXPECT_THAT(error_for("owner/modle"), HasSubstr("Check the spelling; if it is private, set HF_TOKEN"));
+  EXPECT_THAT(error_for(cache.write("config.json", "")), HasSubstr("this is a file"));
+  EXPECT_THAT(error_of([&] { open("v2"); }), HasSubstr("no revision 'v2'"));
+  hub.take_requests();
+  for (const char* name : {"./nowhere", "/no/where", "a/b/c", "../nowhere", ""}) {
+    EXPECT_THAT(error_for(name), HasSubstr("there is no such folder"));
+  }
+  EXPECT_THAT(error_of([&] { open("../main"); }), HasSubstr("is not a branch"));
+  EXPECT_EQ(hub.take_requests().size(), 0);
+  EXPECT_FALSE(exists(repository));
+}
+
+TEST_F(Hub, RefusalsSayWhatToDo) {
+  hub.set_fault([](const MockRequest& request, MockReply& reply) {
+    if (request.method == "HEAD") reply = {401, {{"X-Error-Code", "GatedRepo"}}};
+  });
+  EXPECT_THAT(error_of([&] { open(); }), HasSubstr("gated. Ask for access at " + hub.url() + "/owner/model"));
+  answer_all_with({503});
+  EXPECT_THAT(error_of([&] { open(); }, ErrorKind::run_failed), HasSubstr("cannot be reached (HTTP status 503)"));
+  answer_all_with({.body = "<html>"});
+  EXPECT_THAT(error_of([&] { open(); }, ErrorKind::run_failed), HasSubstr("Check HF_ENDPOINT"));
+  hub.set_fault([](const MockRequest&, MockReply& reply) { reply.headers["ETag"] = "../escape"; });
+  EXPECT_THAT(error_of([&] { open(); }, ErrorKind::run_failed), HasSubstr("valid ETag"));
+  hub.set_fault({});
+  hub.push({{"config.json", "{}"}, {"pytorch_model.bin", "pickle"}});
+  EXPECT_THAT(error_of([&] { fetch_weights(); }), HasSubstr("save_pretrained"));
+}
+
+TEST_F(Hub, GoesThroughTheProxy) {
+  const MockServer proxy([](const MockRequest&) { return MockReply{418}; });
+  for (const char* name : {"no_proxy", "NO_PROXY", "http_proxy"}) environment.set(name, "");
+  environment.set("HTTP_PROXY", proxy.url());
+  EXPECT_THAT(error_of([&] { open(); }), HasSubstr("418"));
+  environment.set("NO_PROXY", "127.0.0.1");
+  EXPECT_EQ(open().commit(), commit);
+}
+
+TEST_F(Hub, SettingsComeFromTheEnvironment) {
+  for (const char* name :
+       {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH"}) {
+    environment.set(name, "");
+  }
+  environment.set("HF_HOME", cache.path());
+  environment.set("HF_ENDPOINT", hub.url() + "/");
+  environment.set("HF_HUB_OFFLINE", "0");
+  cache.write("token", "from-file\n");
+  settings = hub_settings_from_environment();
+  EXPECT_EQ(settings.endpoint, hub.url());
+  EXPECT_EQ(settings.cache_folder, cache.path() / "hub");
+  EXPECT_EQ(settings.token, "from-file");
+  EXPECT_FALSE(settings.offline);
+
+  environment.set("HF_HUB_CACHE", cache.path() / "other");
+  environment.set("HF_TOKEN", "from-variable");
+  environment.set("HF_HUB_OFFLINE", "Yes");
+  settings = hub_settings_from_environment();
+  EXPECT_EQ(settings.cache_folder, cache.path() / "other");
+  EXPECT_EQ(settings.token, "from-variable");
+  EXPECT_TRUE(settings.offline);
+}
+
+}  // namespace
+}  // namespace redco
