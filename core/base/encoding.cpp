@@ -98,6 +98,29 @@ std::optional<Opening> recognize(std::string_view bytes) {
   return std::nullopt;
 }
 
+struct Evidence {
+  size_t valid = 0;  // characters beyond ASCII, when read as UTF-8
+  size_t invalid = 0;
+  size_t high_bytes = 0;
+  size_t high_bytes_in_runs = 0;  // third or later in a row
+};
+
+Evidence weigh(std::string_view bytes) {
+  Evidence evidence;
+  size_t run = 0;
+  for (const char byte : bytes) {
+    run = static_cast<uint8_t>(byte) < 0x80 ? 0 : run + 1;
+    evidence.high_bytes += run > 0 ? 1 : 0;
+    evidence.high_bytes_in_runs += run > 2 ? 1 : 0;
+  }
+  while (!bytes.empty()) {
+    const Utf8Character character = first_character(bytes);
+    if (character.code >= 0x80) ++(character.code == kInvalidCharacter ? evidence.invalid : evidence.valid);
+    bytes.remove_prefix(character.bytes);
+  }
+  return evidence;
+}
+
 }  // namespace
 
 Utf8Character first_character(std::string_view text) {
@@ -145,6 +168,7 @@ void TextDecoder::decode(std::string_view block, bool is_last, std::string& text
   const std::string joined = held_back_.append(block);
   std::string_view bytes = joined;
   if (!opened_) read_opening(bytes);
+  if (encoding_ == Encoding::windows1252) confirm_windows1252(bytes);
   while (bytes.size() >= (is_last ? 1 : kLongestCharacterBytes)) {
     if (encoding_ == Encoding::ascii && static_cast<uint8_t>(bytes[0]) >= 0x80) choose_byte_encoding(bytes);
     const Utf8Character character = first_in(encoding_, bytes);
@@ -169,24 +193,20 @@ void TextDecoder::read_opening(std::string_view& bytes) {
 // Windows-1252 is almost never valid UTF-8 by chance, and has few accented letters in a row. Other code pages
 // have many, and would be read as nonsense.
 void TextDecoder::choose_byte_encoding(std::string_view bytes) {
-  size_t valid = 0;
-  size_t invalid = 0;
-  size_t high_bytes = 0;
-  size_t high_bytes_in_runs = 0;
-  for (size_t i = 0, run = 0; i < bytes.size(); ++i) {
-    run = static_cast<uint8_t>(bytes[i]) < 0x80 ? 0 : run + 1;
-    high_bytes += run > 0 ? 1 : 0;
-    high_bytes_in_runs += run > 2 ? 1 : 0;
-  }
-  while (!bytes.empty()) {
-    const Utf8Character character = first_character(bytes);
-    if (character.code >= 0x80) ++(character.code == kInvalidCharacter ? invalid : valid);
-    bytes.remove_prefix(character.bytes);
-  }
-  encoding_ = valid >= invalid ? Encoding::utf8 : Encoding::windows1252;
-  if (encoding_ == Encoding::windows1252 && high_bytes_in_runs * 4 > high_bytes) {
+  const Evidence evidence = weigh(bytes);
+  encoding_ = evidence.valid >= evidence.invalid ? Encoding::utf8 : Encoding::windows1252;
+  if (encoding_ == Encoding::windows1252 && evidence.high_bytes_in_runs * 4 > evidence.high_bytes) {
     fail_input("{}:{}: this text is not in UTF-8, UTF-16 or Windows-1252; save the file as UTF-8", path_.string(),
                line_);
+  }
+  deciding_line_ = line_;
+}
+
+// A stray byte near the start must not turn the rest of a UTF-8 file into nonsense.
+void TextDecoder::confirm_windows1252(std::string_view bytes) const {
+  if (const Evidence evidence = weigh(bytes); evidence.valid > evidence.invalid + 1) {
+    fail_input("{}:{}: this line is not UTF-8, and later ones are; save the file as UTF-8", path_.string(),
+               deciding_line_);
   }
 }
 

@@ -45,12 +45,14 @@ class TextDecoder {
  private:
   void read_opening(std::string_view& bytes);
   void choose_byte_encoding(std::string_view bytes);
+  void confirm_windows1252(std::string_view bytes) const;
   void append(char32_t code, std::string& text);
 
   Path path_;
   Encoding encoding_ = Encoding::ascii;
   std::string held_back_;  // the bytes of a character that the last block cut
   int64_t line_ = 1;
+  int64_t deciding_line_ = 0;  // the first that was not ASCII
   bool opened_ = false;
   bool after_return_ = false;
 };

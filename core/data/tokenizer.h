@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/base/file.h"
+#include "core/data/tokenizer/string_map.h"
 
 namespace redco {
 
@@ -20,6 +21,9 @@ struct TokenizerSource {
   Path folder;                                // holds tokenizer.json
   std::optional<int32_t> fallback_end_token;  // config.json's, for a folder whose tokenizer files name none
 };
+
+// The end token, as far as it is known without loading the tokenizer.
+std::optional<int32_t> presumed_end_token(const TokenizerSource& source);
 
 // Changes whenever the tokenizer's ids could. It reads the files, and parses none.
 uint64_t fingerprint(const TokenizerSource& source);
@@ -36,9 +40,9 @@ class Tokenizer {
   explicit Tokenizer(const TokenizerSource& source);
 
   // One more than the largest id.
-  int32_t vocab_size() const;
+  int32_t vocab_size() const { return vocab_size_; }
   std::optional<int32_t> end_token() const { return end_token_; }
-  const SpecialFrame& frame() const;
+  const SpecialFrame& frame() const { return frame_; }
 
   // Appends the ids of `text`, which is valid UTF-8, without the frame.
   void encode(std::string_view text, std::vector<int32_t>& ids);
@@ -52,8 +56,13 @@ class Tokenizer {
  private:
   struct Pipeline;
 
-  std::shared_ptr<const Pipeline> pipeline_;
+  void encode_word(std::string_view word, std::vector<int32_t>& ids);
+
+  std::shared_ptr<const Pipeline> pipeline_;  // null for `bytes`
+  int32_t vocab_size_ = 0;
   std::optional<int32_t> end_token_;
+  SpecialFrame frame_;
+  StringMap<std::vector<int32_t>> words_;
 };
 
 }  // namespace redco

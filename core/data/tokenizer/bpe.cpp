@@ -1,0 +1,183 @@
+// Byte-pair encoding: a word starts as characters, and the neighbours with the earliest merge are joined, in turn.
+#include <queue>
+
+#include "core/base/encoding.h"
+#include "core/base/error.h"
+#include "core/data/tokenizer/stages.h"
+
+namespace redco {
+namespace {
+
+constexpr int32_t kNone = -1;
+
+struct Merge {
+  int32_t rank;
+  int32_t id;
+};
+
+// A link of the word's list. One that has been merged into its left neighbour has the id kNone.
+struct Piece {
+  int32_t id;
+  int32_t previous;
+  int32_t next;
+};
+
+struct Candidate {
+  int32_t rank;
+  int32_t left;
+
+  auto operator<=>(const Candidate&) const = default;
+};
+
+uint64_t pair_key(int32_t left, int32_t right) {
+  return uint64_t{static_cast<uint32_t>(left)} << 32 | static_cast<uint32_t>(right);
+}
+
+// ["a", "b"] in newer files, and "a b" in older ones.
+std::optional<std::pair<std::string_view, std::string_view>> halves_of(const Datum& merge) {
+  if (const auto* line = merge.as<std::string>()) {
+    const size_t space = line->find(' ');
+    if (space == std::string::npos) return std::nullopt;
+    return std::pair(std::string_view(*line).substr(0, space), std::string_view(*line).substr(space + 1));
+  }
+  const auto* pair = merge.as<Datum::List>();
+  if (pair == nullptr || pair->size() != 2) return std::nullopt;
+  const auto* left = pair->front().as<std::string>();
+  const auto* right = pair->back().as<std::string>();
+  if (left == nullptr || right == nullptr) return std::nullopt;
+  return std::pair<std::string_view, std::string_view>(*left, *right);
+}
+
+void refuse_unsupported_options(const Component& component) {
+  const Datum& dropout = component["dropout"].datum();
+  const bool no_dropout =
+      dropout.is_null() || as_token_id(dropout) == 0 || (dropout.as<double>() != nullptr && *dropout.as<double>() == 0);
+  if (!no_dropout) component.fail_unsupported("dropout");
+  if (component["byte_fallback"].flag(false)) component.fail_unsupported("byte_fallback");
+  for (const std::string_view affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+    if (!component[affix].is_null() && !component[affix].text().empty()) component.fail_unsupported(affix);
+  }
+}
+
+class Bpe {
+ public:
+  explicit Bpe(const Component& component)
+      : fuse_unknown_(component["fuse_unk"].flag(false)), ignore_merges_(component["ignore_merges"].flag(false)) {
+    refuse_unsupported_options(component);
+    load_vocabulary(component["vocab"]);
+    load_merges(component["merges"]);
+    if (const Component unknown = component["unk_token"]; !unknown.is_null()) {
+      unknown_ = find(unknown.text());
+      if (unknown_ == kNone) unknown.fail("this token is not in the vocabulary");
+    }
+  }
+
+  const StringMap<int32_t>& vocabulary() const { return vocabulary_; }
+
+  void encode(std::string_view word, std::vector<int32_t>& ids) const {
+    if (const int32_t whole = ignore_merges_ ? find(word) : kNone; whole != kNone) {
+      ids.push_back(whole);
+      return;
+    }
+    std::vector<Piece> pieces = characters_of(word);
+    merge_all(pieces);
+    for (const Piece& piece : pieces) {
+      if (piece.id != kNone) ids.push_back(piece.id);
+    }
+  }
+
+ private:
+  void load_vocabulary(const Component& component) {
+    vocabulary_.reserve(component.map().size());
+    for (const auto& [token, datum] : component.map()) {
+      const std::optional<int32_t> id = as_token_id(datum);
+      if (!id) component.fail(fmt::format("'{}' has no valid id", token));
+      vocabulary_.insert_or_assign(token, *id);
+    }
+  }
+
+  void load_merges(const Component& component) {
+    merges_.reserve(component.list().size());
+    int32_t rank = 0;
+    std::string joined;
+    for (const Datum& merge : component.list()) {
+      const auto halves = halves_of(merge);
+      if (!halves) component.fail(fmt::format("merge {} is not a pair of tokens", rank + 1));
+      const auto [left, right] = *halves;
+      if (left.starts_with("#version") && merge.as<std::string>() != nullptr) continue;
+      const auto id_of = [&](std::string_view token) {
+        const int32_t id = find(token);
+        if (id == kNone) component.fail(fmt::format("'{}' is not in the vocabulary", token));
+        return id;
+      };
+      merges_[pair_key(id_of(left), id_of(right))] = {rank++, id_of(joined.assign(left).append(right))};
+    }
+  }
+
+  int32_t find(std::string_view token) const {
+    const auto found = vocabulary_.find(token);
+    return found == vocabulary_.end() ? kNone : found->second;
+  }
+
+  // With no unknown token, a character outside the vocabulary is left out, as in `tokenizers`.
+  std::vector<Piece> characters_of(std::string_view word) const {
+    std::vector<Piece> pieces;
+    pieces.reserve(word.size());
+    for (bool after_unknown = false; !word.empty();) {
+      const size_t bytes = first_character(word).bytes;
+      const int32_t known = find(word.substr(0, bytes));
+      const int32_t id = known != kNone || (after_unknown && fuse_unknown_) ? known : unknown_;
+      const auto index = static_cast<int32_t>(pieces.size());
+      if (id != kNone) pieces.push_back({id, index - 1, index + 1});
+      after_unknown = known == kNone;
+      word.remove_prefix(bytes);
+    }
+    if (!pieces.empty()) pieces.back().next = kNone;
+    return pieces;
+  }
+
+  const Merge* merge_at(const std::vector<Piece>& pieces, int32_t left) const {
+    if (left == kNone || pieces[left].next == kNone) return nullptr;
+    const auto found = merges_.find(pair_key(pieces[left].id, pieces[pieces[left].next].id));
+    return found == merges_.end() ? nullptr : &found->second;
+  }
+
+  // A heap keeps a word of a million characters from taking quadratic time.
+  void merge_all(std::vector<Piece>& pieces) const {
+    std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates;
+    const auto consider = [&](int32_t left) {
+      if (const Merge* merge = merge_at(pieces, left)) candidates.push({merge->rank, left});
+    };
+    for (int32_t left = 0; left < std::ssize(pieces); ++left) consider(left);
+    while (!candidates.empty()) {
+      const auto [rank, left] = candidates.top();
+      candidates.pop();
+      const Merge* merge = merge_at(pieces, left);
+      if (merge == nullptr || merge->rank != rank) continue;  // one of the two has changed since
+      Piece& kept = pieces[left];
+      Piece& absorbed = pieces[kept.next];
+      kept.id = merge->id;
+      kept.next = absorbed.next;
+      absorbed.id = kNone;
+      if (kept.next != kNone) pieces[kept.next].previous = left;
+      consider(kept.previous);
+      consider(left);
+    }
+  }
+
+  StringMap<int32_t> vocabulary_;
+  std::unordered_map<uint64_t, Merge> merges_;
+  int32_t unknown_ = kNone;
+  bool fuse_unknown_;
+  bool ignore_merges_;
+};
+
+}  // namespace
+
+TokenModel load_bpe(const Component& component) {
+  const auto bpe = std::make_shared<const Bpe>(component);
+  return {.vocabulary = {bpe, &bpe->vocabulary()},
+          .encode = [bpe](std::string_view word, std::vector<int32_t>& ids) { bpe->encode(word, ids); }};
+}
+
+}  // namespace redco
