@@ -79,6 +79,18 @@ Graph remove_dead_nodes(const Graph& graph) {
   return kept;
 }
 
+std::vector<bool> find_parameter_gradients(const Graph& graph) {
+  std::vector<bool> is_gradient(graph.values.size());
+  for (size_t id = graph.nodes.size(); id-- > 0;) {
+    const Node& node = graph.nodes[id];
+    if (std::holds_alternative<Update>(node.op)) is_gradient[node.inputs[Update::kScalarCount]] = true;
+    const bool passes_on = node.rules.follows_inputs || std::holds_alternative<Reshard>(node.op);
+    if (!passes_on || !is_gradient[node.outputs[0]]) continue;
+    for (const ValueId input : node.inputs) is_gradient[input] = true;
+  }
+  return is_gradient;
+}
+
 int64_t parameter_count(const Graph& graph) {
   int64_t count = 0;
   for (const Node& node : graph.nodes) {

@@ -21,6 +21,8 @@ enum class Phase : uint8_t { forward, backward, update };
 struct Site {
   int block = 0;  // into Graph::blocks
   Phase phase = Phase::forward;
+
+  bool operator==(const Site&) const = default;
 };
 
 struct Node {
@@ -74,6 +76,9 @@ std::vector<std::vector<NodeId>> find_users(const Graph& graph);
 
 // Drops the nodes that no result and no update depends on. States stay.
 Graph remove_dead_nodes(const Graph& graph);
+
+// For each value, whether it is a parameter's gradient, or a term or a piece of one.
+std::vector<bool> find_parameter_gradients(const Graph& graph);
 
 int64_t parameter_count(const Graph& graph);
 

@@ -60,9 +60,11 @@ struct OpRules {
   std::vector<Overwrite> overwrites;
   bool takes_padded_rows = false;  // whether the rows of its T operands may have gaps between them
 
-  // Under mixed precision the T operands become bf16. An op that declares none works in its inputs' type.
-  Operands narrow_inputs;
+  // Mixed precision.
+  Operands narrow_inputs;  // these two are the T operands
   Operands narrow_outputs;
+  bool may_stay_wide = false;   // whether its kernel can write f32 where it would write T
+  bool follows_inputs = false;  // whether it works in whichever type its inputs have
 };
 
 struct Signature {

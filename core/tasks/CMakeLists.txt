@@ -1,0 +1,1 @@
+redco_library(tasks USES redco_data redco_models)

@@ -27,7 +27,9 @@ Value reduce(Reduction reduction, Value x, const Shape& kept) {
 
 }  // namespace
 
-OpRules Add::rules(const Signature& /*signature*/) const { return {.overwrites = {{0, 0}, {0, 1}}}; }
+OpRules Add::rules(const Signature& /*signature*/) const {
+  return {.overwrites = {{0, 0}, {0, 1}}, .follows_inputs = true};
+}
 
 Gradients Add::gradient(const Backward& node) const {
   Gradients gradients;
@@ -60,9 +62,12 @@ std::string Map::attributes() const {
   return kind == Kind::clip_factor ? fmt::format("{} {}", name, constant) : name;
 }
 
-OpRules Reduce::rules(const Signature& /*signature*/) const {
+OpRules Reduce::rules(const Signature& signature) const {
+  const Shape& shape = signature.inputs[0];
+  const bool reduces_rows = signature.outputs[0] == without(shape, {shape.back()});
   const Operands when_summing = reduction == Reduction::sum ? Operands{0} : Operands{};
-  return {.reduction = reduction, .accumulating = when_summing, .takes_padded_rows = true};
+  return {
+      .reduction = reduction, .linear = when_summing, .accumulating = when_summing, .takes_padded_rows = reduces_rows};
 }
 
 Gradients Reduce::gradient(const Backward& node) const {

@@ -10,6 +10,12 @@ bool is_matrix(const Shape& shape, const Shape& free, const Shape& summed) {
   return shape == concat(free, summed) || shape == concat(summed, free);
 }
 
+// Whether the columns of `operand`, read as a matrix, are its last dimension alone.
+bool has_plain_rows(const Shape& operand, const Shape& other) {
+  const size_t rank = operand.size();
+  return rank < 2 || has_dim(other, operand[rank - 1].name) != has_dim(other, operand[rank - 2].name);
+}
+
 // The order of the operands decides the order of the result's dimensions.
 Value contract_to(Value a, Value b, const Shape& shape) {
   return ends_with(shape, without(b.shape(), a.shape())) ? contract(a, b) : contract(b, a);
@@ -17,12 +23,15 @@ Value contract_to(Value a, Value b, const Shape& shape) {
 
 }  // namespace
 
-OpRules Contract::rules(const Signature& /*signature*/) const {
+OpRules Contract::rules(const Signature& signature) const {
+  const Shape& a = signature.inputs[0];
+  const Shape& b = signature.inputs[1];
   return {.linear = {0, 1},
           .accumulating = {0},
-          .takes_padded_rows = true,
+          .takes_padded_rows = has_plain_rows(a, b) && has_plain_rows(b, a) && without(b, a).size() == 1,
           .narrow_inputs = Operands::all(),
-          .narrow_outputs = {0}};
+          .narrow_outputs = {0},
+          .may_stay_wide = true};
 }
 
 Gradients Contract::gradient(const Backward& node) const {

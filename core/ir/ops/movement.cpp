@@ -7,14 +7,16 @@
 
 namespace redco {
 
-OpRules Rename::rules(const Signature& /*signature*/) const { return {.linear = {0}}; }
+OpRules Rename::rules(const Signature& /*signature*/) const { return {.linear = {0}, .follows_inputs = true}; }
 
 Gradients Rename::gradient(const Backward& node) const {
   const Value dy = node.output_gradients[0];
   return {dy.graph->add(Rename{}, {dy}, node.inputs[0].type())};
 }
 
-OpRules Copy::rules(const Signature& /*signature*/) const { return {.linear = {0}, .accumulating = {0}}; }
+OpRules Copy::rules(const Signature& /*signature*/) const {
+  return {.linear = {0}, .accumulating = {0}, .follows_inputs = true};
+}
 
 Gradients Copy::gradient(const Backward& node) const {
   return {cast(sum_to(node.output_gradients[0], node.inputs[0].shape()), node.inputs[0].dtype())};
@@ -24,7 +26,7 @@ std::string Reshard::attributes() const { return std::string(name_of(kind)); }
 
 std::string_view name_of(Reshard::Kind kind) {
   constexpr std::array kNames = {"all_reduce", "reduce_scatter", "all_gather", "exchange",
-                                 "slice",      "accumulate",     "assemble"};
+                                 "slice",      "accumulate",     "assemble",   "send"};
   return kNames.at(static_cast<size_t>(kind));
 }
 

@@ -33,6 +33,7 @@ struct Reshard {
     slice,       // keeps a part of what the rank already has
     accumulate,  // a reduction over turns
     assemble,    // a gather over turns
+    send,        // to another pipeline stage, in the same layout
   };
   Kind kind = Kind::slice;
 

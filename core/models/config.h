@@ -1,0 +1,64 @@
+// A model's config.json, read a key at a time, with errors that say where a value came from.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace redco {
+
+// The names that one setting goes by. The first that the config has wins.
+class ConfigKey {
+ public:
+  ConfigKey(const char* name) : names_{name} {}
+  ConfigKey(std::initializer_list<std::string_view> names) : names_(names) {}
+  const std::vector<std::string_view>& names() const { return names_; }
+
+ private:
+  std::vector<std::string_view> names_;
+};
+
+// A key that is null counts as absent.
+class Config {
+ public:
+  // Where the user wrote an override, by its dotted key: "job.yaml:7".
+  using Locate = std::function<std::string(std::string_view key)>;
+
+  // Both texts are JSON objects. The members of `overrides` replace those of `text`, which came from `file`.
+  Config(std::string_view text, std::string file, std::string_view overrides = "{}", Locate locate = {});
+
+  std::string json() const;  // with the overrides, and the keys in their order
+
+  bool has(const ConfigKey& key) const;
+  int64_t size(const ConfigKey& key, int64_t fallback) const;  // a positive whole number
+  double number(const ConfigKey& key, std::optional<double> fallback = {}) const;
+  double positive_number(const ConfigKey& key, std::optional<double> fallback = {}) const;
+  float probability(const ConfigKey& key, float fallback) const;
+  bool flag(const ConfigKey& key, bool fallback) const;
+  std::string text(const ConfigKey& key, std::string_view fallback) const;
+  std::optional<int64_t> token(const ConfigKey& key) const;  // the first, if it lists several
+  Config section(const ConfigKey& key) const;                // empty if absent
+
+  // "config.json: 'n_head' is 7, `complaint`".
+  [[noreturn]] void refuse(const ConfigKey& key, std::string_view complaint) const;
+
+  // Call after the model has read its keys. An override that nothing read, and that is near a key that was, is a typo.
+  void refuse_misspelt_overrides() const;
+
+ private:
+  struct Source;
+  struct Member;
+
+  Config(std::shared_ptr<Source> source, std::string section);
+  Member find(const ConfigKey& key) const;
+
+  std::shared_ptr<Source> source_;
+  std::string section_;  // empty at the top
+};
+
+}  // namespace redco

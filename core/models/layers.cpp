@@ -1,0 +1,102 @@
+#include "core/models/layers.h"
+
+#include <array>
+
+#include "core/base/text.h"
+
+namespace redco {
+namespace {
+
+std::vector<int64_t> concat_strides(const Shape& rows, int64_t pitch, const Shape& columns) {
+  std::vector<int64_t> strides = dense_strides(rows);
+  for (int64_t& stride : strides) stride *= pitch;
+  for (const int64_t stride : dense_strides(columns)) strides.push_back(stride);
+  return strides;
+}
+
+}  // namespace
+
+Value linear(const Scope& scope, Value x, const Shape& in, const Shape& out, const LinearStyle& style) {
+  return fused_linear(scope, x, in, {{"", out}}, style)[0];
+}
+
+std::vector<Value> fused_linear(const Scope& scope, Value x, const Shape& in,
+                                const std::vector<Projection>& projections, const LinearStyle& style) {
+  const Scope weights = scope / "weight";
+  const Scope biases = scope / "bias";
+  const int64_t inputs = element_count(in);
+  int64_t outputs = 0;
+  for (const Projection& projection : projections) outputs += element_count(projection.out);
+
+  std::vector<Value> results;
+  int64_t first = 0;
+  for (const auto& [name, out] : projections) {
+    const StoredAs stored =
+        style.inputs_first
+            ? StoredAs{weights.path(), {inputs, outputs}, first, concat_strides(in, outputs, out)}
+            : StoredAs{weights.path(), {outputs, inputs}, first * inputs, concat_strides(out, inputs, in)};
+    const Shape shape = style.inputs_first ? concat(in, out) : concat(out, in);
+    Value y = contract(x, weights.parameter_part(name, shape, NormalStart{style.deviation}, stored));
+    if (style.bias) {
+      y = y + biases.parameter_part(name, out, ConstantStart{0}, {biases.path(), {outputs}, first, dense_strides(out)});
+    }
+    results.push_back(y);
+    first += element_count(out);
+  }
+  return results;
+}
+
+Value embedding_table(const Scope& scope, const Embedding& embedding) {
+  return (scope / "weight")
+      .parameter({embedding.rows, embedding.features}, NormalStart{embedding.deviation, embedding.padding_row});
+}
+
+Value embed(const Scope& scope, Value ids, const Embedding& embedding) {
+  return lookup(embedding_table(scope, embedding), ids, embedding.padding_row);
+}
+
+Value layer_norm(const Scope& scope, Value x, float epsilon) {
+  const Value weight = (scope / "weight").parameter({x.shape().back()}, ConstantStart{1});
+  const Value bias = (scope / "bias").parameter({x.shape().back()}, ConstantStart{0});
+  return normalize({.centered = true, .epsilon = epsilon}, x, weight, bias);
+}
+
+Value rms_norm(const Scope& scope, Value x, float epsilon) {
+  return normalize({.epsilon = epsilon}, x, (scope / "weight").parameter({x.shape().back()}, ConstantStart{1}));
+}
+
+Value dropout(const Scope& scope, Value x, float probability) {
+  return probability == 0 ? x : drop({probability, scope.random_site()}, x, scope.dropout_key());
+}
+
+Value self_attention(const Scope& scope, Value q, Value k, Value v, const Tokens& tokens, Attention attention) {
+  attention.site = scope.random_site();
+  return attend(attention, {.q = q,
+                            .k = k,
+                            .v = v,
+                            .query_segments = tokens.segments,
+                            .key_segments = tokens.segments,
+                            .dropout_key = attention.dropout > 0 ? scope.dropout_key() : Value{}});
+}
+
+Nonlinearity read_nonlinearity(const Config& config, const ConfigKey& key, std::string_view fallback) {
+  constexpr std::array<std::pair<std::string_view, Nonlinearity>, 8> kFunctions = {{
+      {"gelu", Nonlinearity::gelu},
+      {"gelu_new", Nonlinearity::gelu_tanh},
+      {"gelu_fast", Nonlinearity::gelu_tanh},
+      {"gelu_pytorch_tanh", Nonlinearity::gelu_tanh},
+      {"silu", Nonlinearity::silu},
+      {"swish", Nonlinearity::silu},
+      {"relu", Nonlinearity::relu},
+      {"tanh", Nonlinearity::tanh},
+  }};
+  const std::string wanted = config.text(key, fallback);
+  std::vector<std::string> names;
+  for (const auto& [name, function] : kFunctions) {
+    if (name == wanted) return function;
+    names.emplace_back(name);
+  }
+  config.refuse(key, "which is not supported. These are: " + join(names, ", ") + ".");
+}
+
+}  // namespace redco

@@ -1,0 +1,50 @@
+#include "core/models/scope.h"
+
+#include "core/base/hash.h"
+
+namespace redco {
+
+Scope::Scope(Graph& graph) : shared_(std::make_shared<Shared>(Shared{&graph})) {}
+
+Scope Scope::operator/(std::string_view name) const {
+  Scope child = *this;
+  child.path_ += (path_.empty() ? "" : ".") + std::string(name);
+  return child;
+}
+
+Scope Scope::begin_block(Block::Kind kind) const {
+  graph().begin_block(path_, kind);
+  return *this;
+}
+
+Value Scope::parameter(const Shape& shape, const Start& start, size_t row_dims) const {
+  const int64_t rows = element_count(Shape(shape.begin(), shape.begin() + row_dims));
+  StoredAs stored{.tensor = path_, .tensor_sizes = {rows}, .strides = dense_strides(shape)};
+  if (row_dims < shape.size()) stored.tensor_sizes.push_back(element_count(shape) / rows);
+  return parameter_part("", shape, start, std::move(stored));
+}
+
+Value Scope::parameter_part(std::string_view part, const Shape& shape, const Start& start, StoredAs stored) const {
+  const std::string name = part.empty() ? path_ : path_ + ":" + std::string(part);
+  Value& parameter = shared_->parameters[name];
+  if (!parameter) {
+    const bool is_matrix = stored.tensor_sizes.size() > 1;
+    parameter = state(graph(), {name, StateKind::parameter, start, std::move(stored), /*decays=*/is_matrix}, shape);
+  }
+  return parameter;
+}
+
+Value Scope::dropout_key() const {
+  if (!shared_->dropout_key) shared_->dropout_key = input(graph(), kDropoutKeyInput, {DType::i32, {{"half", 2}}});
+  return shared_->dropout_key;
+}
+
+uint64_t Scope::random_site() const { return hash_bytes(path_); }
+
+std::vector<int64_t> dense_strides(const Shape& shape) {
+  std::vector<int64_t> strides(shape.size(), 1);
+  for (size_t index = shape.size(); index-- > 1;) strides[index - 1] = strides[index] * shape[index].size;
+  return strides;
+}
+
+}  // namespace redco

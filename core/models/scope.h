@@ -1,0 +1,54 @@
+// A module's path within a model, such as model.layers.3.mlp, under which its parameters are named.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "core/ir/graph.h"
+
+namespace redco {
+
+// The input that holds a step's random key.
+constexpr const char* kDropoutKeyInput = "dropout_key";
+
+class Scope {
+ public:
+  explicit Scope(Graph& graph);
+
+  Scope operator/(std::string_view name) const;
+  Scope operator/(int64_t index) const { return *this / std::to_string(index); }
+
+  Graph& graph() const { return *shared_->graph; }
+  const std::string& path() const { return path_; }
+
+  // Starts a block with this scope's name, and returns the scope.
+  Scope begin_block(Block::Kind kind) const;
+
+  // The parameter with this scope's name. Asking for it again gives the same one, which is how weights are tied.
+  // By default the files keep it as a vector, or as a matrix whose rows are its first `row_dims` dimensions.
+  Value parameter(const Shape& shape, const Start& start, size_t row_dims = 1) const;
+  Value parameter_part(std::string_view part, const Shape& shape, const Start& start, StoredAs stored) const;
+
+  // Made on first use.
+  Value dropout_key() const;
+
+  // What tells this scope's random draws from those of the others.
+  uint64_t random_site() const;
+
+ private:
+  struct Shared {
+    Graph* graph = nullptr;
+    std::map<std::string, Value> parameters;
+    Value dropout_key;
+  };
+
+  std::shared_ptr<Shared> shared_;
+  std::string path_;
+};
+
+// Row-major.
+std::vector<int64_t> dense_strides(const Shape& shape);
+
+}  // namespace redco

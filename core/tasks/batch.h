@@ -1,0 +1,28 @@
+// The values of a graph's inputs for one step, as the host holds them.
+#pragma once
+
+#include <bit>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace redco {
+
+// The most that a batch holds.
+struct BatchShape {
+  int64_t rows = 0;
+  int64_t length = 0;
+};
+
+// Row-major. Inputs are i32 or f32, so an element is a word either way.
+using HostTensor = std::vector<int32_t>;
+
+inline int32_t word_of(float value) { return std::bit_cast<int32_t>(value); }
+
+struct Batch {
+  std::map<std::string, HostTensor, std::less<>> inputs;
+  int64_t tokens = 0;  // without padding
+  int64_t trained_tokens = 0;
+};
+
+}  // namespace redco
