@@ -1,0 +1,350 @@
+#include "core/device/kernel_cases.h"
+
+#include <cmath>
+
+#include "core/base/random.h"
+#include "core/device/kernel_case_list.h"
+
+namespace redco {
+namespace {
+
+using enum DType;
+using List = KernelCaseList;
+
+List& in_random_key(List& list) { return list.in(i32, {List::dim("half", 2)}).between(-0x1p31, 0x1p31); }
+
+void add_movement(List& list) {
+  const Extent a = list.dim("a", 3, 2, 7);
+  const Extent b = list.dim("b", 5, 8, 61);
+  const Extent c = list.dim("c", 37, 40, 301);
+  list.add("plain", Fill{0.3F}).out({a, b, c});
+  list.add("scalar", Fill{-7}).out({});
+
+  const DType other = list.dtype() == f32 ? bf16 : f32;
+  list.add("convert", Copy{}).in({a, b, c}).out(other, {a, b, c});
+  list.add("plain", Copy{}).in({a, b, c}).out({a, b, c});
+  list.add("accumulate", Copy{}).in({a, b, c}).out({a, b, c}).accumulating();
+  list.add("convert_accumulate", Copy{}).in({a, b, c}).padded().out(other, {a, b, c}).accumulating();
+  list.add("box", Copy{}).in({a, b, c}).strided({2 * b.size * c.size, c.size}).out({a, b, c}).padded();
+  list.add("transpose", Copy{}).in({a, c, b}).out({b, a, c});
+  list.add("scatter", Copy{}).in({b, c}).out({b, c}).strided({1, b.size + 8}).accumulating();
+  list.add("repeat_rows", Copy{}).in({c}).out({a, b, c});
+  list.add("repeat_inside", Copy{}).in(f32, {b}).out({a, b, c});
+  list.add("repeat_scalar", Copy{}).in({}).out({b, c}).accumulating();
+  list.add("scalar", Copy{}).in({}).out(other, {});
+  list.add("not_finite", Copy{})
+      .in({c})
+      .holding([](int64_t i) { return i % 2 == 0 ? NAN : -INFINITY; })
+      .out(other, {c});
+  if (list.dtype() == f32) list.add("integers", Copy{}).in(i32, {b, c}).between(-2e9, 2e9).out(i32, {a, b, c}).padded();
+}
+
+void add_arithmetic(List& list) {
+  const Extent a = list.dim("a", 3, 2, 7);
+  const Extent b = list.dim("b", 7, 8, 61);
+  const Extent c = list.dim("c", 45, 48, 301);
+  list.add("bias", Add{}).in({a, b, c}).in({c}).out({a, b, c});
+  list.add("plain", Add{}).in({a, b, c}).in({a, b, c}).out({a, b, c});
+  list.add("over_first", Add{}).in({a, b, c}).in({b, c}).out({a, b, c}).over(0);
+  list.add("over_second", Add{}).in({a, b, c}).in({a, b, c}).out({a, b, c}).over(1);
+  list.add("scalar_term", Add{}).in({c}).in({}).out({c});
+
+  const Extent wide = list.dim("wide", 2501, 2560, 30011);
+  const Extent tall = list.dim("tall", 301, 304, 2003);
+  for (const Reduce op : {Reduce{Reduction::sum}, Reduce{Reduction::max}}) {
+    // All terms are negative: a sum does not cancel, and a max cannot start from 0.
+    const auto start = [&](const char* name, const Extents& x) -> List& {
+      return list.add(op.attributes() + name, op).in(x).between(-3, -1);
+    };
+    const bool sums = op.reduction == Reduction::sum;
+    start("_rows", {a, b, c}).padded().out(f32, {a, b}).accumulating(sums);
+    start("_wide_rows", {a, wide}).out(f32, {a});
+    start("_columns", {a, b, c}).padded().out(f32, {c}).accumulating(sums);
+    start("_tall_columns", {tall, c}).out(f32, {c});
+    start("_middle", {a, b, c}).out(f32, {a, c});
+    start("_all", {a, b, c}).out(f32, {});
+  }
+}
+
+void add_maps(List& list) {
+  using enum Map::Kind;
+  const Extent row = list.dim("row", 301, 304, 70001);
+  for (const Map op : {Map{divide}, Map{subtract}, Map{multiply}}) {
+    list.add(op.attributes(), op).in({row}).in({row}).between(0.5, 2).out({row});
+  }
+  for (const Map op : {Map{negate}, Map{log}, Map{sqrt}, Map{clip_factor, 1}, Map{clip_factor, 0}}) {
+    list.add(op.attributes(), op).in({row}).between(0.1, 4).out({row}).over(0);
+  }
+  list.add("clip_infinite", Map{clip_factor, 1}).in({}).equal_to(INFINITY).out({});
+  list.add("clip_nan", Map{clip_factor, 0}).in({}).equal_to(NAN).out({});
+}
+
+void add_products(List& list) {
+  const Extent m = list.dim("m", 19, 24, 203);
+  const Extent n = list.dim("n", 37, 40, 531);
+  const Extent k = list.dim("k", 29, 32, 411);
+  const auto start = [&](const char* name) -> List& { return list.add(name, Contract{}); };
+  start("forward_bias").in({m, k}).in({n, k}).in({n}).out({m, n});
+  start("forward_padded").in({m, k}).padded().in({n, k}).padded().out({m, n}).padded();
+  start("forward_f32").in({m, k}).in({n, k}).out(f32, {m, n});
+  start("input_gradient").in({m, k}).padded().in({k, n}).padded().out({m, n});
+  start("input_gradient_accumulate").in({m, k}).in({k, n}).out({m, n}).accumulating();
+  start("bias_accumulate").in({m, k}).in({k, n}).in({n}).out({m, n}).padded().accumulating();
+  start("weight_gradient").in({k, n}).padded().in({k, m}).out(f32, {n, m});
+  start("weight_gradient_accumulate").in({k, m}).in({k, n}).out(f32, {m, n}).padded().accumulating();
+  start("both_transposed").in({k, m}).in({n, k}).out({m, n});
+  start("vector").in({k}).in({n, k}).out({n});
+  start("column").in({m, k}).in({k}).out({m});
+  start("outer").in({m}).in({n}).out({m, n});
+  const Extent one = List::dim("one", 1);
+  start("one_term").in({m, one}).in({n, one}).out({m, n});
+  const Extent two = List::dim("two", 2);
+  const Extent three = List::dim("three", 3);
+  const Extent few = list.dim("few", 5, 8, 33);
+  start("many_dimensions").in({two, few, three, k}).in({three, k, one, m}).out({two, few, one, m});
+  const Extent deep = list.dim("deep", 1031, 1024, 5003);
+  start("deep").in({few, deep}).in({deep, m}).out({few, m});
+}
+
+void add_activations(List& list) {
+  using enum Nonlinearity;
+  const Extents x{list.dim("row", 7, 8, 131), list.dim("feature", 75, 72, 523)};
+  const Extents extremes{List::dim("feature", 41)};
+  const auto spread = [](int64_t index) { return std::pow(static_cast<double>(index - 20), 3) / 8; };
+  for (const Nonlinearity function : {silu, gelu, gelu_tanh, relu, tanh}) {
+    const Activation op{function};
+    const ActivationGrad grad{function};
+    const std::string name = op.attributes();
+    list.add(name + "_gated", op).in(x).between(-6, 6).in(x).out(x);
+    list.add(name + "_in_place", op).in(x).between(-6, 6).out(x).over(0);
+    list.add(name + "_extremes", op).in(extremes).holding(spread).out(extremes);
+    list.add(name + "_gated", grad).in(x).in(x).between(-6, 6).in(x).out(x).over(1).out(x).over(2);
+    list.add(name, grad).in(x).in(x).between(-6, 6).out(x);
+    list.add(name + "_extremes", grad).in(extremes).in(extremes).holding(spread).out(extremes);
+  }
+}
+
+void add_lookups(List& list) {
+  const Extent word = list.dim("word", 11, 16, 203, 20);
+  const Extent batch = list.dim("batch", 3, 2, 3);
+  const Extent seq = list.dim("seq", 13, 16, 101);
+  const Extent few = List::dim("few", 3);
+  const Extent feature = list.dim("feature", 21, 24, 301);
+  const Extent wide = list.dim("wide", 1101, 1104, 1101);
+  const auto in_ids = [&](const Extents& ids) -> List& {
+    return list.in(i32, ids).between(17, static_cast<double>(23 + word.size));
+  };
+  list.add("shard", Lookup{22}).in({word, feature});
+  in_ids({batch, seq}).out({batch, seq, feature});
+  list.add("wide", Lookup{}).in({word, few, wide});
+  in_ids({batch}).out({batch, few, wide});
+
+  list.add("frozen_row", LookupGrad{22}).in({batch, seq, feature});
+  in_ids({batch, seq}).out(f32, {word, feature});
+  list.add("accumulate", LookupGrad{}).in({seq, few, feature});
+  in_ids({seq}).out(f32, {word, few, feature}).accumulating();
+  list.add("wide", LookupGrad{}).in({seq, wide});
+  in_ids({seq}).out(f32, {word, wide});
+  const Extent token = list.dim("token", 1201, 1200, 30001);
+  list.add("many_tokens", LookupGrad{}).in({token, few}).in(i32, {token}).between(-1, 30).out(f32, {word, few});
+}
+
+void add_norms(List& list) {
+  const Extent feature = list.dim("feature", 45, 48, 301);
+  const Extent wide = list.dim("wide", 2101, 2112, 9001);
+  const Extent narrow = list.dim("narrow", 7, 8, 20);
+  const Extents x{list.dim("batch", 3, 2, 3), list.dim("seq", 7, 8, 101), feature};
+  const Extents wide_x{list.dim("row", 3, 2, 11), wide};
+  const Extents tall_x{list.dim("row", 301, 304, 4001), narrow};
+  for (const Norm op : {Norm{true, 1e-5F}, Norm{false, 0.25F}}) {
+    const NormGrad grad{op};
+    const std::string name = op.attributes();
+    list.add(name + "_bias", op).in(x).between(-1, 3).in(f32, {feature}).in(f32, {feature}).out(x);
+    list.add(name + "_wide", op).in(wide_x).in(f32, {wide}).out(wide_x);
+    // The mean of the squares, less the square of the mean, would lose the variance.
+    list.add(name + "_far_from_zero", op).in(tall_x).between(20, 24).in(f32, {narrow}).out(tall_x);
+
+    const auto start = [&](const char* suffix, const Extents& shape) -> List& {
+      return list.add(name + suffix, grad).in(shape).in(shape).between(-1, 3).in(f32, {shape.back()}).out(shape);
+    };
+    start("_accumulate", x).accumulating().out(f32, {feature}).accumulating().out(f32, {feature}).accumulating();
+    start("_frozen", x);
+    start("_wide", wide_x).out(f32, {wide});
+    start("_tall", tall_x).out(f32, {narrow}).accumulating().out(f32, {narrow});
+  }
+}
+
+void add_rotations(List& list) {
+  const Extents tokens{list.dim("batch", 3, 2, 3), list.dim("seq", 5, 8, 101)};
+  const Extent head_dim = list.dim("head_dim", 38, 64, 80);
+  const Extents x{tokens[0], tokens[1], List::dim("kv", 2), list.dim("group", 3, 1, 2), head_dim};
+  const auto start = [&](const char* name, Rotary op, int64_t pairs) -> List& {
+    list.add(name, op).in(x).in(i32, tokens).between(0, 9);
+    return list.in(f32, {List::dim("position", 9), List::dim("half", 2), List::dim("pair", pairs)}).out(x);
+  };
+  start("halves", {}, head_dim.size / 2).over(0);
+  start("halves_inverse_partial", {.inverse = true}, 8);
+  start("interleaved_partial", {.interleaved = true}, 11);
+  start("interleaved_inverse", {.interleaved = true, .inverse = true}, head_dim.size / 2).over(0);
+}
+
+void add_dropouts(List& list) {
+  const Extents x{list.dim("batch", 3, 2, 3, 5), list.dim("seq", 7, 8, 101, 1000), list.dim("hidden", 45, 48, 301, 24)};
+  in_random_key(list.add("shard", Dropout{0.1F, 7}).in(x)).out(x);
+  const Extents row{list.dim("hidden", 2101, 2112, 70001, 3)};
+  in_random_key(list.add("one_row", Dropout{0.75F, uint64_t{1} << 40}).in(row)).out(row).over(0);
+}
+
+// Rows of two or three segments, then padding. The third row is all padding.
+Contents segments(int64_t length) {
+  return [length](int64_t index) {
+    const int64_t row = index / length;
+    const int64_t position = index % length;
+    if (row == 2 || position >= length - length / 5 * row) return 0.0;
+    return 1.0 + (position >= length / (3 + row) ? 1 : 0) + (row == 0 && position >= length - 2 ? 1 : 0);
+  };
+}
+
+struct AttentionDims {
+  Extent batch, query, key, kv, group, head_dim;
+};
+
+void add_attention(List& list, const std::string& name, Attention op, const AttentionDims& dims, bool dbias = false) {
+  const auto& [batch, query, key, kv, group, head_dim] = dims;
+  const Extents q{batch, query, kv, group, head_dim};
+  const Extents k{batch, key, kv, head_dim};
+  const Extents bias{kv, group, query, key};
+  const Extents statistics{batch, kv, group, query};
+  op.scale = 1 / std::sqrt(static_cast<float>(head_dim.size));
+  const auto start = [&](const KernelOp& pass) -> List& {
+    list.add(name, pass).in(q).in(k).in(k);
+    if (op.segmented) list.in(i32, {batch, query}).holding(segments(dims.query.size));
+    if (op.segmented) list.in(i32, {batch, key}).holding(segments(dims.key.size));
+    if (op.biased) list.in(bias);
+    return op.dropout > 0 ? in_random_key(list) : list;
+  };
+  start(op).out(q).out(f32, statistics);
+  start(AttentionGrad{op}).in(q).in(f32, statistics).in(q).out(q).out(k).out(k);
+  if (dbias) list.out(f32, bias);
+}
+
+void add_attentions(List& list) {
+  const AttentionDims self{list.dim("batch", 2, 2, 2, 5), list.dim("query", 11, 16, 150),
+                           list.dim("key", 11, 16, 150),  list.dim("kv", 2, 1, 2, 3),
+                           list.dim("group", 3, 2, 2, 1), list.dim("head_dim", 7, 16, 40)};
+  AttentionDims cross = self;
+  cross.batch = List::dim("batch", 3);
+  cross.key = list.dim("key", 19, 24, 221);
+  cross.group = List::dim("group", 1);
+  AttentionDims lengthy = self;
+  lengthy.batch = List::dim("batch", 1);
+  lengthy.kv = List::dim("kv", 1);
+  lengthy.group = list.dim("group", 1, 1, 2);
+  lengthy.query = list.dim("query", 75, 72, 601);
+  lengthy.key = list.dim("key", 75, 72, 601);
+  AttentionDims wide = lengthy;
+  wide.query = list.dim("query", 3, 8, 70);
+  wide.head_dim = list.dim("head_dim", 135, 128, 256);
+  AttentionDims decoding = cross;
+  decoding.query = List::dim("query", 1);
+  decoding.head_dim = list.dim("head_dim", 33, 64, 64);
+
+  const AttentionMask causal{.causal = true};
+  add_attention(list, "causal_segments_dropout", {.mask = causal, .segmented = true, .dropout = 0.2F, .site = 3}, self);
+  add_attention(list, "causal", {.mask = causal}, self);
+  add_attention(list, "causal_long", {.mask = causal}, lengthy);
+  add_attention(list, "causal_window", {.mask = {.causal = true, .window = lengthy.key.size / 4}}, lengthy);
+  add_attention(list, "window_frozen_bias", {.mask = {.window = 4}, .biased = true}, self);
+  add_attention(list, "window_past_the_keys", {.mask = {.window = 3, .query_offset = 6}}, self);
+  add_attention(list, "full_wide_heads", {}, wide);
+  add_attention(list, "causal_bias", {.mask = causal, .biased = true}, self, true);
+  add_attention(list, "cross_everything", {.segmented = true, .biased = true, .dropout = 0.5F}, cross, true);
+  add_attention(list, "decoding", {.mask = {.causal = true, .query_offset = cross.key.size - 3}}, decoding);
+}
+
+void add_softmaxes(List& list) {
+  const auto start = [&](const char* name, const KernelOp& op, Extents rows, const Extent& classes, bool padded) {
+    const Extents statistics = rows;
+    rows.push_back(classes);
+    // Without the shift, the exponentials overflow.
+    list.add(name, op).in(rows).between(88, 100);
+    if (padded) list.padded();
+    list.in(f32, statistics).between(100, 101).in(i32, statistics).holding([classes](int64_t row) {
+      const int64_t edges[] = {classes.origin + classes.size - 1, classes.origin, -100, classes.origin - 1,
+                               classes.origin + classes.size};
+      return static_cast<double>(row < std::ssize(edges) ? edges[row] : classes.origin + row * 7 % classes.size);
+    });
+    if (std::holds_alternative<SoftmaxSums>(op)) {
+      list.out(f32, statistics).out(f32, statistics);
+      return;
+    }
+    list.in(f32, statistics).in(f32, statistics).out(rows);
+    if (padded) list.padded().over(0);
+  };
+  for (const KernelOp& op : {KernelOp{SoftmaxSums{}}, KernelOp{SoftmaxSumsGrad{}}}) {
+    start("padded_shard", op, {List::dim("batch", 2), list.dim("seq", 7, 8, 101)}, list.dim("word", 45, 48, 531, 40),
+          true);
+    start("wide", op, {List::dim("token", 3)}, list.dim("word", 2501, 2560, 50257), false);
+    start("two_classes", op, {list.dim("token", 301, 304, 301)}, List::dim("word", 2), false);
+  }
+}
+
+void add_updates(List& list) {
+  constexpr int kManyTensors = 150;
+  const auto tensor = [&](int index) -> Extents {
+    if (index == 1) return {};
+    if (index == 2) return {list.dim("row", 67, 64, 301), list.dim("column", 71, 72, 401)};
+    return {list.dim("feature", 1 + index % 37, 8 + index % 5 * 8, 1 + index * 13)};
+  };
+  for (const int tensors : {3, 1, kManyTensors}) {
+    list.add(std::to_string(tensors) + "_tensors", SumSquares{});
+    for (int index = 0; index < tensors; ++index) list.in(tensor(index));
+    list.out({}).accumulating(tensors == 3);
+  }
+  const auto add = [&](const char* name, const Update& op, int tensors, int step, double factor) {
+    list.add(name, op).in({}).equal_to(0.25).in(i32, {}).equal_to(step).in({}).equal_to(factor);
+    for (int index = 0; index < tensors; ++index) {
+      list.in(tensor(index)).in(tensor(index));
+      if (op.moment_count() > 0) list.in(tensor(index)).between(-0.5, 0.5).in(tensor(index)).between(0.01, 0.1);
+    }
+  };
+  const Update adamw{Update::Rule::adamw, 0.9, 0.999, 0.05F, 0.1F};
+  add("adamw", adamw, 3, 2, 0.5);
+  add("adamw_many_tensors", {Update::Rule::adamw, 0, 0.95, 1e-8F, 0}, kManyTensors, 100000, 1);
+  add("adamw_skipped", adamw, 3, 1, NAN);
+  add("sgd_many_tensors", {.rule = Update::Rule::sgd, .weight_decay = 0.1F}, kManyTensors, 1, 0.5);
+  add("sgd_skipped", {.rule = Update::Rule::sgd, .weight_decay = 0.1F}, 1, 1, NAN);
+}
+
+std::vector<KernelCase> draw_cases(uint64_t seed, DType dtype, Sizing sizing) {
+  List list(fold(fold(seed, static_cast<uint64_t>(dtype)), static_cast<uint64_t>(sizing)), dtype, sizing);
+  for (const auto add : {add_movement, add_arithmetic, add_products, add_activations, add_lookups, add_norms,
+                         add_rotations, add_dropouts, add_attentions, add_softmaxes}) {
+    add(list);
+  }
+  if (dtype == f32) {
+    add_maps(list);
+    add_updates(list);
+  }
+  return list.take();
+}
+
+}  // namespace
+
+std::vector<KernelCase> kernel_cases(uint64_t seed, Coverage coverage) {
+  std::vector<KernelCase> cases;
+  for (const DType dtype : {f32, bf16}) {
+    for (const Sizing sizing : {Sizing::odd, Sizing::aligned, Sizing::large}) {
+      if ((sizing == Sizing::large) != (coverage == Coverage::large)) continue;
+      std::vector<bool> seen(std::variant_size_v<KernelOp>);
+      for (KernelCase& each : draw_cases(seed, dtype, sizing)) {
+        const size_t op = each.call.op.index();
+        if (coverage != Coverage::quick || !seen[op]) cases.push_back(std::move(each));
+        seen[op] = true;
+      }
+    }
+  }
+  return cases;
+}
+
+}  // namespace redco

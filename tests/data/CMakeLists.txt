@@ -1,0 +1,1 @@
+redco_test(data USES redco_data)

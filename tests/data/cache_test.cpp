@@ -1,0 +1,97 @@
+#include <thread>
+
+#include "core/data/token_cache.h"
+#include "tests/data/fixture.h"
+
+namespace redco {
+namespace {
+
+using testing::HasSubstr;
+
+class CacheTest : public DataTest {
+ protected:
+  std::vector<Path> cached(std::string_view extension) const {
+    std::vector<Path> paths;
+    for (const auto& entry : std::filesystem::directory_iterator(options.cache_dir)) {
+      if (entry.path().extension() == extension) paths.push_back(entry.path());
+    }
+    return paths;
+  }
+};
+
+TEST_F(CacheTest, AHitLoadsNoTokenizer) {
+  use("a.jsonl", R"({"input_ids": [1, 2]})");
+  use_tokenizer("not JSON");
+  prepare();
+  const Path entry = cached(".tokens").at(0);
+  // Text cannot be prepared with this tokenizer, so rows can only come from an entry put under its key.
+  use("a.jsonl", R"({"text": "ab"})");
+  EXPECT_THAT(failure(), HasSubstr("not valid JSON"));
+  for (Path lock : cached(".lock")) {
+    if (lock.replace_extension() != entry) std::filesystem::copy_file(entry, lock);
+  }
+  EXPECT_EQ(rows(), (Rows{{1, 2}}));
+}
+
+TEST_F(CacheTest, TheKeyCoversTheDataAndTheTokenizer) {
+  use_tokenizer(tiny_tokenizer());
+  use("a.txt", "ab");
+  const auto time = std::filesystem::last_write_time(options.paths[0]);
+  EXPECT_EQ(rows(), (Rows{{2, 70000}}));
+  use_tokenizer(tiny_tokenizer("[]"));
+  EXPECT_EQ(rows(), (Rows{{0, 1, 70000}}));
+  scratch.write("model/tokenizer_config.json", R"({"eos_token": "<s>"})");
+  EXPECT_EQ(rows(), (Rows{{0, 1, 4}}));
+  use("a.txt", "ba");
+  std::filesystem::last_write_time(options.paths[0], time);
+  EXPECT_EQ(rows(), (Rows{{1, 0, 4}}));
+  options.vocab_size = 4;
+  EXPECT_THAT(failure(), HasSubstr("outside the model's vocabulary"));
+}
+
+TEST_F(CacheTest, DamageAnywhereIsNoticed) {
+  use("a.jsonl", R"({"input_ids": [1, 2, 3], "labels": [-100, 2, 3], "id": 1}
+                    {"input_ids": [4, 5]})");
+  const Rows expected = rows();
+  const Path path = cached(".tokens").at(0);
+  const std::string intact = read_file(path);
+  const auto overwrite = [&](std::string_view contents) { File(path, File::Mode::create).append(contents); };
+  for (size_t i = 0; i < intact.size(); ++i) {
+    std::string flipped = intact;
+    flipped[i] ^= '\x81';
+    for (const std::string& damaged : {flipped, intact.substr(0, i)}) {
+      overwrite(damaged);
+      EXPECT_EQ(TokenCache::open(path), nullptr) << "byte " << i;
+    }
+  }
+  EXPECT_EQ(rows(), expected);
+  EXPECT_EQ(read_file(path), intact);
+}
+
+TEST_F(CacheTest, DamageThatShowsOnlyLaterStopsTheRunAndIsRebuilt) {
+  use("a.txt", "ab");
+  const Dataset dataset = prepare();
+  const Path path = cached(".tokens").at(0);
+  File(path, File::Mode::update).write_at(read_file(path).find(std::string("a\0\0\0b", 5)), "z", 1);
+  EXPECT_THAT(error_of([&] { dataset.row(0); }, ErrorKind::run_failed), HasSubstr("damaged"));
+  EXPECT_EQ(rows(), (Rows{{'a', 'b', 256}}));
+}
+
+TEST_F(CacheTest, ManyCallersAtOnce) {
+  use("a.txt", std::string(300'000, 'a'));
+  std::vector<std::jthread> callers;
+  for (int i = 0; i < 6; ++i) {
+    callers.emplace_back([&] { EXPECT_EQ(prepare().summary().totals.tokens, 300'001); });
+  }
+  callers.clear();
+  EXPECT_EQ(cached(".tokens").size(), 1);
+}
+
+TEST_F(CacheTest, AFailureLeavesNoPartialFile) {
+  use("a.jsonl", "{\"text\": \"a\"}\nbroken");
+  failure();
+  EXPECT_EQ(cached(".tokens").size() + cached(".partial").size() + cached(".partial-index").size(), 0);
+}
+
+}  // namespace
+}  // namespace redco

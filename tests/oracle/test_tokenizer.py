@@ -1,0 +1,209 @@
+"""Our tokenizer gives the ids and the decoded text that `tokenizers` gives."""
+
+import json
+import random
+import subprocess
+from pathlib import Path
+
+import pytest
+
+tk = pytest.importorskip("tokenizers", reason="needs the tokenizers package")
+
+ROOT = Path(__file__).resolve().parents[2]
+END = "<|endoftext|>"
+LLAMA3_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+QWEN_WORDS = LLAMA3_WORDS.replace(r"\p{N}{1,3}", r"\p{N}")
+ADDED = ["<|begin|>", END, "<|end", "<left>", "<right>", "<both>", "word", "\u00e9t\u00e9", "A\u030a!", "\t\t"]
+
+FRAGMENTS = [
+    *ADDED,
+    *["<|im_start|>", "<|im_end|>", "<|endoftext", "e\u0301te\u0301", "\u00c5!", "wholeword"],
+    *["'s", "'S", "'t", "'re", "'LL", "'d", "'\u017f", "\u2019s", "''", "the", "The", "hello", "world", "a", "aaaa"],
+    *[" ", " ", " ", "  ", "     ", "\n", "\n\n", "\r\n", "\r", "\t", "\v", "\f", "\x00", "\x04", "\x1c", "\x7f"],
+    *["\x85", "\xa0", "\xad", "\u1680", "\u180e", "\u2003", "\u200b", "\u200d", "\u2028", "\u3000", "\ufeff", "\ufffd"],
+    *[
+        "1",
+        "42",
+        "1234567",
+        "3.14",
+        "\u0663\u0664",
+        "\u00b2",
+        "\u00bd",
+        "\u2167",
+        "\uff11",
+        "_",
+        "-",
+        "--",
+        "...",
+        "?!",
+    ],
+    *["\u0301", "\u0323\u0307", "\u0307\u0323", "\u0344", "\u212b", "\u2126", "\u0958", "\u0f73", "\ufb01", "\u0130"],
+    *["\u1100", "\u1161", "\u11a8", "\u11a7", "\uac00", "\u0b47\u0b3e", "\uf900", "\U0002f800", "\U0001d15e"],
+    *["日本語", "。", "Привет", "مرحبا", "हिन्दी", "ไทย", "👩\u200d👩\u200d👧", "🇫🇷", "❤\ufe0f", "\U0010ffff"],
+]
+
+
+def nasty_strings(count: int, seed: int) -> list[str]:
+    rng = random.Random(seed)
+
+    def piece() -> str:
+        if rng.random() < 0.8:
+            return rng.choice(FRAGMENTS)
+        # Blocks that no recent version of Unicode has touched, since the two sides may know different versions.
+        first, last = rng.choice([(0, 0x52F), (0x900, 0x97F), (0x1E00, 0x20BF), (0x2100, 0x27FF), (0xAC00, 0xD7A3)])
+        return chr(rng.randint(first, last))
+
+    return ["", *("".join(piece() for _ in range(rng.randint(1, 12))) for _ in range(count))]
+
+
+def real_text() -> str:
+    files = [ROOT / "LICENSE", *sorted((ROOT / "core/data").rglob("*.cpp"))]
+    return "".join(file.read_text(encoding="utf-8") for file in files)
+
+
+def run_tool(build: Path, *arguments: object, lines: list[str] | None = None) -> list[dict[str, list[int]]]:
+    command = [str(word) for word in (build / "tokenizer_tool", *arguments)]
+    text = "".join(json.dumps(line) + "\n" for line in lines or [])
+    result = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def assert_same(build: Path, folder: Path, texts: list[str]) -> None:
+    reference = tk.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    for text, ours in zip(texts, run_tool(build, "encode", folder, lines=texts), strict=True):
+        ids = reference.encode(text).ids
+        assert ours["ids"] == ids, ascii(text[:200])
+        assert bytes(ours["decoded"]).decode() == reference.decode(ids, skip_special_tokens=False), ascii(text[:200])
+
+
+def save(tokenizer, folder: Path) -> Path:
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": END}))
+    return folder
+
+
+def trained(pre_tokenizer, normalizer=None, alphabet=None, **bpe_options):
+    tokenizer = tk.Tokenizer(tk.models.BPE(**bpe_options))
+    tokenizer.pre_tokenizer = pre_tokenizer
+    tokenizer.normalizer = normalizer
+    trainer = tk.trainers.BpeTrainer(
+        vocab_size=1500, special_tokens=[END, "<unk>"], show_progress=False, **alphabet or {}
+    )
+    tokenizer.train_from_iterator([*nasty_strings(1000, seed=1), (ROOT / "LICENSE").read_text()], trainer)
+    return tokenizer
+
+
+def byte_level(words=None, normalizer=None, add_prefix_space=False, **bpe_options):
+    steps = [tk.pre_tokenizers.Split(tk.Regex(words), "isolated")] if words else []
+    steps.append(tk.pre_tokenizers.ByteLevel(add_prefix_space=add_prefix_space, use_regex=not words))
+    alphabet = {"initial_alphabet": tk.pre_tokenizers.ByteLevel.alphabet()}
+    tokenizer = trained(tk.pre_tokenizers.Sequence(steps), normalizer, alphabet, **bpe_options)
+    tokenizer.decoder = tk.decoders.ByteLevel()
+    return tokenizer
+
+
+def llama3_style():
+    document = json.loads(byte_level(LLAMA3_WORDS, ignore_merges=True).to_str())
+    vocab = document["model"]["vocab"]
+    vocab["wholeword"] = len(vocab)  # no merge leads to it
+    tokenizer = tk.Tokenizer.from_str(json.dumps(document))
+    tokenizer.add_special_tokens(["<|begin|>"])
+    begin = tk.processors.TemplateProcessing(
+        single="<|begin|> $A", special_tokens=[("<|begin|>", tokenizer.token_to_id("<|begin|>"))]
+    )
+    tokenizer.post_processor = tk.processors.Sequence([tk.processors.ByteLevel(), begin])
+    return tokenizer
+
+
+def added_tokens_style():
+    tokenizer = byte_level(normalizer=tk.normalizers.Sequence([tk.normalizers.NFC()]))
+    tokenizer.add_tokens(
+        [
+            tk.AddedToken("<|end", normalized=False),
+            tk.AddedToken("<left>", lstrip=True, normalized=False),
+            tk.AddedToken("<right>", rstrip=True, normalized=False),
+            tk.AddedToken("<both>", lstrip=True, rstrip=True, normalized=True),
+            tk.AddedToken("word", single_word=True, normalized=False),
+            tk.AddedToken("\u00e9t\u00e9", normalized=True),
+            tk.AddedToken("A\u030a!", normalized=True),
+            tk.AddedToken("\t\t", normalized=True),
+        ]
+    )
+    return tokenizer
+
+
+def unknown_style(fuse_unk: bool):
+    digits = tk.pre_tokenizers.Digits(individual_digits=False)
+    return trained(digits, alphabet={"limit_alphabet": 60}, unk_token="<unk>", fuse_unk=fuse_unk)
+
+
+STYLES = {
+    "llama3": llama3_style,
+    "qwen": lambda: byte_level(QWEN_WORDS, tk.normalizers.NFC()),
+    "prefix_space": lambda: byte_level(add_prefix_space=True),
+    "added_tokens": added_tokens_style,
+    "unknown": lambda: unknown_style(fuse_unk=False),
+    "fused_unknown": lambda: unknown_style(fuse_unk=True),
+}
+
+
+@pytest.fixture(scope="module", params=["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", *STYLES])
+def folder(request, tmp_path_factory) -> Path:
+    if request.param in STYLES:
+        return save(STYLES[request.param](), tmp_path_factory.mktemp(request.param))
+    hub = pytest.importorskip("huggingface_hub", reason="needs the huggingface_hub package")
+    try:
+        download = hub.hf_hub_download(request.param, "tokenizer.json")
+    except OSError as error:
+        pytest.skip(f"needs {request.param} from the hub: {error}")
+    # The file as published: saving it again would turn its merges from strings into pairs.
+    copy = tmp_path_factory.mktemp("hub")
+    (copy / "tokenizer.json").write_bytes(Path(download).read_bytes())
+    (copy / "tokenizer_config.json").write_text(json.dumps({"eos_token": {"content": END}}))
+    return copy
+
+
+def test_nasty_unicode(build, folder):
+    assert_same(build, folder, nasty_strings(3000, seed=2))
+
+
+def test_real_text_and_long_words(build, folder):
+    assert_same(build, folder, [real_text(), "a" * 20_001, " " * 5000 + "x", "7" * 5000, "日本語" * 2000])
+
+
+@pytest.mark.parametrize("kind", ["prose", "nasty", "no_spaces"])
+def test_a_file_read_in_pieces_has_the_ids_of_the_whole(build, folder, tmp_path, kind):
+    text = real_text() * 2 if kind == "prose" else "".join(nasty_strings(9000, seed=3))
+    text = text.replace("\r", "").replace("\0", "").lstrip("\ufeff")
+    if kind == "no_spaces":
+        text = text.replace(" ", "").replace("\n", "")
+    (tmp_path / "data.txt").write_text(text, encoding="utf-8")
+    reference = tk.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    ids = [*reference.encode(text).ids, reference.token_to_id(END)]
+    expected = [ids[start : start + 1024] for start in range(0, len(ids) - 1, 1024)]
+    rows = run_tool(build, "rows", folder, tmp_path / "cache", tmp_path / "data.txt")
+    assert [row["input_ids"] for row in rows] == expected
+
+
+@pytest.fixture(scope="module")
+def unsplit():
+    """Merges that cross every kind of boundary, so that a wrong cut shows in the ids."""
+    return trained(tk.pre_tokenizers.Sequence([]))
+
+
+@pytest.mark.parametrize("invert", [False, True])
+@pytest.mark.parametrize("behavior", ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"])
+@pytest.mark.parametrize("pattern", [".", r"\s", r"[aeiou]*", r"(?=\p{N})"])
+def test_split(build, unsplit, tmp_path, pattern, behavior, invert):
+    unsplit.pre_tokenizer = tk.pre_tokenizers.Split(pattern if pattern == "." else tk.Regex(pattern), behavior, invert)
+    assert_same(build, save(unsplit, tmp_path), nasty_strings(200, seed=4))
+
+
+def test_bytes(build):
+    texts = nasty_strings(200, seed=5)
+    for text, ours in zip(texts, run_tool(build, "encode", "bytes", lines=texts), strict=True):
+        assert bytes(ours["ids"]) == bytes(ours["decoded"]) == text.encode()

@@ -1,0 +1,71 @@
+// Drives core/data for test_tokenizer.py, one JSON value on each line.
+//
+//   tokenizer_tool encode FOLDER                    texts in; their ids, with the frame, and those decoded, out
+//   tokenizer_tool rows FOLDER CACHE_DIR PATH...    the dataset's rows out
+//
+// FOLDER holds tokenizer.json, or is `bytes`.
+#include <iostream>
+
+#include "core/base/error.h"
+#include "core/data/dataset.h"
+#include "core/data/json.h"
+
+namespace redco {
+namespace {
+
+template <typename Numbers>
+void print_list(const Numbers& numbers) {
+  std::string text;
+  for (const int number : numbers) text += (text.empty() ? "" : ",") + std::to_string(number);
+  std::cout << '[' << text << ']';
+}
+
+void encode(const TokenizerSource& source) {
+  Tokenizer tokenizer(source);
+  for (std::string line; std::getline(std::cin, line);) {
+    std::vector<int32_t> ids = tokenizer.frame().before;
+    tokenizer.encode(std::get<std::string>(parse_json(line, "input").value), ids);
+    ids.insert(ids.end(), tokenizer.frame().after.begin(), tokenizer.frame().after.end());
+    const std::string decoded = tokenizer.decode(ids);
+    std::cout << R"({"ids":)";
+    print_list(ids);
+    std::cout << R"(,"decoded":)";
+    print_list(std::vector<uint8_t>(decoded.begin(), decoded.end()));
+    std::cout << "}\n";
+  }
+}
+
+void print_rows(const DatasetOptions& options) {
+  const Dataset dataset = prepare_dataset(options, [](const std::string& note) { std::cerr << note << '\n'; });
+  for (int64_t index = 0; index < dataset.rows(); ++index) {
+    std::cout << R"({"input_ids":)";
+    print_list(dataset.row(index).input_ids);
+    std::cout << R"(,"labels":)";
+    print_list(dataset.row(index).labels);
+    std::cout << "}\n";
+  }
+}
+
+void run(const std::vector<std::string>& words) {
+  constexpr int64_t kAnyVocabulary = 1 << 24;
+  const auto source = [&] { return TokenizerSource{words[1] == "bytes", words[1], 0}; };
+  if (words.size() == 2 && words[0] == "encode") return encode(source());
+  if (words.size() < 4 || words[0] != "rows") fail_input("expected 'encode FOLDER' or 'rows FOLDER CACHE_DIR PATH...'");
+  print_rows({.paths = {words.begin() + 3, words.end()},
+              .vocab_size = kAnyVocabulary,
+              .tokenizer = source(),
+              .cache_dir = words[2]});
+}
+
+}  // namespace
+}  // namespace redco
+
+int main(int argc, char** argv) {
+  std::ios::sync_with_stdio(false);
+  try {
+    redco::run({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    std::cerr << "error: " << error.what() << '\n';
+    return 2;
+  }
+}
