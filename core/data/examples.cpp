@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -91,8 +92,9 @@ Example ExampleEncoder::encode_text(const MatchedRecord& record) {
   const Datum::Member& column = *record.find("text");
   const auto* text = column.datum.as<std::string>();
   if (text == nullptr) fail_kind(column, record.place, "text in double quotes");
-  Example example{.input_ids = tokenizer().frame().before, .overlong_default = Overlong::split, .place = record.place};
+  Example example{.overlong_default = Overlong::split, .place = record.place};
   tokenizer().encode(*text, example.input_ids);
+  open_text(example.input_ids);
   close_text(example.input_ids);
   check_tokenized(example.input_ids, record.place, false);
   return example;
@@ -100,12 +102,13 @@ Example ExampleEncoder::encode_text(const MatchedRecord& record) {
 
 void ExampleEncoder::encode_plain_text(TextFile& file, const std::function<bool(std::span<const int32_t>)>& emit) {
   if (!file.read_more() || file.window().empty()) return;
-  std::vector<int32_t> ids = tokenizer().frame().before;
-  for (bool is_last = false; !is_last;) {
+  std::vector<int32_t> ids;
+  for (bool is_first = true, is_last = false; !is_last;) {
     is_last = !file.read_more();
     const std::optional<size_t> cut = is_last ? file.window().size() : tokenizer().find_seam(file.window());
     if (!cut) continue;
     tokenizer().encode(file.window().substr(0, *cut), ids);
+    if (std::exchange(is_first, false)) open_text(ids);
     if (is_last) close_text(ids);
     check_tokenized(ids, {&file.path(), file.line()}, true);
     file.consume(*cut);
@@ -132,6 +135,13 @@ std::vector<int32_t> ExampleEncoder::read_ids(const Datum::Member& column, const
 }
 
 Tokenizer& ExampleEncoder::tokenizer() { return tokenizer_ ? *tokenizer_ : tokenizer_.emplace(source_); }
+
+// Text that went through a chat template already spells the begin token.
+void ExampleEncoder::open_text(std::vector<int32_t>& ids) {
+  const std::vector<int32_t>& before = tokenizer().frame().before;
+  const bool is_open = std::ranges::mismatch(before, ids).in1 == before.end();
+  if (!is_open) ids.insert(ids.begin(), before.begin(), before.end());
+}
 
 void ExampleEncoder::close_text(std::vector<int32_t>& ids) {
   const std::optional<int32_t> end = tokenizer().end_token();

@@ -34,6 +34,7 @@ class ExampleEncoder {
   std::vector<int32_t> read_ids(const Datum::Member& column, const Place& place, bool are_labels) const;
 
   Tokenizer& tokenizer();
+  void open_text(std::vector<int32_t>& ids);
   void close_text(std::vector<int32_t>& ids);
   void check_tokenized(std::span<const int32_t> ids, Place place, bool spans_lines);
 

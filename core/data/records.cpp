@@ -1,5 +1,8 @@
 #include "core/data/records.h"
 
+#include <algorithm>
+#include <array>
+
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/data/json.h"
@@ -24,10 +27,31 @@ std::optional<std::string_view> peek_line(TextFile& file) {
   }
 }
 
+// Python writes NaN and Infinity, which JSON lacks, and mostly in columns that are not trained on.
+std::string with_nulls_for_non_finite(std::string_view line) {
+  constexpr std::array<std::string_view, 3> kWords{"NaN", "Infinity", "-Infinity"};
+  std::string json;
+  for (bool in_string = false; !line.empty();) {
+    const auto opens_line = [&](std::string_view word) { return line.starts_with(word); };
+    if (const auto* word = std::ranges::find_if(kWords, opens_line); !in_string && word != kWords.end()) {
+      json += fmt::format("{:{}}", "null", word->size());
+      line.remove_prefix(word->size());
+      continue;
+    }
+    if (line[0] == '"') in_string = !in_string;
+    const std::string_view kept = line.substr(0, line[0] == '\\' ? 2 : 1);
+    json += kept;
+    line.remove_prefix(kept.size());
+  }
+  return json;
+}
+
 Record parse_record(std::string_view line, const Place& place) {
+  const bool may_be_python =
+      line.find("NaN") != std::string_view::npos || line.find("Infinity") != std::string_view::npos;
   Datum datum;
   try {
-    datum = parse_json(line, *place.path, place.line);
+    datum = parse_json(may_be_python ? with_nulls_for_non_finite(line) : line, *place.path, place.line);
   } catch (const Error& error) {
     fail_input("{}; {}", error.what(), kOneObjectEachLine);
   }

@@ -89,6 +89,13 @@ TEST_F(DatasetTest, ColumnsInAnyCaseOrMapped) {
   EXPECT_THAT(failure(), HasSubstr("dataset.columns is for tables"));
 }
 
+TEST_F(DatasetTest, PythonsNonFiniteNumbersAreNull) {
+  use("a.jsonl", R"({"score": NaN, "text": "\"NaN\\", "range": [-Infinity, Infinity]})");
+  EXPECT_EQ(rows(), (Rows{{'"', 'N', 'a', 'N', '\\', kEnd}}));
+  use("a.jsonl", R"({"input_ids": [1, NaN]})");
+  EXPECT_THAT(failure(), HasSubstr("a.jsonl:1: input_ids[1] must be a whole number, and is null"));
+}
+
 TEST_F(DatasetTest, ALabelIsIgnoredOnlyWhenTheJobNamesItsTask) {
   use("a.jsonl", R"({"text": "a", "label": 1})");
   EXPECT_THAT(failure(), HasSubstr("classification"));

@@ -70,8 +70,10 @@ TEST_F(TokenizerTest, ATextGetsOneBeginTokenAndOneEndToken) {
   use_tokenizer(tiny_tokenizer(R"(["a b"])", R"("post_processor": {"type": "TemplateProcessing",
       "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}, {"SpecialToken": {"id": "</s>"}}],
       "special_tokens": {"<s>": {"ids": [4]}, "</s>": {"ids": [70000]}}},)"));
-  use("a.txt", "ab");
-  EXPECT_EQ(rows(), (Rows{{4, 2, 70000}}));
+  for (const char* text : {"ab", "<s>ab"}) {
+    use("a.txt", text);
+    EXPECT_EQ(rows(), (Rows{{4, 2, 70000}}));
+  }
   use("a.jsonl", R"({"text": "ab"}
                     {"text": "<s>ab"})");
   EXPECT_EQ(rows(), (Rows{{4, 2, 70000}, {4, 2, 70000}}));
