@@ -1,0 +1,57 @@
+// This machine's NVIDIA GPUs: what is there, and one of them as a Device. A build without CUDA says so through both.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/error.h"
+#include "core/device/device.h"
+
+namespace redco {
+
+enum class PeerLink : uint8_t { none, pcie, nvlink };
+
+struct GpuInfo {
+  std::string name;
+  std::string uuid;  // as nvidia-smi writes it
+  int compute_capability = 0;
+  int64_t total_bytes = 0;
+  std::optional<int64_t> free_bytes;  // before a rank opens it; unknown without the driver's management library
+  std::vector<PeerLink> links;        // to each visible GPU
+  std::string problem;                // why it cannot be used, or empty
+};
+
+struct LibraryInfo {
+  std::string name;
+  std::string path;
+  std::string version;
+  std::string problem;  // why it cannot be used, or empty
+};
+
+struct GpuSurvey {
+  std::string runtime_version;  // of the CUDA in this build, or empty
+  std::string driver_version;   // the newest CUDA that the driver runs, or empty
+  std::vector<GpuInfo> gpus;
+  LibraryInfo cublas;   // nothing runs without it
+  LibraryInfo cudnn;    // without it, attention is tiled
+  LibraryInfo nccl;     // for more than one rank
+  std::string problem;  // why no GPU can be used and what to do about it, or empty
+};
+
+enum class SurveyDepth : uint8_t {
+  gpus,       // leaves the libraries unloaded, and their entries empty
+  libraries,  // loads them too, which maps about a gigabyte
+};
+
+// It never throws, and takes no memory on any GPU. It does start the driver, which a forked child cannot use until it
+// has called exec.
+GpuSurvey survey_gpus(SurveyDepth depth = SurveyDepth::libraries);
+
+// Opens the visible GPU numbered `host_rank`, or the only visible one, since a scheduler may show each rank its own.
+// One thread at a time may call the device. `notify` hears, once for each cause, when a library refuses a call and a
+// slower kernel takes its place.
+std::unique_ptr<Device> make_cuda_device(int host_rank, int host_size, bool deterministic, const Notify& notify = {});
+
+}  // namespace redco

@@ -1,0 +1,66 @@
+#include "core/device/cuda_workspace.h"
+
+#include <algorithm>
+
+#include "core/base/overloaded.h"
+#include "core/base/units.h"
+#include "core/device/cuda_attention.h"
+
+namespace redco {
+namespace {
+
+// Four blocks for each of an H100's 132 multiprocessors. It is the same on every GPU, and so is the order of each sum.
+constexpr int64_t kFullGrid = 528;
+constexpr int64_t kFloatBytes = 4;
+
+int64_t attention_bytes(const Target& target, const KernelCall& call, bool backward) {
+  const AttentionGeometry attention = attention_geometry(call);
+  const int64_t tiled_bytes = tiled_layout(attention, backward).total_bytes;
+  if (cuda_attention_choice(target, call).path == AttentionPath::tiled) return tiled_bytes;
+  return std::max(tiled_bytes, fused_layout(fused_problem(target, attention, backward)).total_bytes);
+}
+
+}  // namespace
+
+int64_t cuda_product_workspace_bytes(const Target& target, const Product& product) {
+  // NVIDIA's recommended sizes. It goes on partial results when k is split, so a small output needs less.
+  const int64_t recommended_bytes = target.compute_capability >= 90 ? 32 * kMiB : 4 * kMiB;
+  constexpr int64_t kSplits = 16;
+  return std::min(recommended_bytes, kMiB + round_up(kSplits * product.m * product.n * kFloatBytes, kBufferAlignment));
+}
+
+int64_t cuda_reduce_slices(const ReduceGeometry& geometry) {
+  constexpr int64_t kColumnsPerBlock = 64;
+  const int64_t blocks = geometry.outer * ceil_div(geometry.inner, kColumnsPerBlock);
+  const int64_t shortest_slice = geometry.inner == 1 ? 2048 : 128;
+  return std::min(ceil_div(geometry.reduced, shortest_slice), ceil_div(2 * kFullGrid, blocks));
+}
+
+int64_t cuda_norm_row_groups(int64_t rows) { return std::min(ceil_div(rows, 4), kFullGrid); }
+
+int64_t cuda_workspace_bytes(const Target& target, const KernelCall& call) {
+  return std::visit(
+      Overloaded{
+          [&](const Contract&) { return cuda_product_workspace_bytes(target, product_of(call)); },
+          [&](const Attention&) { return attention_bytes(target, call, false); },
+          [&](const AttentionGrad&) { return attention_bytes(target, call, true); },
+          [&](const Reduce&) {
+            const ReduceGeometry geometry = reduce_geometry(call);
+            const int64_t slices = cuda_reduce_slices(geometry);
+            return slices == 1 ? 0 : geometry.outer * slices * geometry.inner * kFloatBytes;
+          },
+          [&](const NormGrad&) {
+            const Matrix x = as_matrix(call.inputs[1]);
+            return (std::ssize(call.outputs) - 1) * cuda_norm_row_groups(x.rows) * x.columns * kFloatBytes;
+          },
+          [&](const SumSquares&) {
+            int64_t chunks = 0;
+            for (const TensorView& input : call.inputs) chunks += ceil_div(input.element_count(), kCudaSumSquaresChunk);
+            return chunks * kFloatBytes;
+          },
+          [](const auto&) { return int64_t{0}; },
+      },
+      call.op);
+}
+
+}  // namespace redco
