@@ -1,1 +1,15 @@
-redco_library(cpu USES redco_device)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(hwy REQUIRED)
+# oneDNN's own package file insists on OpenCL's headers, which only its GPU engine needs.
+find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+
+redco_library(cpu USES redco_device PRIVATE OpenMP::OpenMP_CXX hwy::hwy ${DNNL_LIBRARY})
+target_include_directories(redco_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+
+# The kernels take vectors of a fixed size, with four floats or more: AVX-512, AVX2, and SSSE3 or NEON.
+target_compile_definitions(redco_cpu PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_compile_options(redco_cpu PRIVATE -mssse3)
+endif()

@@ -3,7 +3,10 @@
 #include <cstring>
 
 #include "backends/cpu/host_memory.h"
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/library_products.h"
 #include "backends/cpu/reference/kernels.h"
+#include "core/base/error.h"
 
 namespace redco {
 namespace {
@@ -37,9 +40,36 @@ class ReferenceDevice final : public HostDevice {
   }
 };
 
+class CpuDevice final : public HostDevice {
+ public:
+  explicit CpuDevice(int threads) : threads_(threads), library_(threads) {}
+
+  Target target() const override { return {.backend = Backend::cpu, .threads = threads_}; }
+
+  void prepare(const KernelCall& call) override {
+    if (goes_to_library(call)) library_.prepare(call);
+  }
+
+  void launch(Stream /*stream*/, const KernelCall& call) override {
+    if (goes_to_library(call)) return library_.run(call);
+    std::visit([&](const auto& op) { cpu::run(op, call, threads_); }, call.op);
+  }
+
+ private:
+  bool goes_to_library(const KernelCall& call) const {
+    return std::holds_alternative<Contract>(call.op) && library_.suits(call);
+  }
+
+  int threads_;
+  cpu::LibraryProducts library_;
+};
+
 }  // namespace
 
-std::unique_ptr<Device> make_cpu_device(int /*threads*/) { return std::make_unique<ReferenceDevice>(); }
+std::unique_ptr<Device> make_cpu_device(int threads) {
+  ensure(threads > 0, "a CPU device with {} threads", threads);
+  return std::make_unique<CpuDevice>(threads);
+}
 
 std::unique_ptr<Device> make_reference_device() { return std::make_unique<ReferenceDevice>(); }
 

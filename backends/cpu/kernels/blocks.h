@@ -1,0 +1,49 @@
+// Copies, transposes and products of blocks that fit in the cache: the parts of Contract and Attention.
+#if defined(REDCO_CPU_BLOCKS_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef REDCO_CPU_BLOCKS_H
+#undef REDCO_CPU_BLOCKS_H
+#else
+#define REDCO_CPU_BLOCKS_H
+#endif
+
+#include "backends/cpu/kernels/vectors.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace redco::cpu::HWY_NAMESPACE {
+
+// The part of a product whose sums stay in registers. With the vectors of b and one of a, it nearly fills them.
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = HWY_ARCH_X86 && kLanes < 16 ? 2 : 4;
+constexpr int64_t kTileColumns = kTileVectors * kLanes;
+
+inline Matrix matrix_of(float* data, int64_t rows, int64_t columns, int64_t pitch) {
+  return {reinterpret_cast<std::byte*>(data), DType::f32, rows, columns, pitch};
+}
+
+inline Matrix block_of(const Matrix& matrix, Range rows, Range columns) {
+  return {(row_of(matrix, rows.begin) + columns.begin).data, matrix.dtype, rows.size(), columns.size(), matrix.pitch};
+}
+
+// Both fill the whole target. What lies outside the source counts as zero.
+void copy_block(const Matrix& source, const Matrix& target, bool accumulate = false);
+void transpose_block(const Matrix& source, const Matrix& target, bool accumulate = false);
+
+// c = a b + start, in f32. Rows of b, c and start are read and written in whole vectors.
+struct BlockProduct {
+  int64_t rows, columns, depth;
+  const float* a;
+  int64_t a_row_stride, a_depth_stride;
+  const float* b;
+  int64_t b_pitch;
+  float* c;
+  int64_t c_pitch;
+  const float* start = nullptr;  // may be c itself, or one row with a pitch of 0
+  int64_t start_pitch = 0;
+};
+
+void multiply(const BlockProduct& product);
+
+}  // namespace redco::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,115 @@
+// The kernels that move elements: Fill, Copy, Lookup and its gradient.
+#include <cstring>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/movement.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/kernels/vectors.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace redco::cpu::HWY_NAMESPACE {
+namespace {
+
+void fill_tensor(float value, const TensorView& target, int threads) {
+  parallel_runs(threads, 1, target.element_count(),
+                [&](int64_t /*row*/, Range range) { fill(value, elements(target), range); });
+}
+
+float get(Elements source) {
+  return source.dtype == DType::bf16 ? to_float(*reinterpret_cast<BFloat16*>(source.data))
+                                     : *reinterpret_cast<float*>(source.data);
+}
+
+void copy_element(Elements source, Elements target, bool accumulate) {
+  if (source.dtype == DType::i32) {
+    std::memcpy(target.data, source.data, sizeof(int32_t));
+    return;
+  }
+  const float value = accumulate ? get(source) + get(target) : get(source);
+  if (target.dtype == DType::bf16) {
+    *reinterpret_cast<BFloat16*>(target.data) = to_bfloat16(value);
+  } else {
+    *reinterpret_cast<float*>(target.data) = value;
+  }
+}
+
+void copy_run(Elements source, int64_t source_stride, Elements target, int64_t target_stride, Range range,
+              bool accumulate) {
+  const bool dense = source_stride == 1 && target_stride == 1;
+  if (dense && source.dtype == target.dtype && !accumulate) {
+    std::memcpy((target + range.begin).data, (source + range.begin).data, range.size() * element_bytes(source.dtype));
+  } else if (dense) {
+    copy(source, target, range, accumulate);
+  } else if (source_stride == 0 && target_stride == 1 && source.dtype != DType::i32) {
+    const float value = get(source);
+    for_vectors(range, [&](Lanes at) { store(splat(value), target, at, accumulate); });
+  } else {
+    for (int64_t i = range.begin; i < range.end; ++i) {
+      copy_element(source + i * source_stride, target + i * target_stride, accumulate);
+    }
+  }
+}
+
+}  // namespace
+
+void run_fill(const Fill& op, const KernelCall& call, int threads) { fill_tensor(op.value, call.outputs[0], threads); }
+
+void run_copy(const Copy& /*op*/, const KernelCall& call, int threads) {
+  const CopyGeometry g = copy_geometry(call);
+  const int last = g.rank - 1;
+  const int64_t rows = call.outputs[0].element_count() / g.sizes[last];
+  parallel_runs(threads, rows, g.sizes[last], [&](int64_t row, Range range) {
+    Elements source = elements(call.inputs[0]);
+    Elements target = elements(call.outputs[0]);
+    for (int dim = last - 1; dim >= 0; --dim) {
+      source = source + row % g.sizes[dim] * g.source_strides[dim];
+      target = target + row % g.sizes[dim] * g.target_strides[dim];
+      row /= g.sizes[dim];
+    }
+    copy_run(source, g.source_strides[last], target, g.target_strides[last], range, call.outputs[0].accumulate);
+  });
+}
+
+void run_lookup(const Lookup& /*op*/, const KernelCall& call, int threads) {
+  const Matrix table = as_matrix(call.inputs[0], 1);
+  const int64_t origin = call.inputs[0].extents[0].origin;
+  parallel_rows(threads, call.inputs[1].element_count(), table.columns, [&](int64_t token) {
+    const int64_t row = call.inputs[1].as<int32_t>()[token] - origin;
+    const Elements target = elements(call.outputs[0]) + token * table.columns;
+    if (row >= 0 && row < table.rows) {
+      copy(row_of(table, row), target, {0, table.columns});
+    } else {
+      fill(0, target, {0, table.columns});
+    }
+  });
+}
+
+void run_lookup_grad(const LookupGrad& op, const KernelCall& call, int threads) {
+  const Matrix table = as_matrix(call.outputs[0], 1);
+  const int64_t origin = call.outputs[0].extents[0].origin;
+  const int64_t tokens = call.inputs[1].element_count();
+  if (!call.outputs[0].accumulate) fill_tensor(0, call.outputs[0], threads);
+  // Each row of the table belongs to one piece, which adds its terms in the order of the tokens.
+  const int64_t pieces = piece_count(tokens * table.columns, threads);
+  parallel_pieces(threads, pieces, [&](int64_t piece, int /*thread*/) {
+    for (int64_t token = 0; token < tokens; ++token) {
+      const int64_t id = call.inputs[1].as<int32_t>()[token];
+      const int64_t row = id - origin;
+      if (id == op.frozen_row || row < 0 || row >= table.rows || row % pieces != piece) continue;
+      copy(elements(call.inputs[0]) + token * table.columns, row_of(table, row), {0, table.columns}, true);
+    }
+  });
+}
+
+}  // namespace redco::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace redco::cpu {
+REDCO_EXPORT_KERNEL(Fill, run_fill)
+REDCO_EXPORT_KERNEL(Copy, run_copy)
+REDCO_EXPORT_KERNEL(Lookup, run_lookup)
+REDCO_EXPORT_KERNEL(LookupGrad, run_lookup_grad)
+}  // namespace redco::cpu
+#endif

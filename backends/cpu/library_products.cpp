@@ -1,0 +1,190 @@
+#include "backends/cpu/library_products.h"
+
+#include <omp.h>
+
+#include <array>
+#include <map>
+#include <oneapi/dnnl/dnnl.hpp>
+#include <optional>
+
+#include "backends/cpu/parallel.h"
+#include "core/base/error.h"
+#include "core/device/cpu_workspace.h"
+
+namespace redco::cpu {
+namespace {
+
+// Each holds generated code, which `library_bytes` must cover. A step has a few dozen different products.
+constexpr size_t kMostPrimitives = 128;
+
+bool has_bf16_instructions() {
+  const auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
+}
+
+// oneDNN uses as many threads as OpenMP's setting for the calling thread says.
+class ThreadLimit {
+ public:
+  explicit ThreadLimit(int threads) : saved_(omp_get_max_threads()) { omp_set_num_threads(threads); }
+  ThreadLimit(const ThreadLimit&) = delete;
+  ThreadLimit& operator=(const ThreadLimit&) = delete;
+  ~ThreadLimit() { omp_set_num_threads(saved_); }
+
+ private:
+  int saved_;
+};
+
+dnnl::memory::desc describe(DType dtype, int64_t rows, int64_t columns, int64_t pitch, bool transposed = false) {
+  const auto type = dtype == DType::bf16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
+  return {{rows, columns}, type, transposed ? dnnl::memory::dims{1, pitch} : dnnl::memory::dims{pitch, 1}};
+}
+
+dnnl::matmul::primitive_desc describe(const Product& p, const dnnl::engine& engine) {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  if (p.accumulate) {
+    dnnl::post_ops sum;
+    sum.append_sum();
+    attributes.set_post_ops(sum);
+  }
+  const dnnl::memory::desc a = describe(p.a.dtype, p.m, p.k, p.a.pitch, p.a_transposed);
+  const dnnl::memory::desc b = describe(p.b.dtype, p.k, p.n, p.b.pitch, p.b_transposed);
+  const dnnl::memory::desc c = describe(p.c.dtype, p.m, p.n, p.c.pitch);
+  const dnnl::memory::desc bias = p.has_bias ? describe(p.a.dtype, 1, p.n, p.n) : dnnl::memory::desc();
+#if DNNL_VERSION_MAJOR < 3
+  return {dnnl::matmul::desc(a, b, bias, c), attributes, engine};
+#else
+  return {engine, a, b, bias, c, attributes};
+#endif
+}
+
+// Two products that together give c, cut across its longer side.
+std::array<Product, 2> halves_of(const Product& whole) {
+  const auto skip = [](Matrix& matrix, int64_t count, bool rows) {
+    matrix.data += count * (rows ? matrix.pitch : 1) * element_bytes(matrix.dtype);
+  };
+  Product first = whole;
+  Product second = whole;
+  if (whole.m > whole.n) {
+    first.m = round_up(whole.m / 2, 64);
+    second.m -= first.m;
+    skip(second.a, first.m, !whole.a_transposed);
+    skip(second.c, first.m, true);
+  } else {
+    first.n = round_up(whole.n / 2, 64);
+    second.n -= first.n;
+    skip(second.b, first.n, whole.b_transposed);
+    skip(second.c, first.n, false);
+    if (whole.has_bias) second.bias += first.n * element_bytes(whole.a.dtype);
+  }
+  return {first, second};
+}
+
+}  // namespace
+
+class LibraryProducts::Primitives {
+ public:
+  // Calls visit(primitive, part) for parts of the product whose scratch memory is within the limit. That of a bf16
+  // product with padded rows is as large as all its sums.
+  template <typename Visit>
+  void for_parts(const Product& product, int64_t scratch_limit_bytes, Visit visit) {
+    constexpr int64_t kShortestCutSide = 128;
+    if (Primitive* primitive = find(product, scratch_limit_bytes)) return visit(*primitive, product);
+    if (std::max(product.m, product.n) < kShortestCutSide) {
+      fail_run("oneDNN wants more than {} for a product of {} x {} x {}", format_bytes(scratch_limit_bytes), product.m,
+               product.n, product.k);
+    }
+    for (const Product& half : halves_of(product)) for_parts(half, scratch_limit_bytes, visit);
+  }
+
+  struct Primitive {
+    dnnl::matmul matmul;
+    std::unordered_map<int, dnnl::memory> arguments;
+  };
+
+  void execute(Primitive& primitive, const Product& product, std::byte* workspace) {
+    const std::pair<int, const std::byte*> addresses[] = {{DNNL_ARG_SRC, product.a.data},
+                                                          {DNNL_ARG_WEIGHTS, product.b.data},
+                                                          {DNNL_ARG_BIAS, product.bias},
+                                                          {DNNL_ARG_DST, product.c.data},
+                                                          {DNNL_ARG_SCRATCHPAD, workspace}};
+    for (const auto& [argument, address] : addresses) {
+      if (address != nullptr) primitive.arguments.at(argument).set_data_handle(const_cast<std::byte*>(address));
+    }
+    primitive.matmul.execute(stream_, primitive.arguments);
+    stream_.wait();
+  }
+
+ private:
+  Primitive* find(const Product& p, int64_t scratch_limit_bytes) {
+    const Key key{p.m,
+                  p.n,
+                  p.k,
+                  p.a.pitch,
+                  p.b.pitch,
+                  p.c.pitch,
+                  p.a_transposed,
+                  p.b_transposed,
+                  p.has_bias,
+                  p.accumulate,
+                  p.a.dtype == DType::bf16,
+                  p.c.dtype == DType::bf16};
+    auto found = cache_.find(key);
+    if (found == cache_.end()) {
+      if (cache_.size() == kMostPrimitives) cache_.clear();
+      found = cache_.emplace(key, make(p, scratch_limit_bytes)).first;
+    }
+    return found->second.get();
+  }
+
+  std::unique_ptr<Primitive> make(const Product& product, int64_t scratch_limit_bytes) const {
+    const dnnl::matmul::primitive_desc description = describe(product, engine_);
+    if (static_cast<int64_t>(description.scratchpad_desc().get_size()) > scratch_limit_bytes) return nullptr;
+    auto primitive = std::make_unique<Primitive>(dnnl::matmul(description));
+    for (const int argument : {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD}) {
+      if (argument == DNNL_ARG_BIAS && !product.has_bias) continue;
+      const dnnl::memory::desc layout = description.query_md(dnnl::query::exec_arg_md, argument);
+      primitive->arguments.emplace(argument, dnnl::memory(layout, engine_, DNNL_MEMORY_NONE));
+    }
+    return primitive;
+  }
+
+  using Key = std::array<int64_t, 12>;
+
+  dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
+  dnnl::stream stream_{engine_};
+  std::map<Key, std::unique_ptr<Primitive>> cache_;  // null for a product that must be cut
+};
+
+LibraryProducts::LibraryProducts(int threads) : threads_(threads) {}
+
+LibraryProducts::~LibraryProducts() = default;
+
+LibraryProducts::Primitives& LibraryProducts::primitives() {
+  if (primitives_ == nullptr) {
+    dnnl::set_primitive_cache_capacity(0);  // its own cache would keep alive what ours lets go
+    primitives_ = std::make_unique<Primitives>();
+  }
+  return *primitives_;
+}
+
+bool LibraryProducts::suits(const KernelCall& contract) const {
+  const Product product = product_of(contract);
+  return library_scratch_bytes(product, threads_) > 0 && (product.a.dtype == DType::f32 || has_bf16_instructions());
+}
+
+void LibraryProducts::prepare(const KernelCall& contract) {
+  const ThreadLimit limit(threads_);
+  const Product product = product_of(contract);
+  primitives().for_parts(product, library_scratch_bytes(product, threads_), [](auto&&...) {});
+}
+
+void LibraryProducts::run(const KernelCall& contract) {
+  const ThreadLimit limit(threads_);
+  const Product product = product_of(contract);
+  primitives().for_parts(product, library_scratch_bytes(product, threads_), [&](auto& primitive, const Product& part) {
+    primitives_->execute(primitive, part, contract.workspace);
+  });
+}
+
+}  // namespace redco::cpu

@@ -1,0 +1,30 @@
+// Matrix products by oneDNN.
+#pragma once
+
+#include <memory>
+
+#include "core/device/kernel_call.h"
+
+namespace redco::cpu {
+
+// One device's primitives, each made once for its sizes.
+class LibraryProducts {
+ public:
+  explicit LibraryProducts(int threads);
+  ~LibraryProducts();
+
+  // Whether oneDNN is the better choice for this Contract, on this processor. The other two take only such calls.
+  bool suits(const KernelCall& contract) const;
+  void prepare(const KernelCall& contract);
+  void run(const KernelCall& contract);
+
+ private:
+  class Primitives;
+
+  Primitives& primitives();
+
+  int threads_;
+  std::unique_ptr<Primitives> primitives_;  // made on first use
+};
+
+}  // namespace redco::cpu

@@ -1,0 +1,65 @@
+#include "core/device/cpu_workspace.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/base/units.h"
+
+namespace redco::cpu {
+
+ProductScratch product_scratch(const Product& product) {
+  const int64_t depth = std::min(product.k, kBlockDepth);
+  const int64_t columns = std::min(round_up(product.n, kMaxLanes), kBlockColumns);
+  const bool sums_in_place =
+      product.c.dtype == DType::f32 && product.n % kMaxLanes == 0 && !(product.has_bias && product.accumulate);
+  return {.packed = std::min(depth * columns, kPackedFloats),
+          .strip = std::min(product.m, kStripRows) * (round_up(depth, kMaxLanes) + kMaxLanes),
+          .sums = (sums_in_place ? 1 : std::min(product.m, kBlockRows)) * columns};
+}
+
+int64_t library_scratch_bytes(const Product& product, int threads) {
+  constexpr int64_t kLeastTerms = int64_t{1} << 21;  // fewer do not repay the making of a primitive
+  if (product.m * product.n * product.k < kLeastTerms) return 0;
+  return 4 * kMiB + threads * kMiB;
+}
+
+AttentionScratch attention_scratch(const KernelCall& call, int threads) {
+  const AttentionGeometry g = attention_geometry(call);
+  AttentionScratch scratch{.width = round_up(g.head_dim, kMaxLanes), .wave_rows = g.batch, .parts = 1};
+  scratch.tile_floats = (5 * kTileQueries + 2 * kTileKeys) * scratch.width + 3 * kTileKeys * kTileQueries;
+  if (!std::holds_alternative<AttentionGrad>(call.op)) return scratch;
+
+  // All rows add to the bias's gradient, so they take turns.
+  if (call.outputs.size() == 4) scratch.wave_rows = 1;
+  const int64_t items = scratch.wave_rows * g.kv;
+  if (items % threads != 0 && items < 4 * threads) {
+    const int64_t wanted = std::min<int64_t>(threads / std::gcd<int64_t>(items, threads), ceil_div(4 * threads, items));
+    scratch.parts = std::min(wanted, g.group * ceil_div(g.queries, kTileQueries));
+  }
+  scratch.sum_floats = 2 * g.keys * scratch.width;
+  // Not merely what these sizes need, since a call with fewer rows may be cut into more parts.
+  scratch.sum_count =
+      threads == 1 ? 1 : std::min<int64_t>(8 * threads, items * g.group * ceil_div(g.queries, kTileQueries));
+  scratch.sum_count = std::max<int64_t>(scratch.sum_count, threads);
+  return scratch;
+}
+
+int64_t workspace_bytes(const KernelCall& call, int threads) {
+  constexpr int64_t kFloatBytes = sizeof(float);
+  if (std::holds_alternative<Contract>(call.op)) {
+    const Product product = product_of(call);
+    return std::max(threads * product_scratch(product).total() * kFloatBytes, library_scratch_bytes(product, threads));
+  }
+  if (std::holds_alternative<Attention>(call.op) || std::holds_alternative<AttentionGrad>(call.op)) {
+    const AttentionScratch scratch = attention_scratch(call, threads);
+    return (threads * scratch.tile_floats + scratch.sum_count * scratch.sum_floats) * kFloatBytes;
+  }
+  if (std::holds_alternative<NormGrad>(call.op)) {
+    return threads * 2 * round_up(call.inputs[2].element_count(), kMaxLanes) * kFloatBytes;
+  }
+  return 0;
+}
+
+int64_t library_bytes(int threads) { return 16 * kMiB + threads * 4 * kMiB; }
+
+}  // namespace redco::cpu
