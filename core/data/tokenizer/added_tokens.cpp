@@ -45,7 +45,9 @@ const AddedToken* AddedTokens::longest_prefix_of(std::string_view text) const {
   std::span<const AddedToken> candidates = tokens_;
   for (size_t depth = 0; depth < text.size() && !candidates.empty(); ++depth) {
     const auto byte_at_depth = [depth](const AddedToken& token) { return static_cast<uint8_t>(token.content[depth]); };
-    candidates = std::ranges::equal_range(candidates, static_cast<uint8_t>(text[depth]), {}, byte_at_depth);
+    const auto byte = static_cast<uint8_t>(text[depth]);
+    candidates = {std::ranges::lower_bound(candidates, byte, {}, byte_at_depth),
+                  std::ranges::upper_bound(candidates, byte, {}, byte_at_depth)};
     for (; !candidates.empty() && candidates[0].content.size() == depth + 1; candidates = candidates.subspan(1)) {
       longest = candidates.data();
     }

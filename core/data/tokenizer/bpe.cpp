@@ -22,12 +22,8 @@ struct Piece {
   int32_t next;
 };
 
-struct Candidate {
-  int32_t rank;
-  int32_t left;
-
-  auto operator<=>(const Candidate&) const = default;
-};
+// A merge's rank, then the place of its left piece: the order in which merges are made.
+using Candidate = std::pair<int32_t, int32_t>;
 
 uint64_t pair_key(int32_t left, int32_t right) {
   return uint64_t{static_cast<uint32_t>(left)} << 32 | static_cast<uint32_t>(right);
@@ -146,7 +142,7 @@ class Bpe {
   void merge_all(std::vector<Piece>& pieces) const {
     std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates;
     const auto consider = [&](int32_t left) {
-      if (const Merge* merge = merge_at(pieces, left)) candidates.push({merge->rank, left});
+      if (const Merge* merge = merge_at(pieces, left)) candidates.emplace(merge->rank, left);
     };
     for (int32_t left = 0; left < std::ssize(pieces); ++left) consider(left);
     while (!candidates.empty()) {
