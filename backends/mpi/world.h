@@ -11,4 +11,7 @@ namespace redco {
 // unwinding: then it does nothing, and the process must exit with a failure, which ends the other ranks.
 std::unique_ptr<World> join_mpi_world();
 
+// Has the starter end every rank, with this exit code. Returns only if MPI is not running.
+void abort_mpi_world(int exit_code);
+
 }  // namespace redco

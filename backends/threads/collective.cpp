@@ -11,9 +11,22 @@ namespace {
 
 constexpr int64_t kBlockElements = 1024;
 
-// Reduces elements [first, first + count) of the sources in member order, in f32, into each of the targets.
+void reduce_integers(Reduction reduction, std::span<const std::byte* const> sources, int64_t first, int64_t count,
+                     std::span<std::byte* const> targets) {
+  for (int64_t i = 0; i < count; ++i) {
+    int64_t total = reinterpret_cast<const int32_t*>(sources[0])[first + i];
+    for (const std::byte* source : sources.subspan(1)) {
+      const int64_t term = reinterpret_cast<const int32_t*>(source)[first + i];
+      total = reduction == Reduction::sum ? total + term : std::max(total, term);
+    }
+    for (std::byte* target : targets) reinterpret_cast<int32_t*>(target)[i] = static_cast<int32_t>(total);
+  }
+}
+
+// Reduces elements [first, first + count) of the sources in member order, floats in f32, into each of the targets.
 void reduce(const Collective& call, std::span<const std::byte* const> sources, int64_t first, int64_t count,
             std::span<std::byte* const> targets) {
+  if (call.dtype == DType::i32) return reduce_integers(call.reduction, sources, first, count, targets);
   const int64_t width = element_bytes(call.dtype);
   std::array<float, kBlockElements> total;
   std::array<float, kBlockElements> term;
@@ -52,8 +65,7 @@ std::string describe(const Collective& collective) {
 void carry_out(std::span<const Collective* const> calls) {
   const Collective& call = *calls.front();
   const int64_t width = element_bytes(call.dtype);
-  ensure(call.kind == CollectiveKind::all_gather || call.dtype == DType::f32 || call.dtype == DType::bf16,
-         "cannot reduce {}", name_of(call.dtype));
+  ensure(call.kind == CollectiveKind::all_gather || call.dtype != DType::f16, "cannot reduce {}", name_of(call.dtype));
   for (size_t index = 0; index < call.transfers.size(); ++index) {
     const std::vector<int64_t>& counts = call.transfers[index].counts;
     ensure(counts.size() == (call.kind == CollectiveKind::all_reduce ? 1 : calls.size()),

@@ -1,0 +1,19 @@
+// Defaults for Open MPI's run-time parameters, which give way to the user's own.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace redco {
+
+// From the environment, which is also where mpirun puts its flags, or else from ~/.openmpi/mca-params.conf.
+std::optional<std::string> mpi_setting(std::string_view name);
+
+// Sets it in this process's environment, unless it has a value already.
+void suggest_mpi_setting(std::string_view name, const std::string& value);
+
+// For a job on one host: spares it the search for network cards and graphics cards.
+void suggest_one_host_settings();
+
+}  // namespace redco

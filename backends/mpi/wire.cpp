@@ -1,0 +1,82 @@
+#include "backends/mpi/wire.h"
+
+#include <algorithm>
+
+#include "core/base/error.h"
+#include "core/base/units.h"
+
+namespace redco {
+namespace {
+
+constexpr int64_t kChunkBytes = 512 * kKiB;
+constexpr int kSlotsPerLane = 4;
+
+}  // namespace
+
+void Wire::exchange(std::span<const Message> sends, std::span<const Message> receives) {
+  lanes_.clear();
+  add_lanes(false, receives);
+  add_lanes(true, sends);
+  const int slots = static_cast<int>(lanes_.size()) * kSlotsPerLane;
+  if (slots == 0) return;
+  requests_.assign(slots, MPI_REQUEST_NULL);
+  statuses_.resize(slots);
+  chunk_bytes_.resize(slots);
+  finished_.resize(slots);
+  for (int slot = 0; slot < slots; ++slot) start_next_chunk(slot);
+
+  for (Backoff backoff;;) {
+    int count = 0;
+    const int code = MPI_Testsome(slots, requests_.data(), &count, finished_.data(), statuses_.data());
+    if (code == MPI_ERR_IN_STATUS) {
+      for (int i = 0; i < count; ++i) check_mpi(statuses_[i].MPI_ERROR);
+    }
+    check_mpi(code);
+    if (count == MPI_UNDEFINED) return;
+    for (int i = 0; i < count; ++i) {
+      finish_chunk(finished_[i], statuses_[i]);
+      start_next_chunk(finished_[i]);
+    }
+    if (count > 0) {
+      backoff.reset();
+    } else {
+      backoff.pause();
+    }
+  }
+}
+
+void Wire::add_lanes(bool sending, std::span<const Message> messages) {
+  for (size_t index = 0; index < messages.size(); ++index) {
+    const Message& message = messages[index];
+    ensure(message.peer >= 0 && message.peer < comm_.size() && message.peer != comm_.rank() && message.bytes > 0,
+           "rank {} has a message of {} bytes with rank {}", comm_.rank(), message.bytes, message.peer);
+    const auto is_its_lane = [&](const Lane& lane) { return lane.sending == sending && lane.peer == message.peer; };
+    if (std::ranges::none_of(lanes_, is_its_lane)) lanes_.push_back({sending, message.peer, messages.subspan(index)});
+  }
+}
+
+void Wire::start_next_chunk(int slot) {
+  Lane& lane = lanes_[slot / kSlotsPerLane];
+  while (!lane.rest.empty() && (lane.rest.front().peer != lane.peer || lane.offset == lane.rest.front().bytes)) {
+    lane.rest = lane.rest.subspan(1);
+    lane.offset = 0;
+  }
+  if (lane.rest.empty()) return;
+  std::byte* data = lane.rest.front().data + lane.offset;
+  const int bytes = static_cast<int>(std::min(kChunkBytes, lane.rest.front().bytes - lane.offset));
+  lane.offset += bytes;
+  chunk_bytes_[slot] = bytes;
+  check_mpi(lane.sending ? MPI_Isend(data, bytes, MPI_BYTE, lane.peer, 0, comm_.get(), &requests_[slot])
+                         : MPI_Irecv(data, bytes, MPI_BYTE, lane.peer, 0, comm_.get(), &requests_[slot]));
+}
+
+void Wire::finish_chunk(int slot, const MPI_Status& status) const {
+  const Lane& lane = lanes_[slot / kSlotsPerLane];
+  if (lane.sending) return;
+  int bytes = 0;
+  check_mpi(MPI_Get_count(&status, MPI_BYTE, &bytes));
+  ensure(bytes == chunk_bytes_[slot], "rank {} sends {} bytes, but rank {} expects {}", lane.peer, bytes, comm_.rank(),
+         chunk_bytes_[slot]);
+}
+
+}  // namespace redco

@@ -1,0 +1,131 @@
+#include "cli/launch/keeper.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+
+#include "core/base/error.h"
+
+namespace redco {
+namespace {
+
+constexpr int kKilledStatus = SIGKILL;
+
+[[noreturn]] void become(const std::vector<std::string>& command, const std::function<void()>& prepare) {
+  // Should the keeper itself be killed.
+  ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+  for (int signal = 1; signal < NSIG; ++signal) std::signal(signal, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  ::sigprocmask(SIG_SETMASK, &none, nullptr);
+  prepare();
+  std::vector<char*> words;
+  for (const std::string& word : command) words.push_back(const_cast<char*>(word.c_str()));
+  words.push_back(nullptr);
+  ::execvp(words[0], words.data());
+  ::dprintf(STDERR_FILENO, "cannot run %s: %s\n", words[0], std::strerror(errno));
+  std::_Exit(127);
+}
+
+// Returns the child's status, unless the lifeline is cut first.
+int wait_for_end(pid_t child, int lifeline) {
+  sigset_t child_signal;
+  sigemptyset(&child_signal);
+  sigaddset(&child_signal, SIGCHLD);
+  const int signals = ::signalfd(-1, &child_signal, SFD_CLOEXEC);
+  std::array<pollfd, 2> watched{{{lifeline, POLLIN}, {signals, POLLIN}}};
+  for (int status = 0;;) {
+    if (::waitpid(child, &status, WNOHANG) == child) return status;
+    if (TEMP_FAILURE_RETRY(::poll(watched.data(), watched.size(), -1)) < 0) return kKilledStatus;
+    signalfd_siginfo signal{};
+    if (watched[0].revents != 0 || ::read(signals, &signal, sizeof signal) < 0) return kKilledStatus;
+  }
+}
+
+// Orphans become the keeper's children, so killing its children until it has none reaches every descendant.
+void kill_descendants() {
+  while (::waitpid(-1, nullptr, WNOHANG) >= 0) {
+    std::vector<pid_t> children;
+    std::error_code ignored;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
+      const pid_t process = std::atoi(entry.path().filename().c_str());
+      if (process > 0 && parent_of(process) == ::getpid() && ::kill(process, SIGKILL) == 0) children.push_back(process);
+    }
+    if (children.empty()) return;
+    for (const pid_t child : children) ::waitpid(child, nullptr, 0);
+  }
+}
+
+// Keeps only the log and the lifeline open, so that no pipe or lock of the launcher's is held after it has gone.
+// Returns the lifeline's new number.
+int close_other_files(int log, int lifeline) {
+  constexpr int kLifeline = STDERR_FILENO + 1;
+  lifeline = ::fcntl(lifeline, F_DUPFD, kLifeline + 1);
+  ::dup2(log, STDOUT_FILENO);
+  ::dup2(log, STDERR_FILENO);
+  ::dup2(::open("/dev/null", O_RDONLY), STDIN_FILENO);
+  ::dup3(lifeline, kLifeline, O_CLOEXEC);
+  ::closefrom(kLifeline + 1);
+  return kLifeline;
+}
+
+[[noreturn]] void keep(const std::vector<std::string>& command, const std::function<void()>& prepare, int log,
+                       const Path& folder, int lifeline) noexcept {
+  ::setsid();
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+  // Under another name, it survives a kill of all processes called redco.
+  ::prctl(PR_SET_NAME, "rank-keeper");
+  std::signal(SIGCHLD, SIG_DFL);
+  lifeline = close_other_files(log, lifeline);
+  const pid_t child = ::fork();
+  if (child == 0) become(command, prepare);
+  if (child < 0) ::dprintf(STDERR_FILENO, "cannot start a process: %s\n", std::strerror(errno));
+  const int status = child < 0 ? W_EXITCODE(1, 0) : wait_for_end(child, lifeline);
+  kill_descendants();
+  std::error_code ignored;
+  std::filesystem::remove_all(folder, ignored);
+  ::send(lifeline, &status, sizeof status, MSG_NOSIGNAL);
+  std::_Exit(0);
+}
+
+}  // namespace
+
+Keeper::Keeper(const std::vector<std::string>& command, const std::function<void()>& prepare, int log,
+               const Path& folder) {
+  std::array<int, 2> ends{};
+  check_call(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), "start the ranks");
+  lifeline_ = Descriptor(ends[0]);
+  const Descriptor far_end(ends[1]);
+  // The keeper is born with all signals blocked, and stays so.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  ::pthread_sigmask(SIG_SETMASK, &all, &before);
+  process_ = ::fork();
+  if (process_ == 0) keep(command, prepare, log, folder, far_end.get());
+  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  check_call(process_, "start the ranks");
+}
+
+Keeper::~Keeper() { finish(); }
+
+int Keeper::finish() {
+  if (process_ < 0) return status_;
+  ::shutdown(lifeline_.get(), SHUT_WR);
+  if (TEMP_FAILURE_RETRY(::recv(lifeline_.get(), &status_, sizeof status_, 0)) <= 0) status_ = kKilledStatus;
+  TEMP_FAILURE_RETRY(::waitpid(process_, nullptr, 0));
+  process_ = -1;
+  return status_;
+}
+
+}  // namespace redco

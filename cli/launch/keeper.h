@@ -1,0 +1,35 @@
+// A small process that runs a command, and clears up after it even if the launcher is killed.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "cli/launch/posix.h"
+#include "core/base/file.h"
+
+namespace redco {
+
+// The keeper has a session of its own, so signals for the launcher's process group miss it and all below it. When the
+// command or the launcher ends, it kills all that the command started, and removes the folder.
+class Keeper {
+ public:
+  // The command's output and errors go to `log`. `prepare` runs in its process, just before it.
+  Keeper(const std::vector<std::string>& command, const std::function<void()>& prepare, int log, const Path& folder);
+  Keeper(const Keeper&) = delete;
+  Keeper& operator=(const Keeper&) = delete;
+  ~Keeper();
+
+  // Becomes readable when the keeper has finished.
+  int descriptor() const { return lifeline_.get(); }
+
+  // Ends the command if it still runs, and waits until all is cleared up. Returns the command's status, as from `wait`.
+  int finish();
+
+ private:
+  pid_t process_ = -1;
+  Descriptor lifeline_;
+  int status_ = 0;
+};
+
+}  // namespace redco

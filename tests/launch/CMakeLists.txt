@@ -1,0 +1,3 @@
+add_subdirectory(process)
+redco_test(launch USES redco_launch redco_mpi redco_test_process)
+target_compile_definitions(launch_test PRIVATE REDCO_MPIRUN="${REDCO_MPIRUN}")

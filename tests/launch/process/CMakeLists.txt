@@ -1,0 +1,2 @@
+redco_library(test_process USES redco_test_support)
+target_compile_options(redco_test_process PRIVATE -O0)

@@ -1,0 +1,1 @@
+redco_library(test_contract USES redco_device)
