@@ -1,12 +1,19 @@
 #include "core/device/workspace.h"
 
+#include "core/device/cpu_workspace.h"
+#include "core/device/cuda_memory.h"
 #include "core/device/cuda_workspace.h"
 
 namespace redco {
 
 int64_t workspace_bytes(const Target& target, const KernelCall& call) {
   if (target.backend == Backend::cuda) return cuda_workspace_bytes(target, call);
-  return 0;
+  return cpu::workspace_bytes(call, target.threads);
+}
+
+int64_t library_bytes(const Target& target) {
+  if (target.backend == Backend::cuda) return kCudaContextBytes + kCudaLibraryBytes;
+  return cpu::library_bytes(target.threads);
 }
 
 }  // namespace redco
