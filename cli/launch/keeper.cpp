@@ -19,7 +19,7 @@
 namespace redco {
 namespace {
 
-constexpr int kKilledStatus = SIGKILL;
+constexpr int kNoStatus = -1;
 
 [[noreturn]] void become(const std::vector<std::string>& command, const std::function<void()>& prepare) {
   // Should the keeper itself be killed.
@@ -46,9 +46,9 @@ int wait_for_end(pid_t child, int lifeline) {
   std::array<pollfd, 2> watched{{{lifeline, POLLIN}, {signals, POLLIN}}};
   for (int status = 0;;) {
     if (::waitpid(child, &status, WNOHANG) == child) return status;
-    if (TEMP_FAILURE_RETRY(::poll(watched.data(), watched.size(), -1)) < 0) return kKilledStatus;
+    if (TEMP_FAILURE_RETRY(::poll(watched.data(), watched.size(), -1)) < 0) return kNoStatus;
     signalfd_siginfo signal{};
-    if (watched[0].revents != 0 || ::read(signals, &signal, sizeof signal) < 0) return kKilledStatus;
+    if (watched[0].revents != 0 || ::read(signals, &signal, sizeof signal) < 0) return kNoStatus;
   }
 }
 
@@ -119,13 +119,14 @@ Keeper::Keeper(const std::vector<std::string>& command, const std::function<void
 
 Keeper::~Keeper() { finish(); }
 
-int Keeper::finish() {
-  if (process_ < 0) return status_;
+std::optional<int> Keeper::finish() {
+  if (process_ < 0) return std::nullopt;
   ::shutdown(lifeline_.get(), SHUT_WR);
-  if (TEMP_FAILURE_RETRY(::recv(lifeline_.get(), &status_, sizeof status_, 0)) <= 0) status_ = kKilledStatus;
+  int status = W_EXITCODE(0, SIGKILL);  // if the keeper was killed, and took the command with it
+  TEMP_FAILURE_RETRY(::recv(lifeline_.get(), &status, sizeof status, 0));
   TEMP_FAILURE_RETRY(::waitpid(process_, nullptr, 0));
   process_ = -1;
-  return status_;
+  return status == kNoStatus ? std::nullopt : std::optional(status);
 }
 
 }  // namespace redco

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,13 +24,13 @@ class Keeper {
   // Becomes readable when the keeper has finished.
   int descriptor() const { return lifeline_.get(); }
 
-  // Ends the command if it still runs, and waits until all is cleared up. Returns the command's status, as from `wait`.
-  int finish();
+  // Ends the command if it still runs, and waits until all is cleared up. Returns its status, as from `wait`, if it
+  // ended by itself.
+  std::optional<int> finish();
 
  private:
   pid_t process_ = -1;
   Descriptor lifeline_;
-  int status_ = 0;
 };
 
 }  // namespace redco

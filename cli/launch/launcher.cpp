@@ -78,7 +78,7 @@ class Job {
     }
     // A rank that outlived mpirun or a peer, however briefly, could have MPI print about it.
     if (stop_signal_ || failure_) signal_ranks(SIGSTOP);
-    const int status = keeper_.finish();
+    const std::optional<int> status = keeper_.finish();
     ranks_.clear();
     // A signal that was sent to every process is the cause of whatever else happened.
     while (const std::optional<int> signal = signals_.take()) handle_signal(*signal);

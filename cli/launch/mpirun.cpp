@@ -71,15 +71,15 @@ void prepare_for_mpirun(const Path& folder) {
   ::setenv("PMIX_MCA_gds", "hash", 0);
 }
 
-std::string explain_failure(int status, const std::string& log, std::optional<int> lost_rank) {
-  const int code = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
+std::string explain_failure(std::optional<int> status, const std::string& log, std::optional<int> lost_rank) {
+  if (status && WIFSIGNALED(*status)) return "mpirun was killed by " + signal_name(WTERMSIG(*status));
+  const int code = WEXITSTATUS(status.value_or(0));
   const std::string who = lost_rank ? fmt::format("rank {}", *lost_rank) : "a rank";
   // mpirun exits as a shell would after the first rank that failed.
   if (const int signal = code - 128; signal > 0 && signal < NSIG) {
     return fmt::format("{} was killed by {}{}", who, signal_name(signal),
                        signal == SIGKILL ? "; if memory ran out, set a lower memory_per_device" : "");
   }
-  if (!lost_rank && WIFSIGNALED(status)) return "mpirun was killed by " + signal_name(WTERMSIG(status));
   std::string cause = lost_rank ? who + " ended unexpectedly" : "mpirun failed";
   if (code != 0) cause += fmt::format(", with exit code {}", code);
   const std::string notice = first_notice(log);

@@ -16,8 +16,8 @@ std::vector<std::string> mpirun_command(int count, std::span<const std::string> 
 // Sets up this process's environment for a quick start, with all of MPI's files in `folder`.
 void prepare_for_mpirun(const Path& folder);
 
-// The cause of a failure that no rank reported. `status` is mpirun's, as from `wait`, and `log` its output.
-// `lost_rank` is the first to have died without a word.
-std::string explain_failure(int status, const std::string& log, std::optional<int> lost_rank);
+// The cause of a failure that no rank reported. `status` is mpirun's, as from `wait`, unless it hung, and
+// `log` its output. `lost_rank` is the first to have died without a word.
+std::string explain_failure(std::optional<int> status, const std::string& log, std::optional<int> lost_rank);
 
 }  // namespace redco
