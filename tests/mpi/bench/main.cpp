@@ -63,7 +63,7 @@ void run_rank() {
   if (world->rank() != 0) return;
   fmt::print("resident: {} from joining and binding, {} after all traffic; the bound is {}\n",
              format_bytes(joined - before), format_bytes(resident_bytes() - before),
-             format_bytes(mpi_communicator_bytes(world->host_size())));
+             format_bytes(mpi_resident_bytes(world->host_size())));
 }
 
 }  // namespace
