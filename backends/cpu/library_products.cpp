@@ -5,10 +5,10 @@
 #include <array>
 #include <map>
 #include <oneapi/dnnl/dnnl.hpp>
-#include <optional>
+#include <unordered_map>
 
-#include "backends/cpu/parallel.h"
 #include "core/base/error.h"
+#include "core/base/units.h"
 #include "core/device/cpu_workspace.h"
 
 namespace redco::cpu {
@@ -17,8 +17,10 @@ namespace {
 // Each holds generated code, which `library_bytes` must cover. A step has a few dozen different products.
 constexpr size_t kMostPrimitives = 128;
 
-bool has_bf16_instructions() {
-  const auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+// Elsewhere oneDNN emulates bf16 at under half the speed of our own kernel, or lacks it.
+bool has_tuned_products(DType dtype) {
+  const auto wanted =
+      static_cast<unsigned>(dtype == DType::bf16 ? dnnl::cpu_isa::avx512_core_bf16 : dnnl::cpu_isa::avx2);
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
 }
 
@@ -84,6 +86,14 @@ std::array<Product, 2> halves_of(const Product& whole) {
 
 class LibraryProducts::Primitives {
  public:
+  struct Primitive {
+    dnnl::matmul matmul;
+    std::unordered_map<int, dnnl::memory> arguments;
+  };
+
+  // oneDNN's own cache would keep alive what this one lets go.
+  Primitives() { dnnl::set_primitive_cache_capacity(0); }
+
   // Calls visit(primitive, part) for parts of the product whose scratch memory is within the limit. That of a bf16
   // product with padded rows is as large as all its sums.
   template <typename Visit>
@@ -96,11 +106,6 @@ class LibraryProducts::Primitives {
     }
     for (const Product& half : halves_of(product)) for_parts(half, scratch_limit_bytes, visit);
   }
-
-  struct Primitive {
-    dnnl::matmul matmul;
-    std::unordered_map<int, dnnl::memory> arguments;
-  };
 
   void execute(Primitive& primitive, const Product& product, std::byte* workspace) {
     const std::pair<int, const std::byte*> addresses[] = {{DNNL_ARG_SRC, product.a.data},
@@ -140,7 +145,7 @@ class LibraryProducts::Primitives {
   std::unique_ptr<Primitive> make(const Product& product, int64_t scratch_limit_bytes) const {
     const dnnl::matmul::primitive_desc description = describe(product, engine_);
     if (static_cast<int64_t>(description.scratchpad_desc().get_size()) > scratch_limit_bytes) return nullptr;
-    auto primitive = std::make_unique<Primitive>(dnnl::matmul(description));
+    auto primitive = std::make_unique<Primitive>(Primitive{dnnl::matmul(description)});
     for (const int argument : {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD}) {
       if (argument == DNNL_ARG_BIAS && !product.has_bias) continue;
       const dnnl::memory::desc layout = description.query_md(dnnl::query::exec_arg_md, argument);
@@ -160,31 +165,27 @@ LibraryProducts::LibraryProducts(int threads) : threads_(threads) {}
 
 LibraryProducts::~LibraryProducts() = default;
 
-LibraryProducts::Primitives& LibraryProducts::primitives() {
-  if (primitives_ == nullptr) {
-    dnnl::set_primitive_cache_capacity(0);  // its own cache would keep alive what ours lets go
-    primitives_ = std::make_unique<Primitives>();
-  }
-  return *primitives_;
-}
-
 bool LibraryProducts::suits(const KernelCall& contract) const {
   const Product product = product_of(contract);
-  return library_scratch_bytes(product, threads_) > 0 && (product.a.dtype == DType::f32 || has_bf16_instructions());
+  return library_scratch_bytes(product, threads_) > 0 && has_tuned_products(product.a.dtype);
 }
 
-void LibraryProducts::prepare(const KernelCall& contract) {
-  const ThreadLimit limit(threads_);
-  const Product product = product_of(contract);
-  primitives().for_parts(product, library_scratch_bytes(product, threads_), [](auto&&...) {});
-}
+void LibraryProducts::prepare(const KernelCall& contract) { visit(contract, false); }
 
-void LibraryProducts::run(const KernelCall& contract) {
+void LibraryProducts::run(const KernelCall& contract) { visit(contract, true); }
+
+void LibraryProducts::visit(const KernelCall& contract, bool execute) {
   const ThreadLimit limit(threads_);
   const Product product = product_of(contract);
-  primitives().for_parts(product, library_scratch_bytes(product, threads_), [&](auto& primitive, const Product& part) {
-    primitives_->execute(primitive, part, contract.workspace);
-  });
+  try {
+    if (primitives_ == nullptr) primitives_ = std::make_unique<Primitives>();
+    primitives_->for_parts(product, library_scratch_bytes(product, threads_),
+                           [&](auto& primitive, const Product& part) {
+                             if (execute) primitives_->execute(primitive, part, contract.workspace);
+                           });
+  } catch (const dnnl::error& error) {
+    fail_run("oneDNN failed on a product of {} x {} x {}: {}", product.m, product.n, product.k, error.what());
+  }
 }
 
 }  // namespace redco::cpu

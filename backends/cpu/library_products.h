@@ -21,7 +21,7 @@ class LibraryProducts {
  private:
   class Primitives;
 
-  Primitives& primitives();
+  void visit(const KernelCall& contract, bool execute);
 
   int threads_;
   std::unique_ptr<Primitives> primitives_;  // made on first use

@@ -9,22 +9,29 @@
 #endif
 
 namespace redco::cpu {
+namespace {
 
+// While one lives, its thread takes numbers below 2^-126 for zero. Some x86 processors spend a hundred cycles on each
+// of those, and the gradients of unlikely words are full of them.
+class FlushDenormals {
 #ifdef __SSE__
-FlushDenormals::FlushDenormals() : saved_mode_(_mm_getcsr()) {
-  constexpr unsigned kInputsAndResults = 0x8040;
-  _mm_setcsr(saved_mode_ | kInputsAndResults);
-}
+ public:
+  FlushDenormals() { _mm_setcsr(saved_mode_ | kFlushInputsAndResults); }
+  FlushDenormals(const FlushDenormals&) = delete;
+  FlushDenormals& operator=(const FlushDenormals&) = delete;
+  ~FlushDenormals() { _mm_setcsr(saved_mode_); }
 
-FlushDenormals::~FlushDenormals() { _mm_setcsr(saved_mode_); }
-#else
-FlushDenormals::FlushDenormals() = default;
-FlushDenormals::~FlushDenormals() = default;
+ private:
+  static constexpr unsigned kFlushInputsAndResults = 0x8040;
+  unsigned saved_mode_ = _mm_getcsr();
 #endif
+};
+
+}  // namespace
 
 void run_pieces(int threads, int64_t pieces, PieceFunction function, const void* context) {
   if (threads == 1 || pieces == 1) {
-    const FlushDenormals flush;
+    [[maybe_unused]] const FlushDenormals flush;
     for (int64_t piece = 0; piece < pieces; ++piece) function(context, piece, 0);
     return;
   }
@@ -32,7 +39,7 @@ void run_pieces(int threads, int64_t pieces, PieceFunction function, const void*
   // The team keeps its size even for fewer pieces, because OpenMP ends the threads that a team leaves out.
 #pragma omp parallel num_threads(threads)
   {
-    const FlushDenormals flush;
+    [[maybe_unused]] const FlushDenormals flush;
     for (int64_t piece = next++; piece < pieces; piece = next++) function(context, piece, omp_get_thread_num());
   }
 }

@@ -8,25 +8,12 @@
 
 namespace redco::cpu {
 
-// While one lives, its thread takes numbers below 2^-126 for zero. Some processors spend a hundred cycles on each of
-// those, and the gradients of unlikely words are full of them.
-class FlushDenormals {
- public:
-  FlushDenormals();
-  FlushDenormals(const FlushDenormals&) = delete;
-  FlushDenormals& operator=(const FlushDenormals&) = delete;
-  ~FlushDenormals();
-
- private:
-  unsigned saved_mode_ = 0;
-};
-
 using PieceFunction = void (*)(const void* context, int64_t piece, int thread);
 
 void run_pieces(int threads, int64_t pieces, PieceFunction function, const void* context);
 
 // Calls work(piece, thread) for each piece. They go to whichever thread is free, so `thread` may choose scratch
-// memory, and must not change a result.
+// memory, and must not change a result. The work must not throw.
 template <typename Work>
 void parallel_pieces(int threads, int64_t pieces, const Work& work) {
   const PieceFunction function = [](const void* context, int64_t piece, int thread) {

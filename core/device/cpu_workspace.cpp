@@ -37,10 +37,7 @@ AttentionScratch attention_scratch(const KernelCall& call, int threads) {
     scratch.parts = std::min(wanted, g.group * ceil_div(g.queries, kTileQueries));
   }
   scratch.sum_floats = 2 * g.keys * scratch.width;
-  // Not merely what these sizes need, since a call with fewer rows may be cut into more parts.
-  scratch.sum_count =
-      threads == 1 ? 1 : std::min<int64_t>(8 * threads, items * g.group * ceil_div(g.queries, kTileQueries));
-  scratch.sum_count = std::max<int64_t>(scratch.sum_count, threads);
+  scratch.sum_count = scratch.parts == 1 ? threads : items * scratch.parts;
   return scratch;
 }
 
@@ -60,6 +57,12 @@ int64_t workspace_bytes(const KernelCall& call, int threads) {
   return 0;
 }
 
-int64_t library_bytes(int threads) { return 16 * kMiB + threads * 4 * kMiB; }
+int64_t library_bytes(int threads) {
+  // As measured with oneDNN 2.6: a full cache of primitives holds 10 MiB of code, and on padded rows each thread packs
+  // up to 15 MiB in memory of oneDNN's own.
+  constexpr int64_t kCodeBytes = 16 * kMiB;
+  constexpr int64_t kThreadBytes = 16 * kMiB;
+  return kCodeBytes + threads * kThreadBytes;
+}
 
 }  // namespace redco::cpu

@@ -24,7 +24,7 @@ struct ProductScratch {
 
 ProductScratch product_scratch(const Product& product);
 
-// What oneDNN may take for a product.
+// What oneDNN may take for a product. None for a small one, which our own kernel does.
 int64_t library_scratch_bytes(const Product& product, int threads);
 
 // The scores of this many queries and keys exist at a time.

@@ -144,7 +144,10 @@ class Attender {
   }
 
   void forward(const Queries& queries) {
+    prefetch_block(rows_of(g_.q, queries));
+    prefetch_keys(queries, queries.keys.begin);
     transpose_block(rows_of(g_.q, queries), by_feature(q_t_, queries));
+    prefetch_block(rows_of(g_.output, queries));
     fill(0, elements(result_t_), {0, g_.head_dim * kTileQueries});
     HWY_ALIGN float highest[kTileQueries];
     HWY_ALIGN float total[kTileQueries] = {};
@@ -168,6 +171,10 @@ class Attender {
 
   // Writes these queries' dq, and adds their terms to `dk` and `dv`, which have a padded row for each key.
   void backward(const Queries& queries, float* dk, float* dv) {
+    for (const std::byte* tensor : {g_.q, g_.doutput, static_cast<const std::byte*>(g_.output)}) {
+      prefetch_block(rows_of(tensor, queries));
+    }
+    prefetch_keys(queries, queries.keys.begin);
     const Matrix q = by_row(q_, queries.lanes);
     const Matrix doutput = by_row(doutput_, queries.lanes);
     copy_block(rows_of(g_.q, queries), q);
@@ -178,6 +185,7 @@ class Attender {
     HWY_ALIGN float mean_dprobability[kTileQueries];
     std::copy_n(g_.log_sum_exp + queries.first_statistic, queries.range.size(), log_sum_exp);
     dot_output_with_gradient(queries, mean_dprobability);
+    prefetch_block(rows_of(g_.dq, queries));
 
     fill(0, elements(result_t_), {0, g_.head_dim * kTileQueries});
     for_tiles(queries, [&](const Tile& tile) {
@@ -220,12 +228,20 @@ class Attender {
     return matrix_of(data + tile.lanes.begin, tile.keys.size(), tile.lanes.size(), kTileQueries);
   }
 
+  void prefetch_keys(const Queries& queries, int64_t first) const {
+    const Range keys{first, std::min(first + kTileKeys, queries.keys.end)};
+    for (const std::byte* tensor : {g_.k, g_.v}) {
+      prefetch_block(key_rows(g_, tensor, queries.batch, queries.head / g_.group, keys));
+    }
+  }
+
   // Fetches the tile's keys, values and bias, and leaves q.k in `scores_`.
   void start_tile(const Queries& queries, const Tile& tile) {
     const int64_t kv = queries.head / g_.group;
     copy_block(key_rows(g_, g_.k, queries.batch, kv, tile.keys), by_row(k_, tile.keys.size()));
     copy_block(key_rows(g_, g_.v, queries.batch, kv, tile.keys), by_row(v_, tile.keys.size()));
     if (g_.op.biased) transpose_block(bias_block(g_.bias, g_.dtype, queries, tile), by_key(bias_, tile));
+    prefetch_keys(queries, tile.keys.end);
     multiply_features(k_, q_t_, scores_, tile);
   }
 

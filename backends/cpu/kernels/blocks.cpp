@@ -14,10 +14,10 @@ namespace {
 
 // Parting even elements from odd ones rotates the bits of each element's index by one. Half of a full turn swaps the
 // row's bits with the column's.
-HWY_INLINE void transpose_square(const float* source, int64_t source_pitch, float* target, int64_t target_pitch) {
+void transpose_square(Elements source, int64_t source_pitch, float* target, int64_t target_pitch) {
   Vector rows[kLanes];
 #pragma GCC unroll 16
-  for (int i = 0; i < kLanes; ++i) rows[i] = hn::LoadU(kFloats, source + i * source_pitch);
+  for (int i = 0; i < kLanes; ++i) rows[i] = load(source, {i * source_pitch});
 #pragma GCC unroll 4
   for (int bit = 1; bit < kLanes; bit *= 2) {
     Vector parted[kLanes];
@@ -37,10 +37,6 @@ HWY_INLINE void transpose_square(const float* source, int64_t source_pitch, floa
 Matrix square_at(const Matrix& matrix, int64_t row, int64_t column) {
   return block_of(matrix, {row, std::clamp(matrix.rows, row, row + kLanes)},
                   {column, std::clamp(matrix.columns, column, column + kLanes)});
-}
-
-bool is_plain_square(const Matrix& matrix) {
-  return matrix.dtype == DType::f32 && matrix.rows == kLanes && matrix.columns == kLanes;
 }
 
 template <int kRows, int kVectors>
@@ -95,34 +91,54 @@ constexpr auto kTileKernels = tile_kernels(std::make_integer_sequence<int, kTile
 
 }  // namespace
 
-void copy_block(const Matrix& source, const Matrix& target, bool accumulate) {
-  const int64_t shared_rows = std::min(source.rows, target.rows);
-  const int64_t shared_columns = std::min(source.columns, target.columns);
-  for (int64_t row = 0; row < target.rows; ++row) {
-    const Elements from = row_of(source, row);
-    const Elements to = row_of(target, row);
-    const int64_t count = row < shared_rows ? shared_columns : 0;
-    if (count < target.columns && !accumulate) fill(0, to, {count / kLanes * kLanes, target.columns});
-    for_vectors(count, [&](Lanes at) { store(load(from, at), to, at, accumulate); });
+void copy_block(Matrix source, Matrix target, bool accumulate) {
+  const int64_t rows = std::min(source.rows, target.rows);
+  const int64_t columns = std::min(source.columns, target.columns);
+  if (!accumulate) {
+    for (int64_t row = columns < target.columns ? 0 : rows; row < target.rows; ++row) {
+      fill(0, row_of(target, row), {row < rows ? columns / kLanes * kLanes : 0, target.columns});
+    }
+  }
+  // Rows are short and far apart. The fewer instructions each takes, the more of them are fetched at once.
+  if (target.dtype == DType::f32 && !accumulate && columns % kLanes == 0) {
+    const auto copy_from = [&](DType dtype) {
+      for (int64_t row = 0; row < rows; ++row) {
+        const Elements from = Elements{source.data, dtype} + row * source.pitch;
+        const Elements to = Elements{target.data} + row * target.pitch;
+        for (int64_t first = 0; first < columns; first += kLanes) store(load(from, {first}), to, {first});
+      }
+    };
+    return source.dtype == DType::bf16 ? copy_from(DType::bf16) : copy_from(DType::f32);
+  }
+  for (int64_t row = 0; row < rows; ++row) copy(row_of(source, row), row_of(target, row), {0, columns}, accumulate);
+}
+
+void transpose_block(Matrix source, Matrix target, bool accumulate) {
+  const int64_t whole_rows = std::min(source.rows, target.columns) / kLanes * kLanes;
+  const int64_t whole_columns = std::min(source.columns, target.rows) / kLanes * kLanes;
+  const bool writes_floats = target.dtype == DType::f32 && !accumulate;
+  for (int64_t row = 0; row < target.columns; row += kLanes) {
+    for (int64_t column = 0; column < target.rows; column += kLanes) {
+      if (writes_floats && row < whole_rows && column < whole_columns) {
+        transpose_square(row_of(source, row) + column, source.pitch,
+                         reinterpret_cast<float*>(target.data) + column * target.pitch + row, target.pitch);
+        continue;
+      }
+      HWY_ALIGN float staged[kLanes * kLanes];
+      const Matrix stage = matrix_of(staged, kLanes, kLanes, kLanes);
+      copy_block(square_at(source, row, column), stage);
+      transpose_square(elements(staged), kLanes, staged, kLanes);
+      copy_block(stage, square_at(target, column, row), accumulate);
+    }
   }
 }
 
-void transpose_block(const Matrix& source, const Matrix& target, bool accumulate) {
-  // Squares that are cut short, or are of bf16, pass through here.
-  HWY_ALIGN float staged[kLanes * kLanes];
-  const Matrix stage = matrix_of(staged, kLanes, kLanes, kLanes);
-  for (int64_t row = 0; row < target.columns; row += kLanes) {
-    for (int64_t column = 0; column < target.rows; column += kLanes) {
-      const Matrix from = square_at(source, row, column);
-      const Matrix to = square_at(target, column, row);
-      const bool reads_in_place = is_plain_square(from);
-      const bool writes_in_place = is_plain_square(to) && !accumulate;
-      if (!reads_in_place) copy_block(from, stage);
-      transpose_square(
-          reads_in_place ? reinterpret_cast<float*>(from.data) : staged, reads_in_place ? from.pitch : kLanes,
-          writes_in_place ? reinterpret_cast<float*>(to.data) : staged, writes_in_place ? to.pitch : kLanes);
-      if (!writes_in_place) copy_block(stage, to, accumulate);
-    }
+void prefetch_block(Matrix block) {
+  constexpr int64_t kLineBytes = 64;
+  const int64_t row_bytes = block.columns * element_bytes(block.dtype);
+  for (int64_t row = 0; row < block.rows; ++row) {
+    const std::byte* data = row_of(block, row).data;
+    for (int64_t at = 0; at < row_bytes; at += kLineBytes) __builtin_prefetch(data + at, 0, 2);
   }
 }
 

@@ -25,8 +25,11 @@ inline Matrix block_of(const Matrix& matrix, Range rows, Range columns) {
 }
 
 // Both fill the whole target. What lies outside the source counts as zero.
-void copy_block(const Matrix& source, const Matrix& target, bool accumulate = false);
-void transpose_block(const Matrix& source, const Matrix& target, bool accumulate = false);
+void copy_block(Matrix source, Matrix target, bool accumulate = false);
+void transpose_block(Matrix source, Matrix target, bool accumulate = false);
+
+// Starts to bring it into the second-level cache. The processor foresees rows that are far apart poorly.
+void prefetch_block(Matrix block);
 
 // c = a b + start, in f32. Rows of b, c and start are read and written in whole vectors.
 struct BlockProduct {

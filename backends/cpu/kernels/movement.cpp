@@ -43,7 +43,7 @@ void copy_run(Elements source, int64_t source_stride, Elements target, int64_t t
     copy(source, target, range, accumulate);
   } else if (source_stride == 0 && target_stride == 1 && source.dtype != DType::i32) {
     const float value = get(source);
-    for_vectors(range, [&](Lanes at) { store(splat(value), target, at, accumulate); });
+    for_vectors(range, [&](Lanes at) REDCO_INLINED { store(splat(value), target, at, accumulate); });
   } else {
     for (int64_t i = range.begin; i < range.end; ++i) {
       copy_element(source + i * source_stride, target + i * target_stride, accumulate);

@@ -59,7 +59,7 @@ void activate_range(const KernelCall& call, Range range) {
   const Elements x = elements(call.inputs[0]);
   const Elements factor = elements(call.inputs, 1);
   const Elements y = elements(call.outputs[0]);
-  for_vectors(range, [&](Lanes at) {
+  for_vectors(range, [&](Lanes at) REDCO_INLINED {
     const Vector value = evaluate<kFunction>(load(x, at)).value;
     store(factor ? value * load(factor, at) : value, y, at);
   });
@@ -72,7 +72,7 @@ void differentiate_range(const KernelCall& call, Range range) {
   const Elements factor = elements(call.inputs, 2);
   const Elements dx = elements(call.outputs[0]);
   const Elements dfactor = elements(call.outputs, 1);
-  for_vectors(range, [&](Lanes at) {
+  for_vectors(range, [&](Lanes at) REDCO_INLINED {
     const Vector gradient = load(dy, at);
     const Point point = evaluate<kFunction>(load(x, at));
     store((factor ? gradient * load(factor, at) : gradient) * point.slope, dx, at);
@@ -99,7 +99,7 @@ ActivationKernels kernels_of(Nonlinearity function) {
 
 // `angles` holds the cosines, then the sines, which are multiplied by `sign`.
 void rotate_halves(Elements x, Elements y, float* angles, int64_t pairs, float sign) {
-  for_vectors(pairs, [&](Lanes at) {
+  for_vectors(pairs, [&](Lanes at) REDCO_INLINED {
     const Vector cos = load(elements(angles), at);
     const Vector sin = load(elements(angles + pairs), at) * splat(sign);
     const Vector a = load(x, at);
@@ -110,7 +110,7 @@ void rotate_halves(Elements x, Elements y, float* angles, int64_t pairs, float s
 }
 
 void rotate_neighbours(Elements x, Elements y, const float* angles, int64_t pairs, float sign) {
-  for_vectors(2 * pairs, [&](Lanes at) {
+  for_vectors(2 * pairs, [&](Lanes at) REDCO_INLINED {
     const Ints pair = Min(hn::ShiftRight<1>(hn::Iota(kInts, at.first)), hn::Set(kInts, pairs - 1));
     const Vector sin = GatherIndex(kFloats, angles + pairs, pair) * OddEven(splat(sign), splat(-sign));
     const Vector features = load(x, at);
@@ -126,7 +126,7 @@ void run_add(const Add& /*op*/, const KernelCall& call, int threads) {
     const Elements a = elements(call.inputs[0]) + row * width;
     const Elements b = elements(call.inputs[1]);
     const Elements sum = elements(call.outputs[0]) + row * width;
-    for_vectors(range, [&](Lanes at) { store(load(a, at) + load(b, at), sum, at); });
+    for_vectors(range, [&](Lanes at) REDCO_INLINED { store(load(a, at) + load(b, at), sum, at); });
   });
 }
 
@@ -160,7 +160,7 @@ void run_dropout(const Dropout& op, const KernelCall& call, int threads) {
     const Words columns = hn::Iota(kWords, call.inputs[0].extents.back().origin);
     const Elements x = row_of(input, row);
     const Elements y = row_of(output, row);
-    for_vectors(range, [&](Lanes at) {
+    for_vectors(range, [&](Lanes at) REDCO_INLINED {
       const Words bits =
           random_bits(hn::Set(kWords, key), hn::Set(kWords, key >> 32), columns + hn::Set(kWords, at.first));
       store(unless_dropped(bits, threshold, load(x, at) * factor), y, at);

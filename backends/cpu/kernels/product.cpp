@@ -1,5 +1,7 @@
-// The matrix product. A block of b is packed to stay in the second-level cache, and a few rows of a at a time
-// are multiplied with all of it. Packing also widens bf16, so that works on any processor, at the speed of f32.
+// The matrix products that oneDNN does not take: small ones, and bf16 on processors without it.
+//
+// A block of b is packed to stay in the second-level cache, and a few rows of a at a time
+// are multiplied with all of it. Packing also widens bf16 to f32.
 #include <limits>
 
 #undef HWY_TARGET_INCLUDE

@@ -13,16 +13,17 @@ namespace {
 
 float max_of(Elements x, int64_t count) {
   Vector highest = splat(-INFINITY);
-  for_vectors(count, [&](Lanes at) { highest = Max(highest, pad(load(x, at), at, -INFINITY)); });
+  for_vectors(count, [&](Lanes at) REDCO_INLINED { highest = Max(highest, pad(load(x, at), at, -INFINITY)); });
   return lane_max(highest);
 }
 
 void reduce_rows(const Reduce& op, const KernelCall& call, const ReduceGeometry& g, int threads) {
   parallel_rows(threads, g.outer, g.reduced, [&](int64_t row) {
     const Elements x = elements(call.inputs[0]) + row * g.outer_stride;
-    const float value = op.reduction == Reduction::max
-                            ? max_of(x, g.reduced)
-                            : static_cast<float>(sum_over({0, g.reduced}, [&](Lanes at) { return load(x, at); }));
+    const float value =
+        op.reduction == Reduction::max
+            ? max_of(x, g.reduced)
+            : static_cast<float>(sum_over({0, g.reduced}, [&](Lanes at) REDCO_INLINED { return load(x, at); }));
     float& result = call.outputs[0].as<float>()[row];
     result = call.outputs[0].accumulate ? result + value : value;
   });
@@ -42,7 +43,7 @@ void reduce_columns(const Reduce& op, const KernelCall& call, const ReduceGeomet
     fill(sums ? 0 : -INFINITY, elements(strip), {0, width});
     for (int64_t row = 0; row < g.reduced; ++row) {
       const Elements x = elements(call.inputs[0]) + (outer * g.outer_stride + row * g.reduced_stride + first);
-      for_vectors(count, [&](Lanes at) {
+      for_vectors(count, [&](Lanes at) REDCO_INLINED {
         const Vector so_far = load(elements(strip), {at.first});
         const Vector term = load(x, at);
         store(sums ? so_far + term : Max(so_far, term), elements(strip), {at.first});
@@ -59,8 +60,8 @@ struct Statistics {
 
 Statistics statistics_of(const Norm& op, Elements x, int64_t width) {
   const auto mean = [&](auto term) { return static_cast<float>(sum_over({0, width}, term)) / width; };
-  const float center = op.centered ? mean([&](Lanes at) { return load(x, at); }) : 0;
-  const float variance = mean([&](Lanes at) {
+  const float center = op.centered ? mean([&](Lanes at) REDCO_INLINED { return load(x, at); }) : 0;
+  const float variance = mean([&](Lanes at) REDCO_INLINED {
     const Vector deviation = pad(load(x, at) - splat(center), at, 0);
     return deviation * deviation;
   });
@@ -81,7 +82,7 @@ void differentiate_row(const Norm& op, const KernelCall& call, int64_t row, Elem
 
   Vector sum = zeros();
   Vector sum_along_x = zeros();
-  for_vectors(width, [&](Lanes at) {
+  for_vectors(width, [&](Lanes at) REDCO_INLINED {
     const Vector gradient = load(dy, at);
     const Vector normal = (load(x, at) - center) * scale;
     const Vector dnormal = gradient * load(weight, at);
@@ -92,7 +93,7 @@ void differentiate_row(const Norm& op, const KernelCall& call, int64_t row, Elem
   });
   const Vector mean = splat(op.centered ? lane_sum(sum) / width : 0);
   const Vector along_x = splat(lane_sum(sum_along_x) / width * statistics.scale);
-  for_vectors(width, [&](Lanes at) {
+  for_vectors(width, [&](Lanes at) REDCO_INLINED {
     const Vector centered = MulSub(load(dy, at), load(weight, at), mean);
     store(NegMulAdd(load(x, at) - center, along_x, centered) * scale, dx, at, accumulate);
   });
@@ -120,7 +121,7 @@ void run_norm(const Norm& op, const KernelCall& call, int threads) {
     const Elements bias = elements(call.inputs, 2);
     const Elements y = elements(call.outputs[0]) + row * width;
     const Statistics statistics = statistics_of(op, x, width);
-    for_vectors(width, [&](Lanes at) {
+    for_vectors(width, [&](Lanes at) REDCO_INLINED {
       const Vector normal = (load(x, at) - splat(statistics.center)) * splat(statistics.scale);
       store(MulAdd(normal, load(weight, at), bias ? load(bias, at) : zeros()), y, at);
     });
@@ -158,8 +159,8 @@ void run_softmax_sums(const SoftmaxSums& /*op*/, const KernelCall& call, int thr
     const Elements x = row_of(logits, row);
     const float shift = call.inputs[1].as<float>()[row];
     const int64_t label = label_column(call, row);
-    call.outputs[0].as<float>()[row] = static_cast<float>(
-        sum_over({0, logits.columns}, [&](Lanes at) { return pad(exp(load(x, at) - splat(shift)), at, 0); }));
+    call.outputs[0].as<float>()[row] = static_cast<float>(sum_over(
+        {0, logits.columns}, [&](Lanes at) REDCO_INLINED { return pad(exp(load(x, at) - splat(shift)), at, 0); }));
     call.outputs[1].as<float>()[row] = label < 0 ? 0 : GetLane(load(x, {label, 1})) - shift;
   });
 }
@@ -175,7 +176,7 @@ void run_softmax_sums_grad(const SoftmaxSumsGrad& /*op*/, const KernelCall& call
     const Lanes label{label_column(call, row), 1};
     // Read first, since the gradient may be written over the logits.
     const Vector labelled = label.first < 0 ? shift : load(x, label);
-    for_vectors(logits.columns, [&](Lanes at) { store(dtotal * exp(load(x, at) - shift), dx, at); });
+    for_vectors(logits.columns, [&](Lanes at) REDCO_INLINED { store(dtotal * exp(load(x, at) - shift), dx, at); });
     if (label.first >= 0)
       store(MulAdd(dtotal, exp(labelled - shift), splat(call.inputs[4].as<float>()[row])), dx, label);
   });

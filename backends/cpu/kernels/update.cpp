@@ -61,7 +61,7 @@ void step_adamw(Coefficients c, const TensorView* views, Range range) {
   const Elements parameters = floats(views[1]);
   const Elements first_moments = floats(views[2]);
   const Elements second_moments = floats(views[3]);
-  for_vectors(range, [&](Lanes at) {
+  for_vectors(range, [&](Lanes at) REDCO_INLINED {
     const Vector gradient = load(gradients, at) * splat(c.gradient_factor);
     const Vector decayed = load(parameters, at) * splat(c.decay);
     const Vector first = MulAdd(load(first_moments, at), splat(c.beta1), gradient * splat(c.one_less_beta1));
@@ -77,7 +77,7 @@ void step_adamw(Coefficients c, const TensorView* views, Range range) {
 void step_sgd(Coefficients c, const TensorView* views, Range range) {
   const Elements gradients = floats(views[0]);
   const Elements parameters = floats(views[1]);
-  for_vectors(range, [&](Lanes at) {
+  for_vectors(range, [&](Lanes at) REDCO_INLINED {
     const Vector gradient = load(gradients, at) * splat(c.gradient_factor);
     store(NegMulAdd(gradient, splat(c.step_size), load(parameters, at) * splat(c.decay)), parameters, at);
   });
@@ -89,7 +89,7 @@ void run_sum_squares(const SumSquares& /*op*/, const KernelCall& call, int threa
   std::array<double, kMostPieces> sums{};
   parallel_tensors(call, 0, 1, threads, [&](int64_t piece, size_t input, Range range) {
     const Elements x = floats(call.inputs[input]);
-    sums[piece] += sum_over(range, [&](Lanes at) {
+    sums[piece] += sum_over(range, [&](Lanes at) REDCO_INLINED {
       const Vector value = load(x, at);
       return value * value;
     });

@@ -13,6 +13,9 @@
 #include "backends/cpu/parallel.h"
 #include "core/device/cpu_workspace.h"
 
+// For a lambda that is the body of a vector loop.
+#define REDCO_INLINED __attribute__((always_inline))
+
 HWY_BEFORE_NAMESPACE();
 namespace redco::cpu::HWY_NAMESPACE {
 
@@ -101,7 +104,7 @@ HWY_INLINE Vector pad(Vector v, Lanes at, float filler) {
 
 // Calls body(lanes) over the range. The body is inlined twice, so that its main copy tests no count.
 template <typename Body>
-HWY_INLINE HWY_FLATTEN void for_vectors(Range range, Body body) {
+HWY_INLINE void for_vectors(Range range, Body body) {
   int64_t first = range.begin;
   for (; first + kLanes <= range.end; first += kLanes) body(Lanes{first});
   if (first < range.end) body(Lanes{first, (range.end - first) % kLanes});
@@ -119,18 +122,19 @@ HWY_INLINE double sum_over(Range range, Term term) {
   double total = 0;
   for (int64_t first = range.begin; first < range.end; first += kRunLength) {
     Vector sum = zeros();
-    for_vectors(Range{first, std::min(first + kRunLength, range.end)}, [&](Lanes at) { sum = sum + term(at); });
+    for_vectors(Range{first, std::min(first + kRunLength, range.end)},
+                [&](Lanes at) REDCO_INLINED { sum = sum + term(at); });
     total += lane_sum(sum);
   }
   return total;
 }
 
 inline void fill(float value, Elements target, Range range) {
-  for_vectors(range, [&](Lanes at) { store(splat(value), target, at); });
+  for_vectors(range, [&](Lanes at) REDCO_INLINED { store(splat(value), target, at); });
 }
 
 inline void copy(Elements source, Elements target, Range range, bool accumulate = false) {
-  for_vectors(range, [&](Lanes at) { store(load(source, at), target, at, accumulate); });
+  for_vectors(range, [&](Lanes at) REDCO_INLINED { store(load(source, at), target, at, accumulate); });
 }
 
 // For x up to 88, with a relative error of about 2^-22. It is 0 below -87, and keeps a NaN.

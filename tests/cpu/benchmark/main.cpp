@@ -31,7 +31,6 @@ struct Model {
   float dropout;
 };
 
-// Operands without this dimension are weights.
 Extent tokens_of(const Model& model) { return List::dim("token", model.batch * model.seq); }
 
 void add_linear(List& list, const Model& model, const char* layer, int64_t inputs, int64_t outputs) {

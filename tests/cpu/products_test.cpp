@@ -1,0 +1,58 @@
+// Products too large for the kernel cases: those that span several blocks, or that oneDNN is given in parts.
+// The build also runs these with oneDNN held to AVX2, where bf16 falls to our own kernel.
+#include <gtest/gtest.h>
+
+#include "backends/cpu/cpu_device.h"
+#include "core/device/kernel_case_list.h"
+#include "core/device/kernel_check.h"
+
+namespace redco {
+namespace {
+
+using List = KernelCaseList;
+
+void add_layouts(List& list, int64_t rows, int64_t columns, int64_t depth) {
+  const Extent m = List::dim("m", rows);
+  const Extent n = List::dim("n", columns);
+  const Extent k = List::dim("k", depth);
+  list.add("forward", Contract{}).in({m, k}).in({n, k}).in({n}).out({m, n}).padded();
+  list.add("input_gradient", Contract{}).in({m, k}).in({k, n}).out({m, n}).accumulating();
+  list.add("weight_gradient", Contract{}).in({k, m}).padded().in({k, n}).out(DType::f32, {m, n}).accumulating();
+}
+
+void expect_right(DType dtype, int64_t rows, int64_t columns, int64_t depth, int threads) {
+  List list(1, dtype, Sizing::aligned);
+  add_layouts(list, rows, columns, depth);
+  const auto device = make_cpu_device(threads);
+  const auto reference = make_reference_device();
+  for (const KernelCase& test : list.take()) {
+    const std::optional<std::string> fault = check_kernel(*device, *reference, test);
+    EXPECT_FALSE(fault) << fault.value_or("");
+  }
+}
+
+TEST(CpuProducts, MayBeWide) { expect_right(DType::bf16, 70, 20011, 6, 1); }
+
+TEST(CpuProducts, MayBeTall) { expect_right(DType::bf16, 3001, 530, 3, 2); }
+
+TEST(CpuProducts, MayBeDeep) {
+  for (const DType dtype : {DType::f32, DType::bf16}) expect_right(dtype, 50, 80, 4099, 3);
+}
+
+TEST(CpuProducts, MayBeOneRowOrOneColumn) {
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    expect_right(dtype, 1, 2100, 1001, 2);
+    expect_right(dtype, 2100, 1, 1001, 2);
+  }
+}
+
+TEST(CpuProducts, MayOutnumberThePrimitivesThatAreKept) {
+  const auto device = make_cpu_device(1);
+  const auto reference = make_reference_device();
+  List list(1, DType::f32, Sizing::aligned);
+  for (int64_t rows = 64; rows < 110; ++rows) add_layouts(list, rows, 128, 256);
+  for (const KernelCase& test : list.take()) EXPECT_EQ(check_kernel(*device, *reference, test), std::nullopt);
+}
+
+}  // namespace
+}  // namespace redco
