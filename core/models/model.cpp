@@ -7,7 +7,7 @@
 namespace redco {
 
 Model read_model(const Config& config) {
-  constexpr std::array kArchitectures = {std::pair{"gpt2", read_gpt2}, std::pair{"llama", read_llama}};
+  constexpr std::array kArchitectures = {std::pair{"gpt2", &read_gpt2}, std::pair{"llama", &read_llama}};
 
   if (config.has("quantization_config")) {
     config.refuse("quantization_config", "but quantized weights cannot be trained. Use the model's original weights.");

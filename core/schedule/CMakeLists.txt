@@ -1,0 +1,1 @@
+redco_library(schedule USES redco_device redco_shard)

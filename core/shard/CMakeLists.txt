@@ -1,0 +1,1 @@
+redco_library(shard USES redco_spec redco_ir)

@@ -1,0 +1,39 @@
+#include "core/schedule/compile.h"
+
+#include "core/ir/verify.h"
+#include "core/schedule/emit.h"
+#include "core/schedule/events.h"
+#include "core/schedule/fuse.h"
+#include "core/schedule/memory_plan.h"
+#include "core/schedule/offload.h"
+#include "core/schedule/recompute.h"
+#include "core/shard/lower.h"
+#include "core/shard/tactics.h"
+
+namespace redco {
+
+CompiledStep compile_step(const Graph& step, Strategy strategy, bool merges) {
+  const Graph graph = recompute(step, recompute_of_blocks(step, strategy));
+  const Sharding sharding = apply_tactics(graph, strategy);
+  CompiledStep compiled{.strategy = std::move(strategy), .state_splits = Sharding(graph.states.size())};
+  for (size_t id = 0; id < graph.nodes.size(); ++id) {
+    if (const auto* state = std::get_if<State>(&graph.nodes[id].op)) compiled.state_splits[state->index] = sharding[id];
+  }
+  compiled.sharded = lower(graph, compiled.strategy, sharding);
+  verify(compiled.sharded.graph);
+  fuse(compiled.sharded);
+  // A merged kernel needs all its tensors on the device at once, which offload is there to avoid.
+  compiled.agenda = make_agenda(compiled.sharded, compiled.strategy, merges && !compiled.strategy.offload);
+  compiled.storage = assign_storage(compiled.sharded, compiled.agenda);
+  return compiled;
+}
+
+Program compile_program(const CompiledStep& step, Target target, int rank) {
+  Program program = emit_program(step.sharded, step.agenda, step.storage, step.strategy.schedule, target, rank);
+  if (step.strategy.offload) offload(program);
+  serialize_streams(program);
+  plan_memory(program);
+  return program;
+}
+
+}  // namespace redco

@@ -1,0 +1,24 @@
+// The way from a one-device step and a strategy to each rank's program.
+#pragma once
+
+#include "core/schedule/program.h"
+#include "core/schedule/storage.h"
+#include "core/shard/propagate.h"
+
+namespace redco {
+
+// All that the ranks' programs have in common.
+struct CompiledStep {
+  Strategy strategy;
+  std::vector<std::vector<Split>> state_splits;  // for each state, with the tactics that caused them
+  ShardedGraph sharded;
+  Agenda agenda;
+  Storage storage;
+};
+
+// Without `merges`, every collective and every tensor's update stands alone.
+CompiledStep compile_step(const Graph& step, Strategy strategy, bool merges = true);
+
+Program compile_program(const CompiledStep& step, Target target, int rank);
+
+}  // namespace redco

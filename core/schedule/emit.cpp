@@ -1,0 +1,179 @@
+#include "core/schedule/emit.h"
+
+#include "core/base/error.h"
+#include "core/schedule/emit_reshard.h"
+#include "core/schedule/timetable.h"
+
+namespace redco {
+namespace {
+
+// The rows of the global batch that each micro-batch has.
+std::vector<int64_t> find_turn_rows(const ShardedGraph& sharded) {
+  const auto has_batch = [](const ValueInfo& value) { return has_dim(value.type.shape, kBatchDim); };
+  const Shape& shape = std::ranges::find_if(sharded.graph.values, has_batch)->type.shape;
+  const int turns = sharded.mesh.micro_batches();
+  std::vector<int64_t> rows;
+  for (int turn = 0; turn < turns; ++turn) {
+    rows.push_back(piece_of({0, shape[find_dim(shape, kBatchDim)].size}, turns, turn).size);
+  }
+  return rows;
+}
+
+class Emitter {
+ public:
+  Emitter(const ShardedGraph& sharded, const Agenda& agenda, const Storage& storage, Target target, int rank)
+      : sharded_(sharded),
+        graph_(sharded.graph),
+        agenda_(agenda),
+        storage_(storage),
+        writer_(sharded, agenda, storage, target, rank) {}
+
+  Program run(PipelineSchedule schedule) && {
+    const int stage = writer_.place().stage;
+    for (const NodeId id : sharded_.order) {
+      if (graph_.state_of(graph_.nodes[id]) != nullptr && sharded_.placements[id].stage == stage) add_state(id);
+    }
+    const std::vector<int64_t> turn_rows = find_turn_rows(sharded_);
+    const int granule = agenda_.virtual_stages > sharded_.mesh.stages ? sharded_.mesh.stages : 1;
+    for (const Stretch& stretch : roll_up(steps_of_stage(sharded_, agenda_, schedule, stage), turn_rows, granule)) {
+      writer_.begin_segment();
+      for (const Step& step : stretch.steps) step.transfers ? emit_transfers(step) : emit_task(step.tasks[0]);
+      writer_.end_segment(stretch.repeats, stretch.period, stretch.period * turn_rows[stretch.steps[0].tasks[0].turn]);
+    }
+    for (const Result& result : graph_.results) {
+      if (sharded_.stage_of(result.value) != stage) continue;
+      writer_.set_node(graph_.values[result.value].producer);
+      writer_.append({Fetch{result.name, writer_.read(result.value).ref}, Stream::copy});
+    }
+    return std::move(writer_.program());
+  }
+
+ private:
+  void add_state(NodeId id) {
+    const ValueId value = graph_.nodes[id].outputs[0];
+    const Operand shard = writer_.write(value);
+    const AxisList copies(sharded_.mesh.device_axes() - sharded_.layouts[value].split_axes());
+    const bool is_first_copy = std::ranges::all_of(copies, [&](Axis axis) { return writer_.place().index[axis] == 0; });
+    writer_.program().buffers[shard.ref.buffer].persists = true;
+    writer_.program().states.push_back(
+        {std::get<State>(graph_.nodes[id].op).index, graph_.shape(value), shard.box, shard.ref.buffer, is_first_copy});
+  }
+
+  bool runs_now(const Unit& unit, NodeId id) const {
+    return unit.pass == Pass::update || runs_in_turn(sharded_, agenda_, id, kMicroBatchAxis, writer_.place());
+  }
+
+  void emit_transfers(const Step& step) {
+    Exchange exchange{.crosses_stages = true};
+    for (const Task task : step.tasks) {
+      writer_.set_turn(kMicroBatchAxis, task.turn);
+      for (const NodeId send : agenda_.units[task.unit].sends) {
+        writer_.set_node(send);
+        if (runs_now(agenda_.units[task.unit], send)) add_stage_transfer(writer_, send, exchange);
+      }
+    }
+    if (exchange.sends.empty() && exchange.receives.empty()) return;
+    writer_.append({std::move(exchange), Stream::communication});
+  }
+
+  void emit_task(Task task) {
+    const Unit& unit = agenda_.units[task.unit];
+    writer_.set_turn(kMicroBatchAxis, task.turn);
+    std::vector<const Bundle*> bundles;
+    for (const Bundle& bundle : unit.bundles) {
+      const bool is_here = sharded_.placements[bundle[0]].stage == writer_.place().stage;
+      if (is_here && runs_now(unit, bundle[0])) bundles.push_back(&bundle);
+    }
+
+    const auto is_chunked = [&](const Bundle* bundle) {
+      return sharded_.placements[bundle->front()].loops.has(kLossChunkAxis);
+    };
+    const auto loop_begin = std::ranges::find_if(bundles, is_chunked);
+    const auto loop_end = std::max(loop_begin, std::find_if(bundles.rbegin(), bundles.rend(), is_chunked).base());
+    for (auto at = bundles.begin(); at != loop_begin; ++at) emit_bundle(**at);
+    for (int chunk = 0; chunk < sharded_.mesh.axes[kLossChunkAxis].size; ++chunk) {
+      writer_.set_turn(kLossChunkAxis, chunk);
+      for (auto at = loop_begin; at != loop_end; ++at) {
+        if (runs_in_turn(sharded_, agenda_, (*at)->front(), kLossChunkAxis, writer_.place())) emit_bundle(**at);
+      }
+    }
+    for (auto at = loop_end; at != bundles.end(); ++at) emit_bundle(**at);
+  }
+
+  void emit_bundle(const Bundle& bundle) {
+    const Node& node = graph_.nodes[bundle[0]];
+    writer_.set_node(bundle[0]);
+    if (const auto* input = std::get_if<Input>(&node.op)) {
+      const Operand target = writer_.write(node.outputs[0]);
+      if (target.empty()) return;
+      writer_.append({Feed{input->name, graph_.shape(node.outputs[0]), target.box, target.ref}, Stream::copy});
+    } else if (std::holds_alternative<Add>(node.op) || reshard_kind(node) == Reshard::Kind::accumulate) {
+      emit_sum(node);
+    } else if (reshard_kind(node)) {
+      emit_reshard(writer_, bundle);
+    } else if (std::holds_alternative<Update>(node.op) || std::holds_alternative<SumSquares>(node.op)) {
+      emit_multi_tensor(bundle);
+    } else if (!std::holds_alternative<State>(node.op) && !std::holds_alternative<Rename>(node.op)) {
+      emit_kernel(node);
+    }
+  }
+
+  void emit_kernel(const Node& node) {
+    std::vector<Operand> inputs;
+    std::vector<Operand> outputs;
+    for (const ValueId input : node.inputs) inputs.push_back(writer_.read(input));
+    for (const ValueId output : node.outputs) outputs.push_back(writer_.write(output));
+    writer_.launch(to_kernel_op(node.op), inputs, outputs, node.rules.reduction);
+  }
+
+  // Adds the terms that are not in the sum's buffer already.
+  void emit_sum(const Node& node) {
+    const ValueId sum = node.outputs[0];
+    std::vector<Operand> terms;
+    for (const ValueId term : node.inputs) {
+      if (storage_.homes[term] != storage_.homes[sum]) terms.push_back(writer_.read(term));
+    }
+    const bool is_begun = writer_.is_written(sum);
+    Operand total = writer_.write(sum);
+    total.view.accumulate = false;
+    if (is_begun) terms.insert(terms.begin(), total);
+    if (!is_begun && terms.size() == 1) writer_.copy(terms[0], total);
+    for (size_t index = 1; index < terms.size(); ++index) {
+      writer_.launch(Add{}, {index == 1 ? terms[0] : total, terms[index]}, {total});
+    }
+  }
+
+  void emit_multi_tensor(const Bundle& bundle) {
+    const Node& first = graph_.nodes[bundle[0]];
+    const size_t shared = std::holds_alternative<Update>(first.op) ? Update::kScalarCount : 0;
+    std::vector<Operand> inputs;
+    std::vector<Operand> outputs;
+    for (size_t index = 0; index < shared; ++index) inputs.push_back(writer_.read(first.inputs[index]));
+    for (const ValueId output : first.outputs) outputs.push_back(writer_.write(output));
+    for (const NodeId id : bundle) {
+      const Node& node = graph_.nodes[id];
+      ensure(node.outputs.empty() || storage_.homes[node.outputs[0]] == storage_.homes[first.outputs[0]],
+             "merged kernels have different outputs");
+      for (size_t index = shared; index < node.inputs.size(); ++index) {
+        if (Operand tensor = writer_.read(node.inputs[index]); !tensor.empty()) inputs.push_back(std::move(tensor));
+      }
+    }
+    if (inputs.size() == shared) inputs.emplace_back();
+    writer_.launch(to_kernel_op(first.op), inputs, outputs);
+  }
+
+  const ShardedGraph& sharded_;
+  const Graph& graph_;
+  const Agenda& agenda_;
+  const Storage& storage_;
+  ProgramWriter writer_;
+};
+
+}  // namespace
+
+Program emit_program(const ShardedGraph& sharded, const Agenda& agenda, const Storage& storage,
+                     PipelineSchedule schedule, Target target, int rank) {
+  return Emitter(sharded, agenda, storage, target, rank).run(schedule);
+}
+
+}  // namespace redco

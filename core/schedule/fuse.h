@@ -1,0 +1,11 @@
+// Joins neighbouring ops that one kernel can do.
+#pragma once
+
+#include "core/shard/sharded_graph.h"
+
+namespace redco {
+
+// A bias goes into the product before it. This comes after lowering, since a reduction may stand between the two.
+void fuse(ShardedGraph& sharded);
+
+}  // namespace redco

@@ -1,0 +1,12 @@
+// Keeps the training state in the host's memory, and brings each part over only while it is worked on.
+#pragma once
+
+#include "core/schedule/program.h"
+
+namespace redco {
+
+// Master weights, optimizer state and the gradients that wait for the update move to the host. An instruction that
+// touches one of them gets a copy on the device, which goes back if it was written.
+void offload(Program& program);
+
+}  // namespace redco

@@ -1,0 +1,158 @@
+#include "core/schedule/timetable.h"
+
+#include <map>
+
+#include "core/base/error.h"
+#include "core/base/units.h"
+
+namespace redco {
+namespace {
+
+// When each task ends, in ticks: a forward pass takes one, and a backward pass with its weights two.
+class Clock {
+ public:
+  Clock(const Agenda& agenda, PipelineSchedule schedule, int stages, int turns)
+      : agenda_(agenda), splits_backward_(schedule == PipelineSchedule::zero_bubble) {
+    std::vector<std::vector<Task>> orders;
+    for (int stage = 0; stage < stages; ++stage) {
+      orders.push_back(pipeline_order(agenda, schedule, stages, turns, stage));
+    }
+    ends_.assign(agenda.unit_of(Pass::update, 0), std::vector<int>(turns));
+    std::vector<size_t> next(stages);
+    std::vector<int> idle_from(stages);
+    for (bool moved = true; moved;) {
+      moved = false;
+      for (int stage = 0; stage < stages; ++stage) {
+        for (; next[stage] < orders[stage].size(); ++next[stage], moved = true) {
+          const Task task = orders[stage][next[stage]];
+          // Units are numbered in the order of their dependence, but for the weights', which their stage orders.
+          const bool is_free = task.unit == 0 || agenda.units[task.unit].pass == Pass::weights;
+          const int ready = is_free ? 0 : ends_[task.unit - 1][task.turn];
+          if (!is_free && ready == 0) break;
+          idle_from[stage] = ends_[task.unit][task.turn] = std::max(idle_from[stage], ready) + ticks(task);
+        }
+      }
+    }
+    for (int stage = 0; stage < stages; ++stage) ensure(next[stage] == orders[stage].size(), "a schedule is stuck");
+    update_start_ = std::ranges::max(idle_from);
+  }
+
+  int start(Task task) const { return end(task) - ticks(task); }
+  int end(Task task) const {
+    const Unit& unit = agenda_.units[task.unit];
+    return unit.pass == Pass::update ? update_start_ + unit.index + 1 : ends_[task.unit][task.turn];
+  }
+
+ private:
+  int ticks(Task task) const { return agenda_.units[task.unit].pass == Pass::backward && !splits_backward_ ? 2 : 1; }
+
+  const Agenda& agenda_;
+  bool splits_backward_;
+  std::vector<std::vector<int>> ends_;  // by unit and turn; 0 until it is known
+  int update_start_ = 0;
+};
+
+// The fewest turns after which nothing of the first one is left.
+int turns_in_flight(const std::vector<Step>& steps, int turns) {
+  int newest = 0;
+  int span = 1;
+  for (const Step& step : steps) {
+    for (const Task& task : step.tasks) newest = std::max(newest, task.turn);
+    for (const Task& task : step.tasks) span = std::max(span, newest - task.turn + 1);
+  }
+  return std::min(span, turns);
+}
+
+}  // namespace
+
+std::vector<Task> pipeline_order(const Agenda& agenda, PipelineSchedule schedule, int stages, int turns, int stage) {
+  // A stage takes its virtual stages in rotation, `stages` turns at a time. Turns that only fill the last such round
+  // are dropped at the end, which cannot break the order of the rest.
+  const int shares = agenda.virtual_stages / stages;
+  const int count = shares * static_cast<int>(round_up(turns, stages));
+  const auto nth = [&](Pass pass, int n) {
+    const int share = n / stages % shares;
+    const int virtual_stage = (pass == Pass::forward ? share : shares - 1 - share) * stages + stage;
+    return Task{agenda.unit_of(pass, virtual_stage), n / (stages * shares) * stages + n % stages};
+  };
+  const int later_stages = stages - 1 - stage;
+  int lead = shares == 1 ? later_stages : 2 * later_stages + (shares - 1) * stages;
+  if (schedule == PipelineSchedule::gpipe) lead = count;
+
+  std::vector<Task> order;
+  const auto append = [&](Pass pass, int n) {
+    if (n >= 0 && n < count && nth(pass, n).turn < turns) order.push_back(nth(pass, n));
+  };
+  for (int n = 0; n < count + lead + stage; ++n) {
+    append(Pass::forward, n);
+    append(Pass::backward, n - lead);
+    // Later stages hold fewer activations, so they can put off as many weight gradients, to fill the final bubble.
+    if (schedule == PipelineSchedule::zero_bubble) append(Pass::weights, n - lead - stage);
+  }
+  return order;
+}
+
+std::vector<Step> steps_of_stage(const ShardedGraph& sharded, const Agenda& agenda, PipelineSchedule schedule,
+                                 int stage) {
+  const int stages = sharded.mesh.stages;
+  const int turns = sharded.mesh.micro_batches();
+  const Clock clock(agenda, schedule, stages, turns);
+  std::map<std::pair<int, bool>, Step> steps;  // by tick, and transfers first
+
+  std::vector<Task> own = pipeline_order(agenda, schedule, stages, turns, stage);
+  for (int unit = 0; unit < std::ssize(agenda.units); ++unit) {
+    const bool is_update = agenda.units[unit].pass == Pass::update;
+    if (is_update) own.push_back({unit, turns - 1});
+    Place place;
+    for (int turn = is_update ? turns - 1 : 0; turn < turns; ++turn) {
+      place.index[kMicroBatchAxis] = turn;
+      const auto crosses_here = [&](NodeId id) {
+        return (sharded.placements[id].stage == stage || sharded.stage_of(sharded.graph.nodes[id].inputs[0]) == stage) &&
+               (is_update || runs_in_turn(sharded, agenda, id, kMicroBatchAxis, place));
+      };
+      if (std::ranges::none_of(agenda.units[unit].sends, crosses_here)) continue;
+      Step& step = steps[{clock.end({unit, turn}), false}];
+      step.transfers = true;
+      step.tasks.push_back({unit, turn});
+    }
+  }
+  for (const Task task : own) steps[{clock.start(task), true}].tasks = {task};
+
+  std::vector<Step> ordered;
+  for (auto& [tick, step] : steps) ordered.push_back(std::move(step));
+  return ordered;
+}
+
+std::vector<Stretch> roll_up(const std::vector<Step>& steps, std::span<const int64_t> turn_rows, int granule) {
+  const auto turns = static_cast<int>(turn_rows.size());
+  const auto period = static_cast<int>(round_up(turns_in_flight(steps, turns), granule));
+  // The first and last turns also run what lies outside the loop, so they are like no other.
+  const auto is_repeat = [&](size_t first, size_t second) {
+    return second < steps.size() && steps[first].transfers == steps[second].transfers &&
+           std::ranges::equal(steps[first].tasks, steps[second].tasks, [&](Task a, Task b) {
+             return a.unit == b.unit && b.turn == a.turn + period && a.turn > 0 && b.turn < turns - 1 &&
+                    turn_rows[a.turn] == turn_rows[b.turn];
+           });
+  };
+
+  std::vector<Stretch> stretches(1);
+  for (size_t at = 0; at < steps.size();) {
+    size_t length = 1;
+    const auto is_near = [&](size_t other) { return steps[other].tasks[0].turn <= steps[at].tasks[0].turn + 2 * period; };
+    while (at + length < steps.size() && is_near(at + length) && !is_repeat(at, at + length)) ++length;
+    size_t matched = 0;
+    while (is_repeat(at + matched, at + length + matched)) ++matched;
+    if (matched < length) {
+      stretches.back().steps.push_back(steps[at++]);
+      continue;
+    }
+    const size_t repeats = matched / length + 1;
+    stretches.push_back({{steps.begin() + at, steps.begin() + at + length}, static_cast<int>(repeats), period});
+    stretches.emplace_back();
+    at += repeats * length;
+  }
+  std::erase_if(stretches, [](const Stretch& stretch) { return stretch.steps.empty(); });
+  return stretches;
+}
+
+}  // namespace redco

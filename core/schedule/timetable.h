@@ -1,0 +1,38 @@
+// The order in which each pipeline stage runs its units, and when values cross between stages.
+#pragma once
+
+#include <span>
+
+#include "core/schedule/agenda.h"
+
+namespace redco {
+
+struct Task {
+  int unit = 0;
+  int turn = 0;  // the micro-batch; the last one, for the update
+};
+
+// Either runs one task, or sends and receives together what several have left.
+struct Step {
+  bool transfers = false;
+  std::vector<Task> tasks;
+};
+
+// Steps that run `repeats` times, each time `period` turns further on.
+struct Stretch {
+  std::vector<Step> steps;
+  int repeats = 1;
+  int period = 0;
+};
+
+// The order of one stage's forward, backward and weights units that defines a schedule.
+std::vector<Task> pipeline_order(const Agenda& agenda, PipelineSchedule schedule, int stages, int turns, int stage);
+
+// All stages place their transfers by one clock, so none deadlocks even if each blocks until its peer arrives.
+std::vector<Step> steps_of_stage(const ShardedGraph& sharded, const Agenda& agenda, PipelineSchedule schedule, int stage);
+
+// Rolls the steady states up, so that a program's length does not grow with the number of micro-batches.
+// `turn_rows` has the size of each micro-batch. A period is a multiple of `granule`, and longer than any turn's life.
+std::vector<Stretch> roll_up(const std::vector<Step>& steps, std::span<const int64_t> turn_rows, int granule);
+
+}  // namespace redco

@@ -1,0 +1,182 @@
+#include "core/schedule/writer.h"
+
+#include <cmath>
+#include <utility>
+
+#include "core/base/error.h"
+#include "core/base/units.h"
+#include "core/device/workspace.h"
+
+namespace redco {
+namespace {
+
+// Tensor cores need the rows of a matrix aligned, and a vocabulary is often an odd size.
+int64_t padded_pitch(int64_t columns) {
+  constexpr int64_t kWorthPadding = 512;
+  return columns >= kWorthPadding ? round_up(columns, 8) : columns;
+}
+
+TensorView view_of_box(DType dtype, Shape shape, const Box& box, int64_t row_pitch) {
+  for (size_t dim = 0; dim < box.size(); ++dim) shape[dim].size = box[dim].size;
+  TensorView view = dense_view({dtype, std::move(shape)}, row_pitch);
+  for (size_t dim = 0; dim < box.size(); ++dim) view.extents[dim].origin = box[dim].begin;
+  return view;
+}
+
+bool is_collective(const Node& node) {
+  using enum Reshard::Kind;
+  const std::optional<Reshard::Kind> kind = reshard_kind(node);
+  return kind == all_reduce || kind == reduce_scatter || kind == all_gather;
+}
+
+}  // namespace
+
+Operand part_of(const Operand& whole, const Box& box) {
+  Operand part{whole.ref, whole.view, box};
+  for (size_t dim = 0; dim < box.size(); ++dim) {
+    Extent& extent = part.view.extents[dim];
+    part.ref.offset += (box[dim].begin - extent.origin) * extent.stride * element_bytes(part.view.dtype);
+    extent.origin = box[dim].begin;
+    extent.size = box[dim].size;
+  }
+  part.ref.bytes = part.view.span_bytes();
+  if (part.empty()) part.ref.offset = whole.ref.offset;
+  return part;
+}
+
+ProgramWriter::ProgramWriter(const ShardedGraph& sharded, const Agenda& agenda, const Storage& storage, Target target,
+                             int rank)
+    : sharded_(sharded), agenda_(agenda), storage_(storage), target_(target), place_(sharded.mesh.place_of(rank)) {
+  program_.rank = rank;
+  // All ranks make their groups together, so each lists those of every stage.
+  for (const NodeId id : sharded.order) {
+    if (!is_collective(sharded.graph.nodes[id])) continue;
+    const AxisSet axes = sharded.axes_of(sharded.graph.nodes[id]);
+    if (std::ranges::count(group_axes_, axes) != 0) continue;
+    group_axes_.push_back(axes);
+    std::vector<int>& members = program_.groups.emplace_back();
+    for (const Place& member : sharded.mesh.group(place_, axes)) members.push_back(sharded.mesh.rank_of(member));
+  }
+}
+
+GroupId ProgramWriter::group_of(AxisSet axes) const {
+  return static_cast<GroupId>(std::ranges::find(group_axes_, axes) - group_axes_.begin());
+}
+
+void ProgramWriter::begin_segment() {
+  program_.segments.emplace_back();
+  segment_first_buffer_ = static_cast<BufferId>(program_.buffers.size());
+}
+
+void ProgramWriter::end_segment(int repeats, int period, int64_t row_step) {
+  Segment& segment = program_.segments.back();
+  segment.repeats = repeats;
+  if (repeats == 1) return;
+  segment.row_step = row_step;
+  skipped_turns_ += (repeats - 1) * period;
+
+  std::vector<bool> is_carried_in(segment_first_buffer_);
+  for (const Instruction& instruction : segment.instructions) {
+    for_each_operand(instruction, [&](const Ref& ref, Access) {
+      if (ref.buffer < segment_first_buffer_) is_carried_in[ref.buffer] = true;
+    });
+  }
+  for (const auto& [key, instance] : instances_) {
+    const auto [home, turn, chunk] = key;
+    if (turn < 0 || instance.buffer >= segment_first_buffer_ || !is_carried_in[instance.buffer]) continue;
+    program_.buffers[instances_.at({home, turn + period, chunk}).buffer].replaces = instance.buffer;
+  }
+}
+
+Box ProgramWriter::box_of(ValueId value, const Place& place) const {
+  return box_at(sharded_.mesh, sharded_.graph.shape(value), sharded_.layouts[value], place);
+}
+
+TensorView ProgramWriter::view_of(ValueId value, const Box& box) const {
+  const TensorType& type = sharded_.graph.type(value);
+  const bool is_padded = storage_.may_pad_rows[storage_.homes[value]] && box.size() > 1;
+  return view_of_box(type.dtype, type.shape, box, is_padded ? padded_pitch(box.back().size) : 0);
+}
+
+ProgramWriter::Instance& ProgramWriter::instance_of(ValueId value) {
+  const ValueId home = storage_.homes[value];
+  const AxisSet loops = sharded_.loops_of(home);
+  Instance& instance = instances_[{home, loops.has(kMicroBatchAxis) ? place_.index[kMicroBatchAxis] - skipped_turns_ : -1,
+                                   loops.has(kLossChunkAxis) ? place_.index[kLossChunkAxis] : -1}];
+  if (instance.buffer < 0) instance.buffer = add_buffer(view_of(home, box_of(home, place_)).span_bytes(), use_of(home));
+  return instance;
+}
+
+Operand ProgramWriter::read(ValueId value) {
+  const Instance& instance = instance_of(value);
+  ensure(instance.is_written, "value {} is read before it is written", value);
+  Operand operand{.box = box_of(value, place_)};
+  operand.view = view_of(value, operand.box);
+  operand.ref = {instance.buffer, 0, operand.view.span_bytes()};
+  return operand;
+}
+
+Operand ProgramWriter::write(ValueId value) {
+  const bool was_written = std::exchange(instance_of(value).is_written, true);
+  Operand operand = read(value);
+  operand.view.accumulate = was_written && storage_.is_term[value];
+  return operand;
+}
+
+Operand ProgramWriter::scratch(const Operand& like, const Box& box) {
+  return operand_in({add_buffer(element_count(box) * element_bytes(like.view.dtype), Use::buffers)}, like, box);
+}
+
+Operand ProgramWriter::operand_in(const Ref& ref, const Operand& like, const Box& box) const {
+  const TensorView view = view_of_box(like.view.dtype, like.view.shape(), box, 0);
+  return {{ref.buffer, ref.offset, view.span_bytes()}, view, box};
+}
+
+void ProgramWriter::launch(const KernelOp& op, const std::vector<Operand>& inputs, const std::vector<Operand>& outputs,
+                           Reduction reduction) {
+  if (std::ranges::any_of(inputs, &Operand::empty) || std::ranges::any_of(outputs, &Operand::empty)) {
+    for (const Operand& output : outputs) {
+      if (output.empty() || output.view.accumulate) continue;
+      // Filling the gaps between padded rows too makes it one dense run.
+      const Box run{{0, output.ref.bytes / element_bytes(output.view.dtype)}};
+      const TensorView view = view_of_box(output.view.dtype, {{"element", 0}}, run, 0);
+      launch(Fill{reduction == Reduction::sum ? 0.0F : -INFINITY}, {}, {{output.ref, view, run}});
+    }
+    return;
+  }
+  Launch launch{{op}};
+  for (const Operand& input : inputs) {
+    launch.call.inputs.push_back(input.view);
+    launch.call.inputs.back().accumulate = false;
+    launch.inputs.push_back(input.ref);
+  }
+  for (const Operand& output : outputs) {
+    launch.call.outputs.push_back(output.view);
+    launch.outputs.push_back(output.ref);
+  }
+  if (const int64_t bytes = workspace_bytes(target_, launch.call); bytes > 0) {
+    launch.workspace = {add_buffer(bytes, Use::buffers), 0, bytes};
+  }
+  append({std::move(launch), Stream::compute});
+}
+
+void ProgramWriter::append(Instruction instruction) {
+  instruction.node = node_;
+  program_.segments.back().instructions.push_back(std::move(instruction));
+}
+
+BufferId ProgramWriter::add_buffer(int64_t bytes, Use use) {
+  program_.buffers.push_back({bytes, use});
+  return static_cast<BufferId>(program_.buffers.size()) - 1;
+}
+
+Use ProgramWriter::use_of(ValueId home) const {
+  const StateInfo* state = sharded_.graph.state_of(sharded_.graph.producer(home));
+  if (state != nullptr && state->kind != StateKind::parameter) {
+    return state->kind == StateKind::optimizer ? Use::optimizer : Use::buffers;
+  }
+  if (agenda_.is_weight[home]) return Use::parameters;
+  return agenda_.is_gradient[home] ? Use::gradients : Use::activations;
+}
+
+}  // namespace redco

@@ -1,0 +1,48 @@
+#include "core/shard/box.h"
+
+#include <algorithm>
+
+#include "core/base/units.h"
+
+namespace redco {
+
+Range piece_of(Range whole, int ways, int index) {
+  constexpr int64_t kGranule = 8;
+  const int64_t granule = whole.size >= kGranule * kGranule * ways ? kGranule : 1;
+  const int64_t granules = ceil_div(whole.size, granule);
+  const auto start = [&](int64_t piece) {
+    return std::min(whole.size, granule * (piece * (granules / ways) + std::min(piece, granules % ways)));
+  };
+  return {whole.begin + start(index), start(index + 1) - start(index)};
+}
+
+int64_t element_count(const Box& box) {
+  int64_t count = 1;
+  for (const Range& range : box) count *= range.size;
+  return count;
+}
+
+Box intersect(Box box, const Box& other) {
+  for (size_t dim = 0; dim < box.size(); ++dim) {
+    const int64_t begin = std::max(box[dim].begin, other[dim].begin);
+    box[dim] = {begin, std::max<int64_t>(0, std::min(box[dim].end(), other[dim].end()) - begin)};
+  }
+  return box;
+}
+
+int64_t offset_within(const Box& part, const Box& whole) {
+  int64_t offset = 0;
+  for (size_t dim = 0; dim < part.size(); ++dim) offset = offset * whole[dim].size + part[dim].begin - whole[dim].begin;
+  return offset;
+}
+
+bool is_contiguous_within(const Box& part, const Box& whole) {
+  bool has_several_rows = false;
+  for (size_t dim = 0; dim < part.size(); ++dim) {
+    if (has_several_rows && part[dim].size != whole[dim].size) return false;
+    has_several_rows = has_several_rows || part[dim].size > 1;
+  }
+  return true;
+}
+
+}  // namespace redco

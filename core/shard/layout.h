@@ -1,0 +1,32 @@
+// How one value is spread over the mesh.
+#pragma once
+
+#include "core/ir/op_rules.h"
+#include "core/shard/box.h"
+#include "core/shard/mesh.h"
+
+namespace redco {
+
+// The value is repeated along the axes that stand nowhere in it.
+struct Layout {
+  std::vector<AxisList> splits;  // for each dimension: cut by the first axis, then each piece by the next
+  AxisSet partial;               // the value is the reduction of what is held along these
+  Reduction reduction = Reduction::sum;
+
+  AxisSet split_axes() const;
+  Layout without_splits(AxisSet removed) const;
+  Layout reduced(AxisSet completed) const;
+
+  bool operator==(const Layout&) const = default;
+};
+
+Range range_at(const Mesh& mesh, int64_t size, const AxisList& axes, const Place& place);
+Box box_at(const Mesh& mesh, const Shape& shape, const Layout& layout, const Place& place);
+
+// The axes along which pieces must travel between two layouts: those of `from` past what the two have in common.
+AxisSet axes_leaving(const Layout& from, const Layout& to);
+
+// "batch/m,d seq hidden +t", where + marks a partial sum.
+std::string to_string(const Mesh& mesh, const Shape& shape, const Layout& layout);
+
+}  // namespace redco

@@ -1,0 +1,57 @@
+// How a step is spread over devices and time. It names blocks and parameters, never nodes, so it can be saved.
+#pragma once
+
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "core/shard/mesh.h"
+#include "core/spec/spec.h"
+
+namespace redco {
+
+// The two dimensions that tactics know by name.
+constexpr const char* kBatchDim = "batch";
+constexpr const char* kSequenceDim = "seq";
+
+struct BlockRange {
+  int begin = 0;
+  int end = std::numeric_limits<int>::max();
+
+  bool has(int block) const { return block >= begin && block < end; }
+  bool operator==(const BlockRange&) const = default;
+};
+
+struct Tactic {
+  enum class Kind : uint8_t { data, tensor, sequence, context, zero, recompute, split, whole };
+  Kind kind = Kind::data;
+  AxisList axes;
+  BlockRange blocks;
+  int zero = 0;                           // for `zero`: the stage
+  Recompute recompute = Recompute::none;  // for `recompute`
+  std::string values;                     // for `split` and `whole`: names of parameters or inputs, with * for any text
+  std::string dim;                        // for `split`
+  std::string where;                      // opens its errors: "job.yaml:7: "
+
+  bool operator==(const Tactic&) const = default;
+};
+
+std::string_view name_of(Tactic::Kind kind);
+
+struct Strategy {
+  Mesh mesh;
+  int64_t micro_batch_size = 1;  // the bound from which the mesh's number of micro-batches was worked out
+  std::vector<Tactic> tactics;  // an earlier one wins a conflict
+  // The first block of each virtual stage. They are dealt to the mesh's stages in rotation.
+  std::vector<int> first_blocks{0};
+  PipelineSchedule schedule = PipelineSchedule::one_f_one_b;
+  bool offload = false;
+  bool overlap = false;
+
+  int virtual_stage_of(int block) const;
+  int stage_of(int block) const { return virtual_stage_of(block) % mesh.stages; }
+
+  bool operator==(const Strategy&) const = default;
+};
+
+}  // namespace redco

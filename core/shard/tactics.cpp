@@ -1,0 +1,241 @@
+#include "core/shard/tactics.h"
+
+#include <fnmatch.h>
+
+#include <optional>
+#include <set>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "core/shard/inner_dims.h"
+
+namespace redco {
+namespace {
+
+std::vector<NodeId> nodes_in_range(const Propagator& propagator) {
+  std::vector<NodeId> ids;
+  for (NodeId id = 0; id < std::ssize(propagator.graph().nodes); ++id) {
+    if (propagator.in_range(id)) ids.push_back(id);
+  }
+  return ids;
+}
+
+std::vector<NodeId> parameters_in_range(const Propagator& propagator) {
+  std::vector<NodeId> ids = nodes_in_range(propagator);
+  std::erase_if(ids, [&](NodeId id) {
+    const StateInfo* state = propagator.graph().state_of(propagator.graph().nodes[id]);
+    return state == nullptr || state->kind != StateKind::parameter;
+  });
+  return ids;
+}
+
+void split_everywhere(Propagator& propagator, Symbol dim, const AxisList& axes) {
+  for (const NodeId id : nodes_in_range(propagator)) {
+    for (const Axis axis : axes) propagator.split(id, dim, axis);
+  }
+  propagator.spread();
+}
+
+// Gives each axis to the dimension that it cuts most evenly. Of near equals the outermost wins, since its pieces are
+// contiguous in memory.
+void split_evenly(Propagator& propagator, const Mesh& mesh, NodeId id, Shape dims, const AxisList& axes) {
+  constexpr double kNearlyEqual = 1.02;
+  const auto largest_piece = [&](const Dim& dim, Axis axis) {
+    return piece_of({0, dim.size}, mesh.axes[axis].size, 0).size;
+  };
+  for (const Split& split : propagator.sharding()[id]) {
+    if (const int dim = find_dim(dims, split.dim); dim >= 0) dims[dim].size = largest_piece(dims[dim], split.axis);
+  }
+  for (const Axis axis : axes) {
+    const auto share = [&](const Dim& dim) {
+      return static_cast<double>(largest_piece(dim, axis)) / static_cast<double>(dim.size);
+    };
+    const double least = share(std::ranges::min(dims, {}, share));
+    Dim& chosen = *std::ranges::find_if(dims, [&](const Dim& dim) { return share(dim) <= least * kNearlyEqual; });
+    if (propagator.split(id, chosen.name, axis)) chosen.size = largest_piece(chosen, axis);
+  }
+}
+
+void apply_tensor(Propagator& propagator, const Mesh& mesh, const AxisList& axes, const InnerDims& inner) {
+  const Graph& graph = propagator.graph();
+  std::set<int> decided{-1};
+  const auto undecided_dims = [&](NodeId id) {
+    const ValueId weight = graph.nodes[id].outputs[0];
+    Shape dims;
+    for (size_t dim = 0; dim < graph.shape(weight).size(); ++dim) {
+      if (!decided.contains(inner.id_of(weight, dim))) dims.push_back(graph.shape(weight)[dim]);
+    }
+    return dims;
+  };
+  // The queries' weight has both `kv` and `group`, so it decides for the keys' too.
+  std::vector<NodeId> weights = parameters_in_range(propagator);
+  std::ranges::stable_sort(weights, std::greater{}, [&](NodeId id) { return undecided_dims(id).size(); });
+  for (const NodeId id : weights) {
+    const Shape dims = undecided_dims(id);
+    if (dims.empty()) continue;
+    split_evenly(propagator, mesh, id, dims, axes);
+    propagator.spread();
+    const ValueId weight = graph.nodes[id].outputs[0];
+    for (size_t dim = 0; dim < graph.shape(weight).size(); ++dim) decided.insert(inner.id_of(weight, dim));
+  }
+}
+
+// The norms lie between the tensor-parallel regions, whose own use of the axes stops the spread.
+void apply_sequence(Propagator& propagator, const AxisList& axes) {
+  for (const NodeId id : nodes_in_range(propagator)) {
+    if (!std::holds_alternative<Norm>(propagator.graph().nodes[id].op)) continue;
+    for (const Axis axis : axes) propagator.split(id, kSequenceDim, axis);
+  }
+  propagator.spread();
+}
+
+// An op that needs the sequence whole splits its heads instead.
+void apply_context(Propagator& propagator, const Mesh& mesh, const AxisList& axes) {
+  split_everywhere(propagator, kSequenceDim, axes);
+  for (const NodeId id : nodes_in_range(propagator)) {
+    const Node& node = propagator.graph().nodes[id];
+    if (std::ranges::count(node.rules.whole, Symbol(kSequenceDim)) == 0) continue;
+    Shape heads = propagator.graph().shape(node.inputs[0]);
+    std::erase_if(heads, [&](const Dim& dim) {
+      return dim.name == kBatchDim || std::ranges::count(node.rules.whole, dim.name) != 0;
+    });
+    if (!heads.empty()) split_evenly(propagator, mesh, id, heads, axes);
+  }
+  propagator.spread();
+}
+
+// Every stage keeps a parameter's master copy in pieces. They differ in when lowering gathers and scatters it.
+void apply_zero(Propagator& propagator, const Mesh& mesh, const AxisList& axes) {
+  for (const NodeId id : parameters_in_range(propagator)) {
+    split_evenly(propagator, mesh, id, propagator.graph().shape(propagator.graph().nodes[id].outputs[0]), axes);
+  }
+  propagator.spread();
+}
+
+struct NamedValue {
+  std::string name;
+  ValueId value = 0;
+  std::vector<NodeId> nodes;  // a parameter's own, or those that read an input
+};
+
+std::vector<NamedValue> find_named_values(const Propagator& propagator, const Tactic& tactic) {
+  const Graph& graph = propagator.graph();
+  std::vector<NamedValue> all;
+  for (const NodeId id : parameters_in_range(propagator)) {
+    all.push_back({graph.state_of(graph.nodes[id])->name, graph.nodes[id].outputs[0], {id}});
+  }
+  for (const Node& node : graph.nodes) {
+    const auto* input = std::get_if<Input>(&node.op);
+    if (input == nullptr) continue;
+    NamedValue named{std::string(input->name.text()), node.outputs[0], propagator.users(node.outputs[0])};
+    std::erase_if(named.nodes, [&](NodeId id) { return !propagator.in_range(id); });
+    if (!named.nodes.empty()) all.push_back(std::move(named));
+  }
+
+  std::vector<NamedValue> matches;
+  std::vector<std::string> names;
+  for (const NamedValue& named : all) {
+    names.push_back(named.name);
+    // A tensor of the files matches all the parameters that it holds, such as c_attn.weight:q.
+    for (const std::string& name : {named.name, named.name.substr(0, named.name.find(':'))}) {
+      if (fnmatch(tactic.values.c_str(), name.c_str(), 0) != 0) continue;
+      matches.push_back(named);
+      break;
+    }
+  }
+  if (!matches.empty()) return matches;
+  const std::optional<std::string> near = nearest_word(tactic.values, names);
+  fail_input("{}'{}' matches no parameter or input{}; {}", tactic.where, tactic.values,
+             tactic.blocks == BlockRange{} ? "" : " in these blocks",
+             near ? "did you mean '" + *near + "'?" : "`redco plan --explain` lists them, and * stands for any text.");
+}
+
+void apply_split(Propagator& propagator, const Mesh& mesh, const Tactic& tactic) {
+  const Symbol dim(tactic.dim);
+  for (const NamedValue& named : find_named_values(propagator, tactic)) {
+    const Shape& shape = propagator.graph().shape(named.value);
+    if (!has_dim(shape, dim)) {
+      fail_input("{}{} has no dimension '{}' to split. It is [{}].", tactic.where, named.name, tactic.dim,
+                 to_string(shape));
+    }
+    for (const Axis axis : tactic.axes) {
+      bool was_split = false;
+      for (const NodeId id : named.nodes) {
+        propagator.split(id, dim, axis);
+        was_split = was_split || std::ranges::any_of(propagator.sharding()[id], [&](const Split& split) {
+                      return split.dim == dim && split.axis == axis;
+                    });
+      }
+      if (was_split) continue;
+      const bool is_taken = propagator.taken_axes(named.nodes[0]).has(axis);
+      fail_input("{}'{}' of {} cannot be split over {}: {}", tactic.where, tactic.dim, named.name,
+                 to_string(mesh, tactic.axes),
+                 is_taken ? "an earlier tactic has used that axis for it. Put this one first, or use another axis."
+                          : "the ops that read it need that dimension whole.");
+    }
+  }
+  propagator.spread();
+}
+
+void apply_whole(Propagator& propagator, const Mesh& mesh, const Tactic& tactic) {
+  for (const NamedValue& named : find_named_values(propagator, tactic)) {
+    for (const NodeId id : named.nodes) {
+      for (const Split& split : propagator.sharding()[id]) {
+        if (!tactic.axes.set().has(split.axis)) continue;
+        fail_input("{}{} cannot be kept whole: an earlier tactic has split its '{}' over {}. Put this one first.",
+                   tactic.where, named.name, split.dim.text(), to_string(mesh, {split.axis}));
+      }
+      propagator.keep_whole(id, tactic.axes.set());
+    }
+  }
+}
+
+// A chunk must be the same tokens for every op of the loss, which it is if the devices split them all alike.
+void chunk_loss(Propagator& propagator, int block) {
+  const Graph& graph = propagator.graph();
+  propagator.begin_tactic(-1, {block, block + 1});
+  std::optional<AxisList> common;
+  for (const NodeId id : nodes_in_range(propagator)) {
+    for (const ValueId input : graph.nodes[id].inputs) {
+      const int dim = find_dim(graph.shape(input), kSequenceDim);
+      if (dim < 0) continue;
+      const AxisList axes = input_layout(graph, propagator.sharding(), id, input).splits[dim];
+      if (common && *common != axes) return;
+      common = axes;
+    }
+  }
+  split_everywhere(propagator, kSequenceDim, {kLossChunkAxis});
+}
+
+}  // namespace
+
+Sharding apply_tactics(const Graph& graph, const Strategy& strategy) {
+  const Mesh& mesh = strategy.mesh;
+  const InnerDims inner(graph);
+  Propagator propagator(graph);
+  split_everywhere(propagator, kBatchDim, {kMicroBatchAxis});
+
+  for (int index = 0; index < std::ssize(strategy.tactics); ++index) {
+    const Tactic& tactic = strategy.tactics[index];
+    propagator.begin_tactic(index, tactic.blocks);
+    switch (tactic.kind) {
+      case Tactic::Kind::data: split_everywhere(propagator, kBatchDim, tactic.axes); break;
+      case Tactic::Kind::tensor: apply_tensor(propagator, mesh, tactic.axes, inner); break;
+      case Tactic::Kind::sequence: apply_sequence(propagator, tactic.axes); break;
+      case Tactic::Kind::context: apply_context(propagator, mesh, tactic.axes); break;
+      case Tactic::Kind::zero: apply_zero(propagator, mesh, tactic.axes); break;
+      case Tactic::Kind::split: apply_split(propagator, mesh, tactic); break;
+      case Tactic::Kind::whole: apply_whole(propagator, mesh, tactic); break;
+      case Tactic::Kind::recompute: break;  // it changes the graph, and has been applied already
+    }
+  }
+
+  for (int block = 0; block < std::ssize(graph.blocks); ++block) {
+    if (graph.blocks[block].kind == Block::Kind::loss && mesh.axes[kLossChunkAxis].size > 1) {
+      chunk_loss(propagator, block);
+    }
+  }
+  return propagator.sharding();
+}
+
+}  // namespace redco
