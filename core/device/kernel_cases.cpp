@@ -218,8 +218,8 @@ void add_attention(List& list, const std::string& name, Attention op, const Atte
   op.scale = 1 / std::sqrt(static_cast<float>(head_dim.size));
   const auto start = [&](const KernelOp& pass) -> List& {
     list.add(name, pass).in(q).in(k).in(k);
-    if (op.segmented) list.in(i32, {batch, query}).holding(segments(dims.query.size));
-    if (op.segmented) list.in(i32, {batch, key}).holding(segments(dims.key.size));
+    if (op.segmented) list.in(i32, {dims.batch, dims.query}).holding(segments(dims.query.size));
+    if (op.segmented) list.in(i32, {dims.batch, dims.key}).holding(segments(dims.key.size));
     if (op.biased) list.in(bias);
     return op.dropout > 0 ? in_random_key(list) : list;
   };
