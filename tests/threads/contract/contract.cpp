@@ -173,7 +173,7 @@ void check_collectives(const World& world, Communicator& communicator) {
                               ranks_where(world, [&](int rank) { return rank / 2 == me / 2; }),
                               ranks_where(world, [&](int rank) { return rank % 2 == me % 2; }),
                               {me}};
-  std::ranges::rotate(groups[0], groups[0].end() - 1);
+  std::rotate(groups[0].begin(), groups[0].end() - 1, groups[0].end());
   for (const Members& members : groups) communicator.add_group(members);
 
   constexpr int kSeeds = 72;
