@@ -1,0 +1,1 @@
+redco_library(cost USES redco_device)

@@ -1,0 +1,1 @@
+redco_library(runtime USES redco_plan redco_store)

@@ -1,0 +1,24 @@
+#include "core/cost/cluster.h"
+
+#include <fmt/core.h>
+
+#include "core/base/text.h"
+
+namespace redco {
+
+Cluster cpu_cluster(int ranks, int threads, int64_t memory_bytes) {
+  return {.device_name = fmt::format("CPU rank of {}", counted(threads, "thread")),
+          .target = {.backend = Backend::cpu, .threads = threads},
+          .devices_per_host = ranks,
+          .device_memory_bytes = memory_bytes / ranks,
+          .host_memory_bytes = memory_bytes,
+          .f32_flops_per_second = 100e9 * threads,
+          .bf16_flops_per_second = 100e9 * threads,
+          .memory_bytes_per_second = 15e9 * threads,
+          .launch_seconds = 2e-6,
+          .within_host = {5e-6, 5e9},
+          .between_hosts = {50e-6, 1e9},
+          .to_host_memory = {0, 10e9}};
+}
+
+}  // namespace redco

@@ -1,0 +1,36 @@
+// The hardware that a job is planned for.
+#pragma once
+
+#include <string>
+
+#include "core/device/target.h"
+
+namespace redco {
+
+struct Link {
+  double latency_seconds = 0;
+  double bytes_per_second = 0;  // in each direction, for one device
+};
+
+// All its devices are alike, and so are its hosts.
+struct Cluster {
+  std::string device_name;
+  Target target;
+  int devices_per_host = 1;
+  int64_t device_memory_bytes = 0;
+  int64_t host_memory_bytes = 0;
+
+  double f32_flops_per_second = 0;
+  double bf16_flops_per_second = 0;
+  double memory_bytes_per_second = 0;
+  double launch_seconds = 0;  // what the smallest kernel takes
+
+  Link within_host;
+  Link between_hosts;
+  Link to_host_memory;
+};
+
+// `ranks` ranks with `threads` threads each, at the rates of a usual server core.
+Cluster cpu_cluster(int ranks, int threads, int64_t memory_bytes);
+
+}  // namespace redco

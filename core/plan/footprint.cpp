@@ -1,0 +1,79 @@
+#include "core/plan/footprint.h"
+
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "core/base/units.h"
+#include "core/device/cuda_memory.h"
+#include "core/device/workspace.h"
+
+namespace redco {
+namespace {
+
+// Measured with scripts/check-memory, and rounded up.
+constexpr int64_t kProcessBytes = 12 * kMiB;  // the libraries' data, the heap and the staging of states
+constexpr int64_t kMpiBytes = 10 * kMiB;
+constexpr int64_t kBytesPerHostRank = 1280 * kKiB;  // its part of the shared window
+constexpr int64_t kBytesPerNode = 2 * kKiB;         // of the graph, through all the passes
+constexpr int64_t kBytesPerOperand = 400;           // of an instruction
+
+int64_t process_bytes(const CompiledStep& step, const Program& program, int ranks_on_host) {
+  int64_t bytes = kProcessBytes + kBytesPerNode * std::ssize(step.sharded.graph.nodes);
+  if (step.strategy.mesh.devices() > 1) bytes += kMpiBytes + kBytesPerHostRank * ranks_on_host;
+  std::map<std::string_view, int64_t> input_bytes;
+  for (const Segment& segment : program.segments) {
+    for (const Instruction& instruction : segment.instructions) {
+      for_each_operand(instruction, [&](const Ref&, Access) { bytes += kBytesPerOperand; });
+      if (const auto* feed = std::get_if<Feed>(&instruction.work)) {
+        bytes += feed->target.bytes * segment.repeats;
+        input_bytes[feed->input.text()] = element_count(feed->shape) * element_bytes(DType::i32);
+      }
+    }
+  }
+  for (const auto& [name, whole] : input_bytes) bytes += whole;
+  return bytes;
+}
+
+}  // namespace
+
+int64_t Footprint::peak_bytes() const { return std::reduce(bytes_by_use.begin(), bytes_by_use.end(), reserved_bytes); }
+
+Footprint footprint_of(const CompiledStep& step, const Program& program, Target target, int ranks_on_host) {
+  const int64_t on_host = process_bytes(step, program, ranks_on_host) + program.host_bytes;
+  if (target.backend == Backend::cpu) return {program.peak_bytes_by_use, on_host + library_bytes(target)};
+  const int devices = step.strategy.mesh.devices();
+  const auto partial_groups =
+      std::ranges::count_if(program.groups, [&](const std::vector<int>& members) { return std::ssize(members) < devices; });
+  return {program.peak_bytes_by_use, cuda_reserved_bytes(devices, static_cast<int>(partial_groups)), on_host};
+}
+
+std::vector<int> find_twins(const ShardedGraph& sharded) {
+  const Mesh& mesh = sharded.mesh;
+  std::vector<std::pair<int64_t, AxisList>> cuts;
+  const auto add_cut = [&](int64_t size, const AxisList& axes) {
+    if (std::ranges::count(cuts, std::pair(size, axes)) == 0) cuts.emplace_back(size, axes);
+  };
+  for (size_t value = 0; value < sharded.layouts.size(); ++value) {
+    for (size_t dim = 0; dim < sharded.layouts[value].splits.size(); ++dim) {
+      const AxisList& axes = sharded.layouts[value].splits[dim];
+      if (!axes.empty()) add_cut(sharded.graph.values[value].type.shape[dim].size, axes.without({kLossChunkAxis}));
+    }
+  }
+  for (const auto& [size, axes] : std::exchange(cuts, {})) {
+    const int turns = axes.set().has(kMicroBatchAxis) ? mesh.micro_batches() : 1;
+    for (int turn = 0; turn < turns; ++turn) add_cut(piece_of({0, size}, turns, turn).size, axes.without(kTimeAxes));
+  }
+
+  std::map<std::vector<int64_t>, int> first_with_sizes;
+  std::vector<int> twins;
+  for (int rank = 0; rank < mesh.devices(); ++rank) {
+    const Place place = mesh.place_of(rank);
+    std::vector<int64_t> sizes{place.stage};
+    for (const auto& [size, axes] : cuts) sizes.push_back(range_at(mesh, size, axes, place).size);
+    twins.push_back(first_with_sizes.try_emplace(std::move(sizes), rank).first->second);
+  }
+  return twins;
+}
+
+}  // namespace redco

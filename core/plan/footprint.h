@@ -1,0 +1,26 @@
+// All the memory that a rank needs for a program.
+#pragma once
+
+#include "core/schedule/compile.h"
+
+namespace redco {
+
+// What loading and saving hold of a state at a time.
+constexpr int64_t kStateStagingBytes = 2 << 20;
+
+struct Footprint {
+  std::array<int64_t, kUseCount> bytes_by_use{};
+  int64_t reserved_bytes = 0;  // on the device, for the process and its libraries
+  int64_t host_bytes = 0;      // of a GPU's host
+
+  int64_t peak_bytes() const;
+  int64_t bytes(Use use) const { return bytes_by_use[static_cast<size_t>(use)]; }
+};
+
+Footprint footprint_of(const CompiledStep& step, const Program& program, Target target, int ranks_on_host);
+
+// For each rank, the lowest one with the same stage and the same sizes of shards. Their programs differ only in
+// peers and origins.
+std::vector<int> find_twins(const ShardedGraph& sharded);
+
+}  // namespace redco

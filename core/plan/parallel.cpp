@@ -1,0 +1,175 @@
+#include "core/plan/parallel.h"
+
+#include <numeric>
+
+#include "core/base/error.h"
+#include "core/base/units.h"
+#include "core/plan/step.h"
+#include "core/shard/layout.h"
+
+namespace redco {
+namespace {
+
+using Kind = Tactic::Kind;
+
+// Each chunk reads the head's weights again, so chunks are as large as memory comfortably allows.
+constexpr int64_t loss_chunk_bytes(Backend backend) { return backend == Backend::cpu ? 128 * kMiB : 1 * kGiB; }
+
+// An axis goes to the first tactic that splits a block's activations over it.
+AxisList axes_for(const Strategy& strategy, int block, Kind kind) {
+  AxisList axes;
+  AxisSet taken;
+  for (const Tactic& tactic : strategy.tactics) {
+    const bool takes_axes = tactic.kind == Kind::data || tactic.kind == Kind::tensor || tactic.kind == Kind::context;
+    if (!takes_axes || !tactic.blocks.has(block)) continue;
+    for (const Axis axis : tactic.axes.without(taken)) {
+      if (tactic.kind == kind) axes.push_back(axis);
+      taken.add(axis);
+    }
+  }
+  return axes;
+}
+
+const Tactic* first_tactic(const Strategy& strategy, int block, Kind kind) {
+  const auto found = std::ranges::find_if(
+      strategy.tactics, [&](const Tactic& tactic) { return tactic.kind == kind && tactic.blocks.has(block); });
+  return found == strategy.tactics.end() ? nullptr : &*found;
+}
+
+int64_t largest_piece(const Mesh& mesh, int64_t size, const AxisList& axes) { return range_at(mesh, size, axes, {}).size; }
+
+// The most rows that a device holds at a time in one block.
+int64_t rows_at_a_time(const Strategy& strategy, int64_t rows, int block) {
+  const Mesh& mesh = strategy.mesh;
+  return largest_piece(mesh, largest_piece(mesh, rows, {kMicroBatchAxis}), axes_for(strategy, block, Kind::data));
+}
+
+int commonest_block(const Graph& step, const Strategy& strategy) {
+  std::vector<BlockParallel> layers;
+  std::vector<int> indices;
+  for (int block = 0; block < std::ssize(step.blocks); ++block) {
+    if (step.blocks[block].kind != Block::Kind::layer) continue;
+    layers.push_back(parallel_of_block(step, strategy, block));
+    indices.push_back(block);
+  }
+  const auto commonest = std::ranges::max_element(
+      layers, {}, [&](const BlockParallel& layer) { return std::ranges::count(layers, layer); });
+  return layers.empty() ? 0 : indices[commonest - layers.begin()];
+}
+
+}  // namespace
+
+Strategy empty_strategy(const Graph& step, const Parallel& parallel) {
+  Strategy strategy{.micro_batch_size = parallel.micro_batch_size,
+                    .first_blocks = balance(flops_of_blocks(step), parallel.pipeline * parallel.virtual_stages),
+                    .schedule = parallel.schedule,
+                    .offload = parallel.offload,
+                    .overlap = parallel.overlap};
+  strategy.mesh.stages = parallel.pipeline;
+  strategy.mesh.add(kDataAxis, parallel.block.data);
+  strategy.mesh.add(kContextAxis, parallel.context);
+  strategy.mesh.add(kTensorAxis, parallel.block.tensor);
+  return strategy;
+}
+
+void add_tactics(Strategy& strategy, const BlockParallel& parallel, BlockRange blocks) {
+  const Mesh& mesh = strategy.mesh;
+  const AxisList context = mesh.named(kContextAxis);
+  AxisList data;
+  AxisList tensor;
+  for (const Axis axis : AxisList(mesh.device_axes() - context.set())) {
+    (mesh.size(data.set()) < parallel.data ? data : tensor).push_back(axis);
+  }
+  ensure(mesh.size(data.set()) == parallel.data && mesh.size(tensor.set()) == parallel.tensor,
+         "the mesh has no axes for data={} and tensor={}", parallel.data, parallel.tensor);
+
+  std::vector<Tactic>& tactics = strategy.tactics;
+  if (!data.empty()) tactics.push_back({Kind::data, data, blocks});
+  if (!tensor.empty()) tactics.push_back({Kind::tensor, tensor, blocks});
+  if (!context.empty()) tactics.push_back({Kind::context, context, blocks});
+  if (parallel.sequence) tactics.push_back({Kind::sequence, tensor, blocks});
+  // The ranks of a context hold the same weights too, so they share the optimizer's work.
+  if (parallel.zero > 0) tactics.push_back({Kind::zero, AxisList(data.set() | context.set()), blocks, parallel.zero});
+  if (parallel.recompute != Recompute::none) tactics.push_back({Kind::recompute, {}, blocks, 0, parallel.recompute});
+}
+
+void set_time_axes(Strategy& strategy, const Graph& step, Backend backend) {
+  Mesh& mesh = strategy.mesh;
+  const BatchShape batch = batch_shape_of(step);
+  const int commonest = commonest_block(step, strategy);
+  int& turns = mesh.axes[kMicroBatchAxis].size;
+  const int data = mesh.size(axes_for(strategy, commonest, Kind::data).set());
+  turns = static_cast<int>(ceil_div(batch.rows, strategy.micro_batch_size * data));
+  while (rows_at_a_time(strategy, batch.rows, commonest) > strategy.micro_batch_size) ++turns;
+
+  int64_t chunks = 1;
+  for (const ValueInfo& value : step.values) {
+    const int block = step.nodes[value.producer].site.block;
+    const Shape& shape = value.type.shape;
+    if (step.blocks[block].kind != Block::Kind::loss || !has_dim(shape, kSequenceDim)) continue;
+    const int64_t length = largest_piece(mesh, batch.length, axes_for(strategy, block, Kind::context));
+    const int64_t token_bytes = element_count(shape) / (batch.rows * batch.length) * element_bytes(value.type.dtype) /
+                                mesh.size(axes_for(strategy, block, Kind::tensor).set());
+    const int64_t bytes = rows_at_a_time(strategy, batch.rows, block) * length * token_bytes;
+    chunks = std::max(chunks, std::min(length, ceil_div(bytes, loss_chunk_bytes(backend))));
+  }
+  mesh.axes[kLossChunkAxis].size = static_cast<int>(chunks);
+}
+
+Strategy uniform_strategy(const Graph& step, const Parallel& parallel, Backend backend) {
+  Strategy strategy = empty_strategy(step, parallel);
+  add_tactics(strategy, parallel.block);
+  set_time_axes(strategy, step, backend);
+  return strategy;
+}
+
+std::vector<int> balance(const std::vector<double>& costs, int parts) {
+  const int count = static_cast<int>(costs.size());
+  std::vector<double> before(count + 1);
+  std::partial_sum(costs.begin(), costs.end(), before.begin() + 1);
+  // Among cuts with the same largest run, the sum of squares prefers the most even.
+  struct Cut {
+    std::pair<double, double> largest_and_squares{std::numeric_limits<double>::infinity(), 0};
+    int last_begin = 0;
+  };
+  std::vector<std::vector<Cut>> best(parts + 1, std::vector<Cut>(count + 1));
+  best[0][0].largest_and_squares = {0, 0};
+  for (int part = 1; part <= parts; ++part) {
+    for (int end = 1; end <= count; ++end) {
+      for (int begin = 0; begin <= end; ++begin) {
+        const double sum = before[end] - before[begin];
+        const auto [largest, squares] = best[part - 1][begin].largest_and_squares;
+        const Cut cut{{std::max(largest, sum), squares + sum * sum}, begin};
+        if (cut.largest_and_squares < best[part][end].largest_and_squares) best[part][end] = cut;
+      }
+    }
+  }
+  std::vector<int> begins(parts);
+  for (int part = parts, end = count; part > 0; --part) end = begins[part - 1] = best[part][end].last_begin;
+  return begins;
+}
+
+BlockParallel parallel_of_block(const Graph& step, const Strategy& strategy, int block) {
+  const Tactic* zero = first_tactic(strategy, block, Kind::zero);
+  const Tactic* recompute = first_tactic(strategy, block, Kind::recompute);
+  const bool recomputes = recompute != nullptr && step.blocks[block].kind == Block::Kind::layer;
+  return {.data = strategy.mesh.size(axes_for(strategy, block, Kind::data).set()),
+          .tensor = strategy.mesh.size(axes_for(strategy, block, Kind::tensor).set()),
+          .zero = zero == nullptr ? 0 : zero->zero,
+          .sequence = first_tactic(strategy, block, Kind::sequence) != nullptr,
+          .recompute = recomputes ? recompute->recompute : Recompute::none};
+}
+
+Parallel parallel_of(const Graph& step, const Strategy& strategy) {
+  const int block = commonest_block(step, strategy);
+  return {.block = parallel_of_block(step, strategy, block),
+          .pipeline = strategy.mesh.stages,
+          .context = strategy.mesh.size(axes_for(strategy, block, Kind::context).set()),
+          .micro_batch_size = strategy.micro_batch_size,
+          .schedule = strategy.schedule,
+          .virtual_stages = static_cast<int>(strategy.first_blocks.size()) / strategy.mesh.stages,
+          .offload = strategy.offload,
+          .overlap = strategy.overlap};
+}
+
+}  // namespace redco

@@ -1,0 +1,57 @@
+// Strategies in the terms of the `parallel` keys: degrees and switches, for the whole model and for each block.
+#pragma once
+
+#include "core/device/target.h"
+#include "core/ir/graph.h"
+#include "core/shard/strategy.h"
+
+namespace redco {
+
+// What may differ from block to block.
+struct BlockParallel {
+  int data = 1;
+  int tensor = 1;
+  int zero = 0;
+  bool sequence = false;
+  Recompute recompute = Recompute::none;
+
+  bool operator==(const BlockParallel&) const = default;
+};
+
+struct Parallel {
+  BlockParallel block;  // the commonest
+  int pipeline = 1;
+  int context = 1;
+  int64_t micro_batch_size = 1;
+  PipelineSchedule schedule = PipelineSchedule::one_f_one_b;
+  int virtual_stages = 1;  // on each rank
+  bool offload = false;
+  bool overlap = false;
+
+  bool operator==(const Parallel&) const = default;
+};
+
+// The names of the mesh's axes, outermost first.
+constexpr std::string_view kDataAxis = "d";
+constexpr std::string_view kContextAxis = "x";
+constexpr std::string_view kTensorAxis = "t";
+
+// The mesh for these degrees and the stages, with no tactics yet.
+Strategy empty_strategy(const Graph& step, const Parallel& parallel);
+
+// Appends the tactics that give a range of blocks these degrees. Its tensor axes are the mesh's innermost.
+void add_tactics(Strategy& strategy, const BlockParallel& parallel, BlockRange blocks = {});
+
+// Once the tactics are in: the fewest micro-batches that respect the bound, and loss chunks of a bounded size.
+void set_time_axes(Strategy& strategy, const Graph& step, Backend backend);
+
+// All three, for a plan in which every block is alike.
+Strategy uniform_strategy(const Graph& step, const Parallel& parallel, Backend backend);
+
+// Cuts a row of costs into `parts` runs with the smallest largest sum, and returns where each begins.
+std::vector<int> balance(const std::vector<double>& costs, int parts);
+
+BlockParallel parallel_of_block(const Graph& step, const Strategy& strategy, int block);
+Parallel parallel_of(const Graph& step, const Strategy& strategy);
+
+}  // namespace redco

@@ -1,0 +1,123 @@
+#include "core/plan/plan.h"
+
+#include <fmt/core.h>
+
+#include <map>
+#include <numeric>
+
+#include "core/base/text.h"
+#include "core/plan/simulate.h"
+#include "core/plan/step.h"
+
+namespace redco {
+namespace {
+
+std::string reason_for(const Strategy& strategy, const std::vector<Split>& splits) {
+  std::vector<std::string> reasons;
+  for (auto at = splits.begin(); at != splits.end();) {
+    const Split& first = *at;
+    AxisList axes;
+    for (; at != splits.end() && at->tactic == first.tactic && at->dim == first.dim; ++at) axes.push_back(at->axis);
+    reasons.push_back(fmt::format("tactic {} ({}) splits {} over {}", first.tactic + 1,
+                                  name_of(strategy.tactics[first.tactic].kind), first.dim.text(),
+                                  to_string(strategy.mesh, axes)));
+  }
+  return reasons.empty() ? "no tactic splits it" : join(reasons, "; ");
+}
+
+int64_t count_pieces(const Mesh& mesh, const Shape& shape, const Layout& layout) {
+  int64_t pieces = 1;
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    pieces *= std::ranges::count_if(mesh.group({}, layout.splits[dim].set()), [&](const Place& place) {
+      return range_at(mesh, shape[dim].size, layout.splits[dim], place).size > 0;
+    });
+  }
+  return pieces;
+}
+
+}  // namespace
+
+int64_t Plan::peak_bytes() const { return std::ranges::max(footprints, {}, &Footprint::peak_bytes).peak_bytes(); }
+
+int64_t Plan::peak_host_bytes() const {
+  std::map<int, int64_t> hosts;
+  int64_t peak = 0;
+  for (int rank = 0; rank < devices(); ++rank) {
+    peak = std::max(peak, hosts[rank / cluster.devices_per_host] += footprints[rank].host_bytes);
+  }
+  return peak;
+}
+
+bool Plan::fits() const {
+  return peak_bytes() <= cluster.device_memory_bytes && peak_host_bytes() <= cluster.host_memory_bytes;
+}
+
+Plan evaluate(const Graph& step, Strategy strategy, const Cluster& cluster) {
+  const std::vector<double> flops = flops_of_blocks(step);
+  Plan plan{.cluster = cluster,
+            .parallel = parallel_of(step, strategy),
+            .model_flops = std::reduce(flops.begin(), flops.end())};
+  plan.step = compile_step(step, std::move(strategy));
+
+  const std::vector<int> twins = find_twins(plan.step.sharded);
+  const int ranks_in_stage = plan.devices() / plan.parallel.pipeline;
+  std::vector<Program> stages;
+  for (int rank = 0; rank < plan.devices(); ++rank) {
+    if (twins[rank] != rank) {
+      plan.footprints.push_back(Footprint(plan.footprints[twins[rank]]));
+      continue;
+    }
+    Program program = compile_program(plan.step, cluster.target, rank);
+    plan.footprints.push_back(
+        footprint_of(plan.step, program, cluster.target, std::min(plan.devices(), cluster.devices_per_host)));
+    if (rank % ranks_in_stage == 0) stages.push_back(std::move(program));
+  }
+  std::vector<const Program*> programs;
+  for (const Program& program : stages) programs.push_back(&program);
+  plan.step_seconds = simulate_step_seconds(cluster, programs);
+  plan.traffic = traffic_of(stages[0]);
+  return plan;
+}
+
+std::vector<Traffic> traffic_of(const Program& program) {
+  std::map<std::string_view, Traffic> kinds;
+  for (const Segment& segment : program.segments) {
+    const auto add = [&](std::string_view kind, int64_t bytes) {
+      Traffic& traffic = kinds.try_emplace(kind, Traffic{std::string(kind)}).first->second;
+      traffic.count += segment.repeats;
+      traffic.bytes += segment.repeats * bytes;
+    };
+    for (const Instruction& instruction : segment.instructions) {
+      if (const auto* collect = std::get_if<Collect>(&instruction.work)) add(name_of(collect->kind), collect->bytes());
+      const auto* exchange = std::get_if<Exchange>(&instruction.work);
+      if (exchange == nullptr) continue;
+      int64_t sent_bytes = 0;
+      for (const Exchange::Part& send : exchange->sends) sent_bytes += send.data.bytes;
+      if (!exchange->crosses_stages) {
+        add("all_to_all", sent_bytes);
+        continue;
+      }
+      for (const Exchange::Part& send : exchange->sends) add("send", send.data.bytes);
+      for (const Exchange::Part& receive : exchange->receives) add("receive", receive.data.bytes);
+    }
+  }
+  std::vector<Traffic> traffic;
+  for (const auto& [kind, total] : kinds) traffic.push_back(total);
+  return traffic;
+}
+
+std::vector<TensorPlan> tensor_plans(const CompiledStep& step) {
+  const ShardedGraph& sharded = step.sharded;
+  std::vector<TensorPlan> tensors;
+  for (const Node& node : sharded.graph.nodes) {
+    const StateInfo* state = sharded.graph.state_of(node);
+    if (state == nullptr || state->kind != StateKind::parameter) continue;
+    const Shape& shape = sharded.graph.shape(node.outputs[0]);
+    const Layout& layout = sharded.layouts[node.outputs[0]];
+    tensors.push_back({state->name, to_string(sharded.mesh, shape, layout), count_pieces(sharded.mesh, shape, layout),
+                       reason_for(step.strategy, step.state_splits[std::get<State>(node.op).index])});
+  }
+  return tensors;
+}
+
+}  // namespace redco

@@ -1,0 +1,56 @@
+// A strategy with what it will cost, read from the very programs that it compiles to.
+#pragma once
+
+#include "core/cost/cluster.h"
+#include "core/plan/footprint.h"
+#include "core/plan/parallel.h"
+
+namespace redco {
+
+// One kind of collective, or of messages, over a step.
+struct Traffic {
+  std::string kind;
+  int64_t count = 0;
+  int64_t bytes = 0;
+
+  bool operator==(const Traffic&) const = default;
+};
+
+struct Alternative {
+  Parallel parallel;
+  double step_seconds = 0;
+  int64_t peak_bytes = 0;
+  bool fits = false;
+};
+
+struct Plan {
+  Cluster cluster;
+  CompiledStep step;
+  Parallel parallel;
+  std::vector<Footprint> footprints;  // for each rank
+  std::vector<Traffic> traffic;       // rank 0's
+  double step_seconds = 0;
+  double model_flops = 0;  // of one step, without what is recomputed
+  std::vector<Alternative> alternatives;
+
+  int devices() const { return step.strategy.mesh.devices(); }
+  int64_t peak_bytes() const;
+  int64_t peak_host_bytes() const;  // of the fullest host's GPU ranks together
+  bool fits() const;
+};
+
+Plan evaluate(const Graph& step, Strategy strategy, const Cluster& cluster);
+
+std::vector<Traffic> traffic_of(const Program& program);
+
+// How one parameter is stored.
+struct TensorPlan {
+  std::string name;
+  std::string layout;
+  int64_t shards = 1;
+  std::string reason;
+};
+
+std::vector<TensorPlan> tensor_plans(const CompiledStep& step);
+
+}  // namespace redco

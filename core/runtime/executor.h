@@ -1,0 +1,51 @@
+// Runs one rank's program on a device.
+#pragma once
+
+#include <map>
+#include <span>
+
+#include "core/schedule/program.h"
+#include "core/tasks/batch.h"
+
+namespace redco {
+
+// Empty on the ranks that are not in the first stage.
+using StepResults = std::map<std::string, float, std::less<>>;
+
+class Executor {
+ public:
+  // All ranks construct theirs together. This takes all the memory that the run will ever need.
+  Executor(Program program, Device& device, Communicator& communicator);
+
+  const Program& program() const { return program_; }
+
+  // Returns once the step has ended. Every rank is given the whole batch.
+  StepResults run(const Batch& batch);
+
+  // `first` counts the shard's elements in row-major order. Neither takes more than kStateStagingBytes at a time.
+  void write_state(const StateShard& shard, int64_t first, std::span<const float> values);
+  void read_state(const StateShard& shard, int64_t first, std::span<float> values);
+
+ private:
+  std::byte* address_of(const Ref& ref) const;
+  void bind(Launch& launch) const;
+  void issue(Instruction& instruction, const Batch& batch, int64_t first_row);
+  void launch(Stream stream, Launch& launch, int64_t first_row);
+  void collect(Stream stream, const Collect& collect);
+  void exchange(Stream stream, const Exchange& exchange);
+  std::byte* take_mail(int64_t bytes);
+
+  Program program_;
+  Device& device_;
+  Communicator& communicator_;
+  Memory arena_;
+  Memory host_arena_;
+  Memory staging_;  // for states
+
+  // A place on the host for each input and result of a step, since their copies run later.
+  Memory mailbox_;
+  int64_t mailbox_used_bytes_ = 0;
+  std::vector<std::pair<Symbol, const std::byte*>> fetched_;
+};
+
+}  // namespace redco

@@ -1,0 +1,90 @@
+#include "core/runtime/state_pieces.h"
+
+#include <algorithm>
+
+#include "core/base/hash.h"
+#include "core/base/overloaded.h"
+#include "core/base/random.h"
+#include "core/plan/footprint.h"
+
+namespace redco {
+namespace {
+
+constexpr int64_t kPieceElements = kStateStagingBytes / sizeof(float);
+
+// Cuts a box, from dimension `dim` down, into runs that are contiguous in it.
+void for_each_piece(Box box, size_t dim, const std::function<void(const Box&)>& visit) {
+  if (element_count(box) == 0) return;
+  if (element_count(box) <= kPieceElements) return visit(box);
+  const Range whole = box[dim];
+  const int64_t step = std::max<int64_t>(1, kPieceElements / (element_count(box) / whole.size));
+  for (int64_t begin = whole.begin; begin < whole.end(); begin += step) {
+    box[dim] = {begin, std::min(step, whole.end() - begin)};
+    for_each_piece(box, dim + 1, visit);
+  }
+}
+
+using RowFiller = std::function<void(std::span<const int64_t> coordinates, Range columns, float* row)>;
+
+PieceSource by_rows(const RowFiller& fill_row) {
+  return [fill_row](const Box& piece, std::span<float> values) {
+    const Range columns = piece.back();
+    std::vector<int64_t> coordinates(piece.size() - 1);
+    for (int64_t row = 0; row < std::ssize(values) / columns.size; ++row) {
+      int64_t rest = row;
+      for (size_t dim = coordinates.size(); dim-- > 0; rest /= piece[dim].size) {
+        coordinates[dim] = piece[dim].begin + rest % piece[dim].size;
+      }
+      fill_row(coordinates, columns, &values[row * columns.size]);
+    }
+  };
+}
+
+}  // namespace
+
+void write_shard(Executor& executor, const StateShard& shard, const PieceSource& source) {
+  std::vector<float> values;
+  for_each_piece(shard.box, 0, [&](const Box& piece) {
+    values.resize(element_count(piece));
+    source(piece, values);
+    executor.write_state(shard, offset_within(piece, shard.box), values);
+  });
+}
+
+void read_shard(Executor& executor, const StateShard& shard, const PieceSink& sink) {
+  std::vector<float> values;
+  for_each_piece(shard.box, 0, [&](const Box& piece) {
+    values.resize(element_count(piece));
+    executor.read_state(shard, offset_within(piece, shard.box), values);
+    sink(piece, values);
+  });
+}
+
+void initialize_shard(Executor& executor, const StateShard& shard, const StateInfo& state, uint64_t seed) {
+  const auto start_constant = [&](const ConstantStart& start) {
+    if (start.value == 0) return;  // as the arena was allocated
+    write_shard(executor, shard, [&](const Box&, std::span<float> values) { std::ranges::fill(values, start.value); });
+  };
+  const auto start_normal = [&](const NormalStart& start) {
+    const uint64_t state_key = fold(random_key(seed, RandomUse::initial_weights), hash_bytes(state.name));
+    write_shard(executor, shard, by_rows([&](std::span<const int64_t> coordinates, Range columns, float* row) {
+                  uint64_t key = state_key;
+                  for (const int64_t coordinate : coordinates) key = fold(key, coordinate);
+                  fill_normal(key, columns.begin, columns.size, row);
+                  const float scale = !coordinates.empty() && coordinates[0] == start.zero_row ? 0 : start.deviation;
+                  for (int64_t column = 0; column < columns.size; ++column) row[column] *= scale;
+                }));
+  };
+  const auto start_table = [&](const TableStart& start) {
+    write_shard(executor, shard, by_rows([&](std::span<const int64_t> coordinates, Range columns, float* row) {
+                  int64_t first = 0;
+                  for (size_t dim = 0; dim < coordinates.size(); ++dim) {
+                    first = (first + coordinates[dim]) * shard.shape[dim + 1].size;
+                  }
+                  std::copy_n(start.values->begin() + first + columns.begin, columns.size, row);
+                }));
+  };
+  std::visit(Overloaded{start_constant, start_normal, start_table}, state.start);
+}
+
+}  // namespace redco

@@ -1,0 +1,18 @@
+// Moves a rank's shards of the states in and out of its device, in pieces small enough to stage.
+#pragma once
+
+#include "core/runtime/executor.h"
+
+namespace redco {
+
+// Gives or takes the elements of one box of a state, in row-major order.
+using PieceSource = std::function<void(const Box& piece, std::span<float> values)>;
+using PieceSink = std::function<void(const Box& piece, std::span<const float> values)>;
+
+void write_shard(Executor& executor, const StateShard& shard, const PieceSource& source);
+void read_shard(Executor& executor, const StateShard& shard, const PieceSink& sink);
+
+// A state's starting values, which depend on the seed, its name and their coordinates alone.
+void initialize_shard(Executor& executor, const StateShard& shard, const StateInfo& state, uint64_t seed);
+
+}  // namespace redco
