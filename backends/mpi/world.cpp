@@ -104,6 +104,13 @@ class MpiWorld final : public World {
 
 std::unique_ptr<World> join_mpi_world() { return std::make_unique<MpiWorld>(); }
 
+std::string mpi_library_version() {
+  std::string text(MPI_MAX_LIBRARY_VERSION_STRING, '\0');
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  return text.substr(0, std::min<size_t>(length, text.find(',')));
+}
+
 void abort_mpi_world(int exit_code) {
   int started = 0;
   int ended = 0;

@@ -11,6 +11,9 @@ namespace redco {
 // unwinding: then it does nothing, and the process must exit with a failure, which ends the other ranks.
 std::unique_ptr<World> join_mpi_world();
 
+// Such as "Open MPI v4.1.4". It does not start MPI.
+std::string mpi_library_version();
+
 // Has the starter end every rank, with this exit code. Returns only if MPI is not running.
 void abort_mpi_world(int exit_code);
 

@@ -1,7 +1,9 @@
 // The hardware that a job is planned for.
 #pragma once
 
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "core/device/target.h"
 
@@ -19,6 +21,7 @@ struct Cluster {
   int devices_per_host = 1;
   int64_t device_memory_bytes = 0;
   int64_t host_memory_bytes = 0;
+  int64_t mpi_bytes = 0;  // of the host's memory, for each rank of a job that has several
 
   double f32_flops_per_second = 0;
   double bf16_flops_per_second = 0;
@@ -26,11 +29,20 @@ struct Cluster {
   double launch_seconds = 0;  // what the smallest kernel takes
 
   Link within_host;
-  Link between_hosts;
+  Link between_hosts;  // a device's share of its host's network
   Link to_host_memory;
 };
 
 // `ranks` ranks with `threads` threads each, at the rates of a usual server core.
 Cluster cpu_cluster(int ranks, int threads, int64_t memory_bytes);
+
+// From the makers' data sheets, in a usual host.
+std::optional<Cluster> preset_cluster(std::string_view name);
+std::vector<std::string> preset_names();
+
+// The preset for a card as its driver names it, or else the nearest of its generation.
+Cluster cluster_like(std::string_view driver_name, int compute_capability);
+
+void set_network(Cluster& cluster, double host_gigabits_per_second);
 
 }  // namespace redco

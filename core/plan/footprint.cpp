@@ -13,14 +13,12 @@ namespace {
 
 // Measured with scripts/check-memory, and rounded up.
 constexpr int64_t kProcessBytes = 12 * kMiB;  // the libraries' data, the heap and the staging of states
-constexpr int64_t kMpiBytes = 10 * kMiB;
-constexpr int64_t kBytesPerHostRank = 1280 * kKiB;  // its part of the shared window
 constexpr int64_t kBytesPerNode = 2 * kKiB;         // of the graph, through all the passes
 constexpr int64_t kBytesPerOperand = 400;           // of an instruction
 
-int64_t process_bytes(const CompiledStep& step, const Program& program, int ranks_on_host) {
+int64_t process_bytes(const CompiledStep& step, const Program& program, const Cluster& cluster) {
   int64_t bytes = kProcessBytes + kBytesPerNode * std::ssize(step.sharded.graph.nodes);
-  if (step.strategy.mesh.devices() > 1) bytes += kMpiBytes + kBytesPerHostRank * ranks_on_host;
+  if (step.strategy.mesh.devices() > 1) bytes += cluster.mpi_bytes;
   std::map<std::string_view, int64_t> input_bytes;
   for (const Segment& segment : program.segments) {
     for (const Instruction& instruction : segment.instructions) {
@@ -39,8 +37,9 @@ int64_t process_bytes(const CompiledStep& step, const Program& program, int rank
 
 int64_t Footprint::peak_bytes() const { return std::reduce(bytes_by_use.begin(), bytes_by_use.end(), reserved_bytes); }
 
-Footprint footprint_of(const CompiledStep& step, const Program& program, Target target, int ranks_on_host) {
-  const int64_t on_host = process_bytes(step, program, ranks_on_host) + program.host_bytes;
+Footprint footprint_of(const CompiledStep& step, const Program& program, const Cluster& cluster) {
+  const Target target = cluster.target;
+  const int64_t on_host = process_bytes(step, program, cluster) + program.host_bytes;
   if (target.backend == Backend::cpu) return {program.peak_bytes_by_use, on_host + library_bytes(target)};
   const int devices = step.strategy.mesh.devices();
   const auto partial_groups =

@@ -1,6 +1,7 @@
 // All the memory that a rank needs for a program.
 #pragma once
 
+#include "core/cost/cluster.h"
 #include "core/schedule/compile.h"
 
 namespace redco {
@@ -17,7 +18,7 @@ struct Footprint {
   int64_t bytes(Use use) const { return bytes_by_use[static_cast<size_t>(use)]; }
 };
 
-Footprint footprint_of(const CompiledStep& step, const Program& program, Target target, int ranks_on_host);
+Footprint footprint_of(const CompiledStep& step, const Program& program, const Cluster& cluster);
 
 // For each rank, the lowest one with the same stage and the same sizes of shards. Their programs differ only in
 // peers and origins.

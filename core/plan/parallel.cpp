@@ -15,15 +15,21 @@ using Kind = Tactic::Kind;
 // Each chunk reads the head's weights again, so chunks are as large as memory comfortably allows.
 constexpr int64_t loss_chunk_bytes(Backend backend) { return backend == Backend::cpu ? 128 * kMiB : 1 * kGiB; }
 
+// A manual split does the work of one of the named tactics.
+Kind role_of(const Tactic& tactic) {
+  if (tactic.kind != Kind::split) return tactic.kind;
+  return tactic.dim == kBatchDim ? Kind::data : (tactic.dim == kSequenceDim ? Kind::context : Kind::tensor);
+}
+
 // An axis goes to the first tactic that splits a block's activations over it.
 AxisList axes_for(const Strategy& strategy, int block, Kind kind) {
   AxisList axes;
   AxisSet taken;
   for (const Tactic& tactic : strategy.tactics) {
-    const bool takes_axes = tactic.kind == Kind::data || tactic.kind == Kind::tensor || tactic.kind == Kind::context;
-    if (!takes_axes || !tactic.blocks.has(block)) continue;
+    const Kind role = role_of(tactic);
+    if ((role != Kind::data && role != Kind::tensor && role != Kind::context) || !tactic.blocks.has(block)) continue;
     for (const Axis axis : tactic.axes.without(taken)) {
-      if (tactic.kind == kind) axes.push_back(axis);
+      if (role == kind) axes.push_back(axis);
       taken.add(axis);
     }
   }

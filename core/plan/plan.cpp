@@ -68,8 +68,7 @@ Plan evaluate(const Graph& step, Strategy strategy, const Cluster& cluster) {
       continue;
     }
     Program program = compile_program(plan.step, cluster.target, rank);
-    plan.footprints.push_back(
-        footprint_of(plan.step, program, cluster.target, std::min(plan.devices(), cluster.devices_per_host)));
+    plan.footprints.push_back(footprint_of(plan.step, program, cluster));
     if (rank % ranks_in_stage == 0) stages.push_back(std::move(program));
   }
   std::vector<const Program*> programs;

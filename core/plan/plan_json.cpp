@@ -86,11 +86,26 @@ class StrategyReader {
  public:
   StrategyReader(std::string_view file, const Graph& step) : file_(file), step_(step) {}
 
-  Strategy read(const Json& plan) const {
+  template <typename Result>
+  Result parse(std::string_view text, Result (StrategyReader::*read_part)(const Json&) const) const {
+    try {
+      return (this->*read_part)(Json::parse(text));
+    } catch (const Json::exception& error) {
+      const std::string_view message = error.what();
+      refuse(message.substr(message.find("] ") + 2));
+    }
+  }
+
+  int read_devices(const Json& plan) const {
     const int64_t format = number(plan, "format", 1, std::numeric_limits<int>::max());
     if (format > kPlanFormat) {
       fail_input("{}: this plan has format {}, from a later redco. Upgrade, or plan again.", file_, format);
     }
+    return number(plan, "devices", 1, kMostDevices);
+  }
+
+  Strategy read(const Json& plan) const {
+    const int devices = read_devices(plan);
     check_blocks(plan.at("blocks"));
     const Json& parallel = plan.at("parallel");
     const Json& saved = plan.at("strategy");
@@ -105,7 +120,7 @@ class StrategyReader {
       const int size = number(axis, "size", 2, kMostDevices / mesh.devices());
       mesh.axes.push_back({axis.at("name").get<std::string>(), size});
     }
-    require(mesh.devices() == plan.at("devices"), "its mesh and stages do not multiply to its devices");
+    require(mesh.devices() == devices, "its mesh and stages do not multiply to its devices");
     const std::vector<int>& firsts = strategy.first_blocks;
     const auto shares = std::ssize(firsts) / mesh.stages;
     require(shares > 0 && std::ssize(firsts) == shares * mesh.stages && firsts[0] == 0 && std::ranges::is_sorted(firsts) &&
@@ -115,12 +130,10 @@ class StrategyReader {
     return strategy;
   }
 
+ private:
   [[noreturn]] void refuse(std::string_view cause) const {
     fail_input("{}: this is not a plan that redco wrote: {}. Make one with `redco plan --json`.", file_, cause);
   }
-
- private:
-  static constexpr int kMostDevices = 1 << (kMaxAxes - kFirstDeviceAxis);
 
   void require(bool holds, std::string_view cause) const {
     if (!holds) refuse(cause);
@@ -219,14 +232,15 @@ std::string to_json(const Plan& plan, DType precision, const RunSize& size) {
   return json.dump(2) + "\n";
 }
 
-Strategy read_strategy(std::string_view json, std::string_view file, const Graph& step) {
+Strategy read_strategy(std::string_view json, std::string_view file, const Graph& step, Backend backend) {
   const StrategyReader reader(file, step);
-  try {
-    return reader.read(Json::parse(json));
-  } catch (const Json::exception& error) {
-    const std::string_view message = error.what();
-    reader.refuse(message.substr(message.find("] ") + 2));
-  }
+  Strategy strategy = reader.parse(json, &StrategyReader::read);
+  set_time_axes(strategy, step, backend);
+  return strategy;
+}
+
+int read_plan_devices(std::string_view json, std::string_view file) {
+  return StrategyReader(file, {}).parse(json, &StrategyReader::read_devices);
 }
 
 }  // namespace redco

@@ -19,7 +19,10 @@ double model_flops_utilization(const Plan& plan, DType precision);
 
 std::string to_json(const Plan& plan, DType precision, const RunSize& size);
 
-// A plan for other blocks, or one that is damaged, is bad input. The caller sets the mesh's time axes.
-Strategy read_strategy(std::string_view json, std::string_view file, const Graph& step);
+// A plan for other blocks, or one that is damaged, is bad input.
+Strategy read_strategy(std::string_view json, std::string_view file, const Graph& step, Backend backend);
+
+// The plan's device count alone.
+int read_plan_devices(std::string_view json, std::string_view file);
 
 }  // namespace redco

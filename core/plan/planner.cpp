@@ -2,7 +2,9 @@
 
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/plan/plan_json.h"
 #include "core/plan/step.h"
+#include "core/plan/user_tactics.h"
 
 namespace redco {
 namespace {
@@ -21,6 +23,14 @@ Parallel pinned_parallel(const JobSpec& spec) {
           .overlap = pins.overlap.value_or(false)};
 }
 
+Strategy strategy_for(const Graph& step, const JobSpec& spec, const Parallel& parallel, Backend backend) {
+  if (spec.tactics.empty()) return uniform_strategy(step, parallel, backend);
+  Strategy strategy = empty_strategy(step, parallel);
+  add_user_tactics(strategy, step, spec);
+  set_time_axes(strategy, step, backend);
+  return strategy;
+}
+
 bool is_better(const Plan& plan, const Plan& other) {
   if (plan.fits() != other.fits()) return plan.fits();
   return plan.fits() ? plan.step_seconds < other.step_seconds : plan.peak_bytes() < other.peak_bytes();
@@ -29,6 +39,9 @@ bool is_better(const Plan& plan, const Plan& other) {
 }  // namespace
 
 Plan choose_plan(const Graph& step, const JobSpec& spec, const Cluster& cluster, int devices) {
+  if (!spec.plan.empty()) {
+    return evaluate(step, read_strategy(read_file(spec.plan), spec.plan.string(), step, cluster.target.backend), cluster);
+  }
   const ParallelPins& pins = spec.parallel;
   Parallel parallel = pinned_parallel(spec);
   const int rest = devices / (parallel.pipeline * parallel.context);
@@ -40,7 +53,7 @@ Plan choose_plan(const Graph& step, const JobSpec& spec, const Cluster& cluster,
     parallel.block.data = rest / tensor;
     parallel.micro_batch_size = pins.micro_batch_size.value_or(ceil_div(batch_shape_of(step).rows, parallel.block.data * parallel.pipeline));
     for (;; parallel.micro_batch_size = ceil_div(parallel.micro_batch_size, 2)) {
-      Plan plan = evaluate(step, uniform_strategy(step, parallel, cluster.target.backend), cluster);
+      Plan plan = evaluate(step, strategy_for(step, spec, parallel, cluster.target.backend), cluster);
       tried.push_back({plan.parallel, plan.step_seconds, plan.peak_bytes(), plan.fits()});
       if (!best || is_better(plan, *best)) best = std::move(plan);
       if (tried.back().fits || pins.micro_batch_size || parallel.micro_batch_size == 1) break;

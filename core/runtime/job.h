@@ -7,6 +7,7 @@
 #include "core/models/model.h"
 #include "core/plan/plan_json.h"
 #include "core/store/model_source.h"
+#include "core/tasks/batch.h"
 
 namespace redco {
 

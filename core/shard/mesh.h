@@ -9,6 +9,8 @@
 
 namespace redco {
 
+constexpr int kMostDevices = 1 << (kMaxAxes - kFirstDeviceAxis);
+
 struct MeshAxis {
   std::string name;  // neighbours share one when they are the factors of a larger axis
   int size = 1;

@@ -23,7 +23,7 @@ struct BlockRange {
 };
 
 struct Tactic {
-  enum class Kind : uint8_t { data, tensor, sequence, context, zero, recompute, split, whole };
+  using Kind = TacticKind;
   Kind kind = Kind::data;
   AxisList axes;
   BlockRange blocks;
@@ -35,8 +35,6 @@ struct Tactic {
 
   bool operator==(const Tactic&) const = default;
 };
-
-std::string_view name_of(Tactic::Kind kind);
 
 struct Strategy {
   Mesh mesh;

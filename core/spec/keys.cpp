@@ -4,6 +4,8 @@
 #include <array>
 #include <optional>
 
+#include "core/spec/tactic_list.h"
+
 namespace redco {
 namespace {
 
@@ -16,7 +18,6 @@ using Range = form::Number::Range;
 constexpr auto kNotBuiltYet = std::to_array<std::string_view>({
     "chat_template",
     "chat_template_kwargs",
-    "cluster",
     "dataset.columns.completion",
     "dataset.columns.conversations",
     "dataset.columns.input",
@@ -40,10 +41,8 @@ constexpr auto kNotBuiltYet = std::to_array<std::string_view>({
     "lora",
     "max_restarts",
     "max_target_length",
-    "plan",
     "save_steps",
     "save_total_limit",
-    "tactics",
     "task=classification",
     "task=image_classification",
     "task=masked_lm",
@@ -80,6 +79,7 @@ std::vector<SpecKey> make_keys() {
   constexpr auto kModel = &JobSpec::model;
   constexpr auto kDataset = &JobSpec::dataset;
   constexpr auto kKwargs = &JobSpec::lr_scheduler_kwargs;
+  constexpr auto kCluster = &JobSpec::cluster;
   constexpr auto kPins = &JobSpec::parallel;
   const Integer degree{.most = 1 << 20};
   const Integer steps{.least = 0};
@@ -124,6 +124,14 @@ std::vector<SpecKey> make_keys() {
           "Makes GPU libraries repeat bit for bit too, at some cost", &JobSpec::full_determinism),
       key("memory_per_device", form::Size{}, "what is free",
           "A cap on all that a rank uses on its device", &JobSpec::memory_per_device_bytes),
+      key("cluster.gpu", form::Text{}, "this machine",
+          "Plans for other hardware: a preset such as h100-80gb or rtx4090", kCluster, &ClusterSpec::gpu),
+      key("cluster.gpus_per_node", degree, "the preset's",
+          "GPUs in each host", kCluster, &ClusterSpec::gpus_per_node),
+      key("cluster.network_gbps", Number{Range::positive}, "the preset's",
+          "A whole host's network, in Gbit/s", kCluster, &ClusterSpec::network_gbps),
+      key("cluster.host_memory", form::Size{}, "the preset's",
+          "A whole host's memory", kCluster, &ClusterSpec::host_memory_bytes),
 
       key("max_length", Integer{.least = 2, .most = 1 << 30}, "1024, or a table's longest record up to 8192",
           "Tokens in a row; the default never exceeds the model's limit", &JobSpec::max_length),
@@ -210,6 +218,10 @@ std::vector<SpecKey> make_keys() {
           "Keeps master weights, optimizer state and gradients in host memory (GPUs only)", kPins, &ParallelPins::offload),
       key("parallel.overlap", Flag{}, "auto",
           "Lets collectives run beside computation", kPins, &ParallelPins::overlap),
+      key("tactics", form::Tactics{}, "none",
+          "An ordered list of tactics, in place of the planner's own", &JobSpec::tactics),
+      key("plan", form::OnePath{}, "none",
+          "A saved plan.json, which is run as it is", &JobSpec::plan),
   };
   // clang-format on
 }
@@ -249,6 +261,10 @@ std::string_view name_of(Recompute value) { return word_of(value, {"none", "sele
 std::string_view name_of(SchedulerKind value) {
   return word_of(value,
                  {"linear", "cosine", "cosine_with_min_lr", "warmup_stable_decay", "constant", "constant_with_warmup"});
+}
+
+std::string_view name_of(TacticKind value) {
+  return word_of(value, {"data", "tensor", "sequence", "context", "zero", "recompute", "split", "whole"});
 }
 
 std::string_view name_of(PipelineSchedule value) {

@@ -109,4 +109,10 @@ Settings gather_settings(const std::optional<Path>& file, std::span<const std::s
   return settings;
 }
 
+Settings gather_settings(std::string_view yaml) {
+  Settings settings;
+  for (YamlNode& member : parse_yaml_value("spec", yaml).children) add(settings, {member.key, std::move(member), {}});
+  return settings;
+}
+
 }  // namespace redco

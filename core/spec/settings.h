@@ -15,5 +15,6 @@ using Settings = std::map<std::string, Setting, std::less<>>;
 
 // Refuses unknown and repeated keys. The values are not looked at.
 Settings gather_settings(const std::optional<Path>& file, std::span<const std::string> overrides);
+Settings gather_settings(std::string_view yaml);
 
 }  // namespace redco

@@ -16,8 +16,10 @@ constexpr std::string_view kKwargsPrefix = "lr_scheduler_kwargs.";
 
 void note_origins(KeyOrigins& origins, const std::string& name, const YamlNode& value) {
   origins.places[name] = value.where;
-  if (value.kind != YamlNode::Kind::map) return;
-  for (const YamlNode& member : value.children) note_origins(origins, name + "." + member.key, member);
+  for (size_t index = 0; index < value.children.size(); ++index) {
+    const YamlNode& child = value.children[index];
+    note_origins(origins, name + "." + (value.kind == YamlNode::Kind::map ? child.key : std::to_string(index)), child);
+  }
 }
 
 // Keys are applied in the table's order, so a section takes its origin from `path` where it has one.
@@ -109,6 +111,48 @@ void check_degrees(const JobSpec& spec) {
              spec.at(blamed), *spec.devices, join(factors, " and "), product);
 }
 
+void check_plan_keys(const JobSpec& spec) {
+  const ParallelPins& pins = spec.parallel;
+  if (pins.schedule == PipelineSchedule::interleaved && pins.virtual_stages == 1) {
+    fail_input("{}the interleaved schedule needs 2 or more virtual stages; with 1 it is 1f1b",
+               spec.at("parallel.virtual_stages"));
+  }
+  if (pins.virtual_stages > 1 && pins.schedule && pins.schedule != PipelineSchedule::interleaved &&
+      pins.schedule != PipelineSchedule::gpipe) {
+    fail_input("{}{} has one virtual stage on each rank; for more, write parallel.schedule: interleaved",
+               spec.at("parallel.schedule"), name_of(*pins.schedule));
+  }
+  if (!spec.plan.empty() && (pins != ParallelPins{} || !spec.tactics.empty())) {
+    fail_input("{}a saved plan is run as it is, so it cannot go with '{}'; remove one of them", spec.at("plan"),
+               spec.tactics.empty() ? "parallel" : "tactics");
+  }
+  if (spec.cluster != ClusterSpec{} && !spec.cluster.gpu) {
+    fail_input("{}the cluster needs a 'gpu', as in cluster: {{gpu: h100-80gb}}", spec.at("cluster"));
+  }
+}
+
+JobSpec read_settings(const Settings& settings, const std::optional<Path>& file) {
+  JobSpec spec;
+  spec.cache_dir = std::filesystem::absolute(user_cache_folder() / "redco").lexically_normal();
+  spec.output_dir = std::filesystem::current_path() / "runs" / (file ? file->stem() : "job");
+
+  for (const SpecKey& key : spec_keys()) {
+    if (const auto found = settings.find(key.name); found != settings.end()) apply(found->first, found->second, spec);
+  }
+
+  check_model(spec, file ? file->string() : std::string(kCommandLine));
+  if (spec.dataset.paths.empty() && is_given(spec, "dataset")) {
+    fail_input("{}the dataset has settings but no 'path'", spec.at("dataset"));
+  }
+  check_schedule(spec);
+  check_degrees(spec);
+  check_plan_keys(spec);
+
+  if (spec.model.path.empty()) spec.model.init = WeightInit::random;
+  if (spec.lr_scheduler_type == SchedulerKind::constant) spec.warmup_steps = 0;
+  return spec;
+}
+
 std::string indented(std::string_view lines, std::string_view indent) {
   std::string text;
   for (const char letter : lines) {
@@ -131,26 +175,10 @@ std::string JobSpec::at(std::string_view key) const {
 }
 
 JobSpec load_spec(const std::optional<Path>& file, std::span<const std::string> overrides) {
-  JobSpec spec;
-  spec.cache_dir = std::filesystem::absolute(user_cache_folder() / "redco").lexically_normal();
-  spec.output_dir = std::filesystem::current_path() / "runs" / (file ? file->stem() : "job");
-
-  const Settings settings = gather_settings(file, overrides);
-  for (const SpecKey& key : spec_keys()) {
-    if (const auto found = settings.find(key.name); found != settings.end()) apply(found->first, found->second, spec);
-  }
-
-  check_model(spec, file ? file->string() : std::string(kCommandLine));
-  if (spec.dataset.paths.empty() && is_given(spec, "dataset")) {
-    fail_input("{}the dataset has settings but no 'path'", spec.at("dataset"));
-  }
-  check_schedule(spec);
-  check_degrees(spec);
-
-  if (spec.model.path.empty()) spec.model.init = WeightInit::random;
-  if (spec.lr_scheduler_type == SchedulerKind::constant) spec.warmup_steps = 0;
-  return spec;
+  return read_settings(gather_settings(file, overrides), file);
 }
+
+JobSpec spec_from_yaml(std::string_view text) { return read_settings(gather_settings(text), std::nullopt); }
 
 std::string to_yaml(const JobSpec& spec) {
   std::string text;

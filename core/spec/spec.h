@@ -30,6 +30,7 @@ enum class SchedulerKind : uint8_t {
 enum class RampShape : uint8_t { linear, cosine, one_minus_sqrt };
 enum class Recompute : uint8_t { none, selective, full };
 enum class PipelineSchedule : uint8_t { gpipe, one_f_one_b, interleaved, zero_bubble };
+enum class TacticKind : uint8_t { data, tensor, sequence, context, zero, recompute, split, whole };
 
 // The word that a job file uses for a value.
 std::string_view name_of(WeightInit value);
@@ -41,6 +42,7 @@ std::string_view name_of(SchedulerKind value);
 std::string_view name_of(RampShape value);
 std::string_view name_of(Recompute value);
 std::string_view name_of(PipelineSchedule value);
+std::string_view name_of(TacticKind value);
 
 struct ModelSpec {
   std::string path;  // a folder (always absolute), a hub name, or empty when `config_json` is the whole config
@@ -92,6 +94,29 @@ struct ParallelPins {
   bool operator==(const ParallelPins&) const = default;
 };
 
+// One entry of `tactics`. Its axes and blocks are still text, since they depend on the mesh and the model.
+struct TacticSpec {
+  TacticKind kind = TacticKind::data;
+  std::string over;    // "d", "d1,t"; empty for the kind's own axes
+  std::string blocks;  // "0-3", "input"; empty for all
+  int stage = 0;
+  Recompute mode = Recompute::none;
+  std::string values;
+  std::string dim;
+
+  bool operator==(const TacticSpec&) const = default;
+};
+
+// Other hardware than this machine's.
+struct ClusterSpec {
+  std::optional<std::string> gpu;
+  std::optional<int> gpus_per_node;
+  std::optional<double> network_gbps;
+  std::optional<int64_t> host_memory_bytes;
+
+  bool operator==(const ClusterSpec&) const = default;
+};
+
 // Where each key was written. Specs that differ only in this are equal.
 struct KeyOrigins {
   std::map<std::string, std::string, std::less<>> places;
@@ -113,6 +138,7 @@ struct JobSpec {
   std::optional<DType> save_dtype;
   bool full_determinism = false;
   std::optional<int64_t> memory_per_device_bytes;
+  ClusterSpec cluster;
 
   std::optional<int64_t> max_length;
   int64_t global_batch_size = 8;
@@ -136,9 +162,11 @@ struct JobSpec {
   double logging_steps = 1;  // see whole_steps
 
   ParallelPins parallel;
+  std::vector<TacticSpec> tactics;
+  Path plan;  // empty for none
   KeyOrigins origins;
 
-  // "job.yaml:7" or "command line" for a key such as "parallel.tensor" or "model.config.n_layer"; empty for a default.
+  // "job.yaml:7" or "command line" for a key such as "parallel.tensor" or "tactics.0"; empty for a default.
   std::string where(std::string_view key) const;
   // The same as the opening of a message: "job.yaml:7: ", or nothing.
   std::string at(std::string_view key) const;
@@ -149,8 +177,9 @@ struct JobSpec {
 // Each override is KEY=VALUE, with a dotted key and a YAML value.
 JobSpec load_spec(const std::optional<Path>& file, std::span<const std::string> overrides);
 
-// Loads back to an equal spec.
+// Each undoes the other.
 std::string to_yaml(const JobSpec& spec);
+JobSpec spec_from_yaml(std::string_view text);
 
 // A `*_steps` value as a count: below 1 it is a fraction of the run, rounded up.
 int64_t whole_steps(double steps, int64_t total_steps);

@@ -12,7 +12,7 @@
 
 namespace redco {
 
-enum class ValueKind : uint8_t { flag, integer, number, count, size, choice, text, path, paths, source, map };
+enum class ValueKind : uint8_t { flag, integer, number, count, size, choice, text, path, paths, source, map, list };
 
 // A key as the user wrote it.
 struct Setting {

@@ -1,0 +1,153 @@
+// redco doctor: what this machine has, whether it computes and communicates rightly, and what to mend.
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "backends/cpu/cpu_device.h"
+#include "backends/cuda/cuda_device.h"
+#include "backends/mpi/communicator.h"
+#include "backends/mpi/world.h"
+#include "backends/nccl/communicator.h"
+#include "cli/commands.h"
+#include "cli/launch/binding.h"
+#include "cli/launch/host_limits.h"
+#include "cli/launch/launcher.h"
+#include "cli/launch/rank.h"
+#include "cli/self_check.h"
+#include "cli/terminal.h"
+#include "core/base/text.h"
+
+namespace redco {
+namespace {
+
+class Findings {
+ public:
+  static void show(std::string_view subject, std::string_view text) {
+    print_result(fmt::format("{:12}{}\n", subject, text));
+  }
+
+  void fault(std::string_view subject, const std::string& text) {
+    show(subject, "FAULT: " + text);
+    ++faults_;
+  }
+
+  // An error from `check` is a finding, and the examination goes on.
+  void attempt(std::string_view subject, const std::function<void()>& check) {
+    try {
+      check();
+    } catch (const Error& error) {
+      fault(subject, error.what());
+    }
+  }
+
+  int faults() const { return faults_; }
+
+ private:
+  int faults_ = 0;
+};
+
+void examine_kernels(Findings& findings, std::string_view subject, Device& device) {
+  const KernelReport report = check_kernels(device, Coverage::full);
+  for (const std::string& fault : report.faults) findings.fault(subject, fault);
+  Findings::show(subject, fmt::format("{} of {} kernel checks pass", report.cases - std::ssize(report.faults), report.cases));
+}
+
+std::string describe_links(const GpuSurvey& survey, size_t index) {
+  constexpr std::array kNames = {"through the host", "PCIe", "NVLink"};
+  std::vector<std::string> links;
+  for (size_t peer = 0; peer < survey.gpus.size(); ++peer) {
+    if (peer == index) continue;
+    links.push_back(fmt::format("{} to GPU {}", kNames.at(static_cast<size_t>(survey.gpus[index].links[peer])), peer));
+  }
+  return links.empty() ? "" : "; " + join(links, ", ");
+}
+
+// Returns how many GPUs can be used.
+int examine_gpus(Findings& findings) {
+  const GpuSurvey survey = survey_gpus();
+  if (!survey.runtime_version.empty()) Findings::show("CUDA", survey.runtime_version + " in this build");
+  if (!survey.driver_version.empty()) Findings::show("driver", "runs CUDA up to " + survey.driver_version);
+  for (const LibraryInfo* library : {&survey.cublas, &survey.cudnn, &survey.nccl}) {
+    if (library->name.empty()) continue;
+    Findings::show(library->name, library->problem.empty() ? library->version + ", " + library->path : library->problem);
+  }
+  if (survey.gpus.empty()) {
+    Findings::show("GPUs", "none, so jobs run on the CPU: " + survey.problem);
+    return 0;
+  }
+
+  const int count = static_cast<int>(survey.gpus.size());
+  const int faults_before = findings.faults();
+  for (int index = 0; index < count; ++index) {
+    const GpuInfo& gpu = survey.gpus[index];
+    const std::string subject = fmt::format("GPU {}", index);
+    Findings::show(subject, fmt::format("{}, sm_{}, {} free of {}{}", gpu.name, gpu.compute_capability,
+                                        gpu.free_bytes ? format_bytes(*gpu.free_bytes) : "some",
+                                        format_bytes(gpu.total_bytes), describe_links(survey, index)));
+    findings.attempt(subject, [&] {
+      examine_kernels(findings, subject, *make_cuda_device(index, count, /*deterministic=*/false, print_note));
+    });
+  }
+  return findings.faults() == faults_before ? count : 0;
+}
+
+// One all-reduce, whose right answer each rank knows.
+void check_collective(World& world, bool on_gpus) {
+  constexpr int64_t kCount = 1 << 20;
+  constexpr int64_t kBytes = kCount * sizeof(float);
+  bind_rank(world.host_rank(), world.host_size(), [](const std::string&) {});
+  const auto device = on_gpus ? make_cuda_device(world.host_rank(), world.host_size(), false) : make_cpu_device(1);
+  const auto communicator = on_gpus ? make_nccl_communicator(world, *device) : make_mpi_communicator(world);
+  std::vector<int> members(world.size());
+  std::iota(members.begin(), members.end(), 0);
+  const GroupId group = communicator->add_group(members);
+
+  const Memory data = device->allocate(kBytes);
+  const Memory host = device->allocate_host(kBytes);
+  const std::span values(reinterpret_cast<float*>(host.get()), kCount);
+  for (int64_t index = 0; index < kCount; ++index) values[index] = static_cast<float>(index % 251 + world.rank());
+  device->upload(Stream::communication, data.get(), host.get(), kBytes);
+  communicator->run(Stream::communication, {.group = group, .transfers = {{data.get(), data.get(), {kCount}}}});
+  device->download(Stream::communication, host.get(), data.get(), kBytes);
+  device->synchronize();
+  const int64_t rank_sum = std::reduce(members.begin(), members.end());
+  for (int64_t index = 0; index < kCount; ++index) {
+    if (values[index] == static_cast<float>(index % 251 * world.size() + rank_sum)) continue;
+    fail_run("rank {} got a wrong sum at element {}. {}", world.rank(), index,
+             on_gpus ? "If NCCL_P2P_DISABLE=1 mends it, turn off ACS or the IOMMU for the GPUs."
+                     : "See whether REDCO_SHM_DISABLE=1 mends it.");
+  }
+  world.barrier();
+  if (world.rank() != 0) return;
+  Findings::show("collective", fmt::format("an all-reduce among {} is right", counted(world.size(), on_gpus ? "GPU" : "CPU rank")));
+}
+
+}  // namespace
+
+int run_doctor() {
+  if (const std::optional<RankIdentity> rank = detect_rank()) {
+    const bool on_gpus = rank->starter == Starter::launcher ? attach_to_launcher() == name_of(Backend::cuda)
+                                                            : survey_gpus().problem.empty();
+    check_collective(*join_mpi_world(), on_gpus);
+    return 0;
+  }
+
+  Findings findings;
+  Findings::show("redco", REDCO_VERSION);
+  Findings::show("MPI", mpi_library_version());
+  const int threads = threads_per_rank(1);
+  Findings::show("CPU", fmt::format("{} in {}, {} free", counted(threads, "core"), counted(socket_count(), "socket"),
+                                    format_bytes(free_host_memory_bytes())));
+  findings.attempt("CPU", [&] { examine_kernels(findings, "CPU", *make_cpu_device(threads)); });
+  const int gpus = examine_gpus(findings);
+  int code = 0;
+  findings.attempt("collective", [&] {
+    const Backend backend = gpus > 1 ? Backend::cuda : Backend::cpu;
+    code = launch_ranks(std::max(gpus, 2), std::vector<std::string>{"doctor"}, name_of(backend));
+  });
+  if (code != 0) return code;
+  print_result(findings.faults() == 0 ? "All is well.\n" : counted(findings.faults(), "fault") + " to mend.\n");
+  return findings.faults() == 0 ? 0 : static_cast<int>(ErrorKind::run_failed);
+}
+
+}  // namespace redco

@@ -1,0 +1,100 @@
+// Reads the command line, and turns errors into messages and exit codes.
+#include <CLI/CLI.hpp>
+#include <array>
+#include <csignal>
+
+#include "cli/commands.h"
+#include "cli/launch/rank.h"
+#include "cli/terminal.h"
+#include "core/base/text.h"
+
+namespace redco {
+namespace {
+
+// Of the interface's commands and flags.
+constexpr auto kNotBuiltYet =
+    std::to_array<std::string_view>({"eval", "predict", "profile", "export", "data", "--resume-from", "--trace", "--html"});
+
+void refuse_unknown_words(const std::vector<std::string>& words, const CLI::App& app) {
+  for (size_t index = 0; index < words.size(); ++index) {
+    const std::string word = words[index].substr(0, words[index].find('='));
+    if ((index == 0 || word.starts_with("--")) && std::ranges::count(kNotBuiltYet, word) != 0) {
+      fail_input("'{}' is not built yet", word);
+    }
+  }
+  std::vector<std::string> commands;
+  for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
+  if (words.empty() || words[0].starts_with('-') || std::ranges::count(commands, words[0]) != 0) return;
+  const std::optional<std::string> near = nearest_word(words[0], commands);
+  fail_input("'{}' is not a command; {}", words[0],
+             near ? "did you mean '" + *near + "'?" : "there are " + join(commands, ", "));
+}
+
+// The first word is the file, unless it is an override. A file's name may hold an equals sign too.
+JobArguments job_arguments(std::vector<std::string> words) {
+  std::error_code ignored;
+  const bool has_file =
+      !words.empty() && (words[0].find('=') == std::string::npos || std::filesystem::exists(words[0], ignored));
+  if (!has_file) return {std::nullopt, std::move(words)};
+  return {words[0], {words.begin() + 1, words.end()}};
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Shards a Hugging Face model over your devices, and trains it.", "redco");
+  app.set_version_flag("--version", "redco " REDCO_VERSION);
+  app.footer("A job is a YAML file with `model`, `dataset` and `devices`. docs/spec.md lists all its keys.");
+  CLI::App* train = app.add_subcommand("train", "Train a model");
+  CLI::App* plan = app.add_subcommand("plan", "Show how a job would be sharded, and whether it fits");
+  CLI::App* doctor = app.add_subcommand("doctor", "Check this machine, and say what to mend");
+  app.require_subcommand(0, 1);
+
+  std::vector<std::string> words;
+  PlanOptions options;
+  bool is_dry_run = false;
+  bool restarts = false;
+  CLI::Option* dry_run = train->add_flag("--dry-run", is_dry_run, "The same as `redco plan`");
+  train->add_flag("--restart", restarts, "Rename an earlier run to OUTPUT_DIR.N, and start again");
+  for (CLI::App* command : {train, plan}) {
+    command->add_option("job", words, "JOB.yaml, then any KEY=VALUE overrides")->type_name("");
+    CLI::Option* json = command->add_flag("--json", options.json, "Print the plan as JSON");
+    CLI::Option* explain = command->add_flag("--explain", options.explain, "Show what each tactic does, and why");
+    CLI::Option* show = command->add_option("--show", options.show, "Print the sharded graph, or the programs");
+    show->check(CLI::IsMember({"graph", "program"}))->excludes(json)->excludes(explain);
+    explain->excludes(json);
+    for (CLI::Option* option : {json, explain, show}) {
+      if (command == train) option->needs(dry_run);
+    }
+  }
+
+  refuse_unknown_words({argv + 1, argv + argc}, app);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    fail_input("{}; see `redco {}--help`", error.what(), argc > 2 ? std::string(argv[1]) + " " : "");
+  }
+  if (*doctor) return run_doctor();
+  if (*plan || is_dry_run) return run_plan(job_arguments(words), options);
+  if (*train) return run_train(job_arguments(words), restarts);
+  print_status(app.help());
+  return static_cast<int>(ErrorKind::bad_input);
+}
+
+}  // namespace
+}  // namespace redco
+
+int main(int argc, char** argv) {
+  using namespace redco;
+  // A full file then fails its write, with a message.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    return run(argc, argv);
+  } catch (const Error& error) {
+    fail_rank(error, print_error);
+  } catch (const std::bad_alloc&) {
+    fail_rank(Error(ErrorKind::run_failed, "this host is out of memory"), print_error);
+  } catch (const std::exception& error) {
+    fail_rank(Error(ErrorKind::run_failed, error.what()), print_error);
+  }
+}

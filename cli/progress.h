@@ -1,0 +1,26 @@
+// Shows a download or a run as it goes: a bar on a terminal, and plain lines in a pipe.
+#pragma once
+
+#include "core/runtime/run_folder.h"
+#include "core/store/hub_settings.h"
+
+namespace redco {
+
+// The environment's settings, with notes and progress shown.
+HubSettings talking_hub();
+
+class TrainingProgress {
+ public:
+  TrainingProgress(int64_t steps, int64_t logging_steps) : steps_(steps), logging_steps_(logging_steps) {}
+
+  void show(const StepMetrics& metrics);
+
+ private:
+  int64_t steps_;
+  int64_t logging_steps_;
+  double mean_seconds_ = 0;  // these two are over recent steps
+  double mean_tokens_ = 0;
+  double seconds_since_drawn_ = 0;
+};
+
+}  // namespace redco

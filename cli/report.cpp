@@ -1,0 +1,212 @@
+#include "cli/report.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <map>
+
+#include "cli/terminal.h"
+#include "core/base/text.h"
+#include "core/device/cuda_attention.h"
+#include "core/plan/user_tactics.h"
+
+namespace redco {
+namespace {
+
+using Table = std::vector<std::vector<std::string>>;
+
+constexpr size_t kAllText = 99;
+
+std::string describe_shortfall(const Plan& plan) {
+  if (plan.peak_bytes() <= plan.cluster.device_memory_bytes) {
+    return fmt::format("{} of each host's memory, and a host has {}", format_bytes(plan.peak_host_bytes()),
+                       format_bytes(plan.cluster.host_memory_bytes));
+  }
+  const std::string need = format_bytes(plan.peak_bytes());
+  const std::string limit = format_bytes(plan.cluster.device_memory_bytes);
+  if (plan.devices() == 1) return fmt::format("{} on its device, which has {}", need, limit);
+  return fmt::format("{} on the fullest of {} devices, and they have {}", need, plan.devices(), limit);
+}
+
+std::string describe_mesh(const Plan& plan) {
+  const Parallel& parallel = plan.parallel;
+  std::vector<std::string> parts;
+  if (parallel.pipeline > 1) {
+    const std::string shares = parallel.virtual_stages > 1 ? fmt::format(" x{}", parallel.virtual_stages) : "";
+    parts.push_back(fmt::format("pipeline {} ({}{})", parallel.pipeline, name_of(parallel.schedule), shares));
+  }
+  if (parallel.block.data > 1) parts.push_back(fmt::format("data {} (d)", parallel.block.data));
+  if (parallel.context > 1) parts.push_back(fmt::format("context {} (x)", parallel.context));
+  if (parallel.block.tensor > 1) parts.push_back(fmt::format("tensor {} (t)", parallel.block.tensor));
+  if (parts.empty()) parts.emplace_back("no split");
+  if (parallel.block.zero > 0) parts.push_back(fmt::format("ZeRO {}", parallel.block.zero));
+  if (parallel.block.sequence) parts.emplace_back("sequence");
+  if (parallel.block.recompute != Recompute::none) {
+    parts.push_back(fmt::format("{} recomputation", name_of(parallel.block.recompute)));
+  }
+  if (parallel.offload) parts.emplace_back("offload");
+  if (parallel.overlap) parts.emplace_back("overlap");
+  const int turns = plan.step.strategy.mesh.micro_batches();
+  return fmt::format("{}; {} micro-batch{} of up to {}", join(parts, ", "), turns, turns == 1 ? "" : "es",
+                     counted(parallel.micro_batch_size, "row"));
+}
+
+std::string describe_data(const Job& job) {
+  const std::string batch = fmt::format("{} of up to {} in a step", counted(job.shape.rows, "row"),
+                                        counted(job.shape.length, "token"));
+  if (!job.data) return "none given; " + batch;
+  return fmt::format("{}{} in {}; {}", job.data->estimated ? "about " : "", counted(job.data->totals.tokens, "token"),
+                     counted(job.data->totals.rows, "row"), batch);
+}
+
+Table job_lines(const Job& job, const Plan& plan) {
+  const JobSpec& spec = job.spec;
+  std::string task(name_of(spec.task.value_or(TaskKind::causal_lm)));
+  if (job.data && !job.data->used_columns.empty()) task += ", from " + join(job.data->used_columns, " and ");
+  if (job.data && !job.data->ignored_columns.empty()) task += "; ignoring " + join(job.data->ignored_columns, ", ");
+  return {{"model", fmt::format("{}, {}, {}{}", spec.model.path.empty() ? job.model.architecture : spec.model.path,
+                                counted(parameter_count(job.step), "parameter"),
+                                name_of(spec.precision.value_or(DType::f32)),
+                                spec.model.init == WeightInit::random ? ", from random weights" : "")},
+          {"task", task},
+          {"data", describe_data(job)},
+          {"mesh", fmt::format("{} x {}: {}", plan.devices(), plan.cluster.device_name, describe_mesh(plan))}};
+}
+
+std::string describe_time(const Job& job, const Plan& plan) {
+  std::string text = fmt::format("{} a step, {} tokens/s", format_duration(plan.step_seconds),
+                                 format_count(std::llround(job.size.tokens_per_step / plan.step_seconds)));
+  if (job.size.steps) {
+    text += fmt::format("; {}{} in {}", job.size.is_estimated ? "about " : "", counted(*job.size.steps, "step"),
+                        format_duration(plan.step_seconds * static_cast<double>(*job.size.steps)));
+  }
+  return text + " (predicted from usual rates, not measured)";
+}
+
+std::string describe_attention(const Plan& plan) {
+  const Program program = compile_program(plan.step, plan.cluster.target, 0);
+  for (const Segment& segment : program.segments) {
+    for (const Instruction& instruction : segment.instructions) {
+      const auto* launch = std::get_if<Launch>(&instruction.work);
+      if (launch == nullptr || !std::holds_alternative<Attention>(launch->call.op)) continue;
+      const AttentionChoice choice = cuda_attention_choice(plan.cluster.target, launch->call);
+      return choice.path == AttentionPath::fused ? "fused, by cuDNN" : fmt::format("tiled, because {}", choice.reason);
+    }
+  }
+  return "none on rank 0";
+}
+
+// "model.layers.3.mlp" is of the kind "model.layers.*.mlp".
+std::string kind_of(std::string name) {
+  for (size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
+    const size_t end = name.find_first_not_of("0123456789", dot + 1);
+    if (end != dot + 1 && end != std::string::npos && name[end] == '.') name.replace(dot + 1, end - dot - 1, "*");
+  }
+  return name;
+}
+
+std::string weights_table(const Plan& plan, bool with_reasons) {
+  Table table;
+  int hidden = 0;
+  for (const TensorPlan& tensor : tensor_plans(plan.step)) {
+    std::vector<std::string> row{kind_of(tensor.name), tensor.layout};
+    if (with_reasons) row.push_back(tensor.reason);
+    const bool is_vector = tensor.name.find(".bias") != std::string::npos || tensor.layout.find(' ') == std::string::npos;
+    if (is_vector && !with_reasons) {
+      ++hidden;
+    } else if (std::ranges::count(table, row) == 0) {
+      table.push_back(row);
+    }
+  }
+  if (hidden > 0) table.push_back({fmt::format("{} biases and norms", hidden), "see --explain"});
+  return format_table(table, kAllText);
+}
+
+// "0-3,6"
+std::string format_ranks(const std::vector<int>& ranks) {
+  constexpr size_t kMostRuns = 3;
+  std::vector<std::string> runs;
+  for (size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    runs.push_back(first == last ? std::to_string(ranks[first]) : fmt::format("{}-{}", ranks[first], ranks[last]));
+  }
+  return runs.size() > kMostRuns ? fmt::format("{},{},... ({})", runs[0], runs[1], ranks.size()) : join(runs, ",");
+}
+
+std::string memory_table(const Plan& plan) {
+  constexpr size_t kMostRows = 8;
+  Table cells;
+  std::map<std::vector<std::string>, std::vector<int>> ranks;
+  for (int rank = 0; rank < plan.devices(); ++rank) {
+    const Footprint& footprint = plan.footprints[rank];
+    std::vector<std::string> row;
+    for (const int64_t bytes : footprint.bytes_by_use) row.push_back(format_bytes(bytes));
+    row.insert(row.end(), {format_bytes(footprint.reserved_bytes), format_bytes(footprint.peak_bytes())});
+    if (plan.parallel.offload) row.push_back(format_bytes(footprint.host_bytes));
+    if (!ranks.contains(row)) cells.push_back(row);
+    ranks[row].push_back(rank);
+  }
+  Table table{{"ranks", "parameters", "gradients", "optimizer", "activations", "buffers", "reserved", "peak"}};
+  if (plan.parallel.offload) table[0].emplace_back("on the host");
+  for (size_t index = 0; index < cells.size(); ++index) {
+    if (index + 1 == kMostRows && cells.size() > kMostRows) table.push_back({"..."});
+    if (index + 1 >= kMostRows && index + 1 < cells.size()) continue;
+    table.push_back(cells[index]);
+    table.back().insert(table.back().begin(), format_ranks(ranks[cells[index]]));
+  }
+  return format_table(table, 1);
+}
+
+std::string describe_traffic(const Plan& plan) {
+  std::vector<std::string> kinds;
+  for (const auto& [kind, count, bytes] : plan.traffic) {
+    kinds.push_back(fmt::format("{} {} ({})", format_count(count), kind, format_bytes(bytes)));
+  }
+  return kinds.empty() ? "none" : join(kinds, ", ");
+}
+
+}  // namespace
+
+std::string describe_plan(const Job& job, const Plan& plan) {
+  const std::string verdict =
+      plan.fits() ? fmt::format("This job fits: it needs at most {} of the {} on each device.",
+                                format_bytes(plan.peak_bytes()), format_bytes(plan.cluster.device_memory_bytes))
+                  : fmt::format("This job does not fit: it needs {}.", describe_shortfall(plan));
+  Table lines = job_lines(job, plan);
+  lines.push_back({"time", describe_time(job, plan)});
+  if (plan.cluster.target.backend == Backend::cuda) lines.push_back({"attention", describe_attention(plan)});
+  return fmt::format("{}\n{}\nWeights (a/t: dimension a is split over axis t)\n{}\nMemory at the peak\n{}\n"
+                     "Collectives in a step, on rank 0\n  {}\n",
+                     verdict, format_table(lines, kAllText), weights_table(plan, /*with_reasons=*/false),
+                     memory_table(plan), describe_traffic(plan));
+}
+
+std::string explain_plan(const Job& job, const Plan& plan) {
+  const Strategy& whole = plan.step.strategy;
+  Table table{{"after", "peak", "collectives in a step"}};
+  for (size_t count = 0; count <= whole.tactics.size(); ++count) {
+    Strategy part = whole;
+    part.tactics.resize(count);
+    const Plan partial = evaluate(job.step, std::move(part), plan.cluster);
+    table.push_back({count == 0 ? "no tactic" : fmt::format("{}. {}", count, describe(whole.tactics[count - 1], whole.mesh, job.step)),
+                     format_bytes(partial.peak_bytes()), describe_traffic(partial)});
+  }
+  return fmt::format("\nTactics\n{}\nWhy each weight has its layout\n{}", format_table(table, kAllText),
+                     weights_table(plan, /*with_reasons=*/true));
+}
+
+std::string describe_run(const Job& job, const Plan& plan) {
+  Table lines = job_lines(job, plan);
+  lines.push_back({"memory", fmt::format("at most {} of the {} on each device", format_bytes(plan.peak_bytes()),
+                                         format_bytes(plan.cluster.device_memory_bytes))});
+  return fmt::format("training into {}\n{}", job.spec.output_dir.string(), format_table(lines, kAllText));
+}
+
+void refuse_plan(const Job& job, const Plan& plan) {
+  const bool is_pinned = job.spec.parallel != ParallelPins{} || !job.spec.tactics.empty() || !job.spec.plan.empty();
+  throw Error(ErrorKind::does_not_fit,
+              fmt::format("this job needs {}.\n       Try more devices, a lower max_length{}.", describe_shortfall(plan),
+                          is_pinned ? ", or fewer pins" : ""));
+}
+
+}  // namespace redco

@@ -1,0 +1,20 @@
+// A job and its plan, in words.
+#pragma once
+
+#include "core/runtime/job.h"
+
+namespace redco {
+
+// One screen, whose first line says whether the job fits.
+std::string describe_plan(const Job& job, const Plan& plan);
+
+// What each tactic changes, and the reason for each weight's layout.
+std::string explain_plan(const Job& job, const Plan& plan);
+
+// The few lines with which a run starts.
+std::string describe_run(const Job& job, const Plan& plan);
+
+// The error for a plan that does not fit.
+[[noreturn]] void refuse_plan(const Job& job, const Plan& plan);
+
+}  // namespace redco

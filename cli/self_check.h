@@ -1,0 +1,22 @@
+// Runs a device's kernels against their references.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/device/device.h"
+#include "core/device/kernel_cases.h"
+
+namespace redco {
+
+struct KernelReport {
+  int cases = 0;
+  std::vector<std::string> faults;
+};
+
+KernelReport check_kernels(Device& device, Coverage coverage);
+
+// A quick check, unless this GPU, driver and build have passed it before. A fault fails the run.
+void check_new_gpu(Device& device, int host_rank);
+
+}  // namespace redco
