@@ -7,6 +7,7 @@ set(REDCO_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,un
 
 include(cmake/Toolchain.cmake)
 include(cmake/Targets.cmake)
+include(cmake/Cuda.cmake)
 
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)

@@ -1,3 +1,5 @@
 add_subdirectory(cpu)
 add_subdirectory(mpi)
 add_subdirectory(threads)
+add_subdirectory(cuda)
+add_subdirectory(nccl)

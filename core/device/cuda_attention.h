@@ -56,11 +56,11 @@ struct TiledLayout {
   int64_t tile_queries;
   int64_t feature_pitch, key_pitch;  // in elements
   int64_t q, k, v;
-  int64_t result;                  // the output, or dq
-  int64_t scores, probabilities;   // f32 and T
-  int64_t doutput;                 // the rest are for the backward pass
+  int64_t result;                   // the output, or dq
+  int64_t scores, probabilities;    // f32 and T
+  int64_t doutput;                  // the rest are for the backward pass
   int64_t dprobabilities, dscores;  // f32 and T
-  int64_t dk, dv;                  // f32
+  int64_t dk, dv;                   // f32
   int64_t library, library_bytes;
   int64_t total_bytes;
 };

@@ -39,28 +39,29 @@ int64_t cuda_reduce_slices(const ReduceGeometry& geometry) {
 int64_t cuda_norm_row_groups(int64_t rows) { return std::min(ceil_div(rows, 4), kFullGrid); }
 
 int64_t cuda_workspace_bytes(const Target& target, const KernelCall& call) {
-  return std::visit(
-      Overloaded{
-          [&](const Contract&) { return cuda_product_workspace_bytes(target, product_of(call)); },
-          [&](const Attention&) { return attention_bytes(target, call, false); },
-          [&](const AttentionGrad&) { return attention_bytes(target, call, true); },
-          [&](const Reduce&) {
-            const ReduceGeometry geometry = reduce_geometry(call);
-            const int64_t slices = cuda_reduce_slices(geometry);
-            return slices == 1 ? 0 : geometry.outer * slices * geometry.inner * kFloatBytes;
-          },
-          [&](const NormGrad&) {
-            const Matrix x = as_matrix(call.inputs[1]);
-            return (std::ssize(call.outputs) - 1) * cuda_norm_row_groups(x.rows) * x.columns * kFloatBytes;
-          },
-          [&](const SumSquares&) {
-            int64_t chunks = 0;
-            for (const TensorView& input : call.inputs) chunks += ceil_div(input.element_count(), kCudaSumSquaresChunk);
-            return chunks * kFloatBytes;
-          },
-          [](const auto&) { return int64_t{0}; },
-      },
-      call.op);
+  return std::visit(Overloaded{
+                        [&](const Contract&) { return cuda_product_workspace_bytes(target, product_of(call)); },
+                        [&](const Attention&) { return attention_bytes(target, call, false); },
+                        [&](const AttentionGrad&) { return attention_bytes(target, call, true); },
+                        [&](const Reduce&) {
+                          const ReduceGeometry geometry = reduce_geometry(call);
+                          const int64_t slices = cuda_reduce_slices(geometry);
+                          return slices == 1 ? 0 : geometry.outer * slices * geometry.inner * kFloatBytes;
+                        },
+                        [&](const NormGrad&) {
+                          const Matrix x = as_matrix(call.inputs[1]);
+                          return (std::ssize(call.outputs) - 1) * cuda_norm_row_groups(x.rows) * x.columns *
+                                 kFloatBytes;
+                        },
+                        [&](const SumSquares&) {
+                          int64_t chunks = 0;
+                          for (const TensorView& input : call.inputs)
+                            chunks += ceil_div(input.element_count(), kCudaSumSquaresChunk);
+                          return chunks * kFloatBytes;
+                        },
+                        [](const auto&) { return int64_t{0}; },
+                    },
+                    call.op);
 }
 
 }  // namespace redco

@@ -1,0 +1,20 @@
+if(NOT REDCO_HAS_CUDA)
+  add_library(redco_cuda STATIC absent.cpp)
+  target_compile_definitions(redco_cuda PRIVATE REDCO_NO_CUDA_REASON="${REDCO_NO_CUDA_REASON}")
+  target_link_libraries(redco_cuda PUBLIC redco_device)
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/absent\\.cpp$")
+redco_cuda_object(${CMAKE_CURRENT_BINARY_DIR}/kernels.o ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu)
+add_library(redco_cuda STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/kernels.o)
+target_link_libraries(redco_cuda PUBLIC redco_device PRIVATE redco_cudart)
+target_include_directories(redco_cuda SYSTEM PRIVATE ${REDCO_CUDNN_INCLUDE} ${REDCO_CUDNN_FRONTEND_INCLUDE})
+
+list(JOIN REDCO_CUDA_ARCHITECTURES ", " architectures)
+set_property(SOURCE platform.cpp PROPERTY COMPILE_DEFINITIONS REDCO_CUDA_ARCHITECTURES="${architectures}")
+set_property(SOURCE shared_library.cpp PROPERTY COMPILE_DEFINITIONS
+             REDCO_CUDA_LIBRARY_FOLDERS="${REDCO_CUDA_LIBRARY_FOLDERS}")
+# It runs once for each shape and a few lines for each launch, and optimising it would triple its compile time.
+set_property(SOURCE cudnn.cpp PROPERTY COMPILE_OPTIONS -O0)

@@ -1,0 +1,86 @@
+#include "backends/cuda/cuda_device.h"
+
+#include <set>
+
+#include "backends/cuda/fused_plans.h"
+#include "backends/cuda/tiled_attention.h"
+#include "core/device/cuda_workspace.h"
+
+namespace redco {
+namespace cuda {
+namespace {
+
+Notify once_each(const Notify& notify) {
+  return [notify, said = std::make_shared<std::set<std::string>>()](const std::string& message) {
+    if (notify && said->insert(message).second) notify(message);
+  };
+}
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(std::shared_ptr<Gpu> gpu, const Notify& notify)
+      : gpu_(std::move(gpu)), products_(gpu_->target().deterministic, notify), fused_(gpu_->target(), notify) {
+    // A build for other GPUs fails here, and not at the first step.
+    run({.rehearsal = true}, {Fill{}, {}, {TensorView{}}});
+  }
+  CudaDevice(const CudaDevice&) = delete;
+  CudaDevice& operator=(const CudaDevice&) = delete;
+  ~CudaDevice() override { gpu_->settle(); }
+
+  Gpu& gpu() const { return *gpu_; }
+
+  Target target() const override { return gpu_->target(); }
+
+  Memory allocate(int64_t bytes) override { return gpu_->allocate(bytes); }
+  Memory allocate_host(int64_t bytes) override { return gpu_->allocate_host(bytes); }
+
+  void prepare(const KernelCall& call) override { run({gpu_->use(Stream::compute), /*rehearsal=*/true}, call); }
+  void launch(Stream stream, const KernelCall& call) override { run({gpu_->use(stream)}, call); }
+
+  void upload(Stream stream, std::byte* target, const std::byte* source, int64_t bytes) override {
+    gpu_->copy(stream, target, source, bytes, cudaMemcpyHostToDevice);
+  }
+  void download(Stream stream, std::byte* target, const std::byte* source, int64_t bytes) override {
+    gpu_->copy(stream, target, source, bytes, cudaMemcpyDeviceToHost);
+  }
+
+  void record(Stream stream, Event event) override { gpu_->record(stream, event); }
+  void wait(Stream stream, Event event) override { gpu_->wait(stream, event); }
+  void synchronize() override { gpu_->synchronize(); }
+
+  int64_t peak_bytes() const override { return gpu_->peak_bytes(); }
+
+ private:
+  void run(Queue queue, const KernelCall& call) {
+    if (std::holds_alternative<Contract>(call.op)) {
+      const Product product = product_of(call);
+      const auto workspace_bytes = static_cast<size_t>(cuda_product_workspace_bytes(gpu_->target(), product));
+      products_.multiply(queue, {product}, {call.workspace, workspace_bytes});
+    } else if (std::holds_alternative<Attention>(call.op) || std::holds_alternative<AttentionGrad>(call.op)) {
+      if (!fused_.run(queue, call)) run_tiled_attention(queue, call, products_);
+    } else {
+      platform().kernels.run(queue, call);
+    }
+  }
+
+  std::shared_ptr<Gpu> gpu_;
+  Products products_;
+  FusedPlans fused_;
+};
+
+}  // namespace
+
+Gpu& gpu_of(Device& device) {
+  const auto* own = dynamic_cast<CudaDevice*>(&device);
+  if (own == nullptr) fail_internal("NCCL needs a device from make_cuda_device");
+  return own->gpu();
+}
+
+}  // namespace cuda
+
+std::unique_ptr<Device> make_cuda_device(int host_rank, int host_size, bool deterministic, const Notify& notify) {
+  auto gpu = std::make_shared<cuda::Gpu>(cuda::choose_gpu(host_rank, host_size), deterministic);
+  return std::make_unique<cuda::CudaDevice>(std::move(gpu), cuda::once_each(notify));
+}
+
+}  // namespace redco

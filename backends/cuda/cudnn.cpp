@@ -1,0 +1,203 @@
+// Attention as cuDNN graphs. The frontend takes a long time to compile, so no other file includes it.
+#define NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING
+#define NV_CUDNN_FRONTEND_DISABLE_LOGGING
+#define CUDNN_FRONTEND_SKIP_JSON_LIB
+#include <cudnn_frontend.h>
+
+#include "backends/cuda/platform.h"
+#include "backends/cuda/shared_library.h"
+
+// The frontend finds cuDNN's functions through this.
+void* cudnn_frontend::cudnn_dlhandle = nullptr;
+
+namespace redco::cuda {
+namespace {
+
+namespace fe = cudnn_frontend;
+using fe::graph::Graph;
+using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
+using Sizes = std::vector<int64_t>;
+
+enum Uid : int64_t { kQ = 1, kK, kV, kOutput, kStatistics, kMask, kSeed, kOffset, kDoutput, kDq, kDk, kDv };
+
+struct TensorShape {
+  Sizes sizes, strides;
+  fe::DataType_t type = fe::DataType_t::BFLOAT16;
+};
+
+// cuDNN lists dimensions as (batch, head, position, feature), whatever their order in memory.
+TensorShape shape_of(const FusedProblem& p, Uid uid) {
+  const auto by_token = [&](int64_t heads, int64_t positions) -> TensorShape {
+    return {{p.batch, heads, positions, p.head_dim},
+            {positions * heads * p.head_dim, p.head_dim, heads * p.head_dim, 1}};
+  };
+  switch (uid) {
+    case kK:
+    case kV:
+    case kDk:
+    case kDv: return by_token(p.kv_heads, p.keys);
+    case kStatistics:
+      return {{p.batch, p.heads, p.queries, 1}, {p.heads * p.queries, p.queries, 1, 1}, fe::DataType_t::FLOAT};
+    case kMask:
+      return {{p.batch, 1, p.queries, p.keys}, {p.queries * p.mask_pitch, p.queries * p.mask_pitch, p.mask_pitch, 1}};
+    case kSeed:
+    case kOffset: return {{1, 1, 1, 1}, {1, 1, 1, 1}, fe::DataType_t::INT64};
+    default: return by_token(p.heads, p.queries);
+  }
+}
+
+void describe(fe::graph::Tensor_attributes& tensor, const FusedProblem& problem, Uid uid) {
+  const TensorShape shape = shape_of(problem, uid);
+  tensor.set_uid(uid).set_dim(shape.sizes).set_stride(shape.strides).set_data_type(shape.type);
+}
+
+void add_attention(Graph& graph, const FusedProblem& problem) {
+  const auto input = [&](Uid uid) {
+    fe::graph::Tensor_attributes tensor;
+    describe(tensor, problem, uid);
+    return graph.tensor(tensor);
+  };
+  const auto output = [&](const Tensor& tensor, Uid uid) { describe(tensor->set_output(true), problem, uid); };
+  const auto configure = [&](auto attributes) {
+    attributes.set_attn_scale(problem.scale).set_causal_mask(problem.causal);
+    if (problem.window > 0) attributes.set_diagonal_band_left_bound(static_cast<int>(problem.window));
+    if (problem.mask_pitch > 0) attributes.set_bias(input(kMask));
+    if (problem.dropout > 0) attributes.set_dropout(problem.dropout, input(kSeed), input(kOffset));
+    return attributes;
+  };
+  if (problem.backward) {
+    const auto [dq, dk, dv] = graph.sdpa_backward(
+        input(kQ), input(kK), input(kV), input(kOutput), input(kDoutput), input(kStatistics),
+        configure(fe::graph::SDPA_backward_attributes()).set_deterministic_algorithm(problem.deterministic));
+    output(dq, kDq);
+    output(dk, kDk);
+    output(dv, kDv);
+  } else {
+    const auto [result, statistics] =
+        graph.sdpa(input(kQ), input(kK), input(kV), configure(fe::graph::SDPA_attributes()).set_generate_stats(true));
+    output(result, kOutput);
+    output(statistics, kStatistics);
+  }
+}
+
+void check_cudnn(cudnnStatus_t status, const char* doing) {
+  if (status != CUDNN_STATUS_SUCCESS)
+    fail_run("cuDNN failed while {}: {}", doing, fe::detail::get_error_string(status));
+}
+
+class CudnnPlan final : public FusedPlan {
+ public:
+  CudnnPlan(cudnnHandle_t handle, std::shared_ptr<Graph> graph) : handle_(handle), graph_(std::move(graph)) {}
+
+  int64_t workspace_bytes() const override { return graph_->get_workspace_size(); }
+
+  void run(cudaStream_t stream, const FusedInputs& inputs, std::byte* workspace) const override {
+    const AttentionGeometry& g = inputs.attention;
+    const auto operand = [](const std::byte* data) { return const_cast<std::byte*>(data); };
+    // The graph takes those that it has.
+    std::unordered_map<int64_t, void*> pointers{{kQ, operand(g.q)},
+                                                {kK, operand(g.k)},
+                                                {kV, operand(g.v)},
+                                                {kOutput, g.output},
+                                                {kMask, inputs.mask},
+                                                {kSeed, inputs.seed},
+                                                {kOffset, inputs.offset},
+                                                {kStatistics, g.log_sum_exp},
+                                                {kDq, g.dq},
+                                                {kDk, g.dk},
+                                                {kDv, g.dv},
+                                                {kDoutput, operand(g.doutput)}};
+    check_cudnn(fe::detail::set_stream(handle_, stream), "choosing a stream");
+    fe::error_t status = graph_->execute(handle_, pointers, workspace);
+    if (status.is_bad()) fail_run("cuDNN failed while running attention: {}", status.get_message());
+  }
+
+ private:
+  cudnnHandle_t handle_;
+  std::shared_ptr<Graph> graph_;
+};
+
+class Cudnn final : public FusedAttention {
+ public:
+  explicit Cudnn(int compute_capability) : compute_capability_(compute_capability) {
+    check_cudnn(fe::detail::create_handle(&handle_), "starting");
+  }
+
+  Cudnn(int compute_capability, const std::string& properties_json)
+      : compute_capability_(compute_capability), properties_(std::make_shared<fe::DeviceProperties>()) {
+    fe::error_t status = properties_->deserialize({properties_json.begin(), properties_json.end()});
+    if (status.is_bad()) fail_run("cuDNN failed while reading a GPU's properties: {}", status.get_message());
+  }
+
+  Cudnn(const Cudnn&) = delete;
+  Cudnn& operator=(const Cudnn&) = delete;
+  ~Cudnn() override {
+    if (handle_ != nullptr) fe::detail::destroy_handle(handle_);
+  }
+
+  FusedAnswer plan(const FusedProblem& problem, int64_t most_workspace_bytes) override {
+    // The frontend's cure for a bug of these versions copies from pageable memory in every call.
+    if (problem.backward && problem.keys % 128 != 0 && fe::detail::get_backend_version() <= 91500) {
+      return {.refusal = "up to version 9.15.0 it needs a length that is a multiple of 128"};
+    }
+    try {
+      auto graph = std::make_shared<Graph>();
+      fe::error_t status = build(*graph, problem, most_workspace_bytes);
+      if (status.is_bad()) return {.refusal = status.get_message()};
+      // The limit given to the frontend leaves out the frontend's own share.
+      if (graph->get_workspace_size() > most_workspace_bytes) {
+        return {.refusal = fmt::format("it wants a workspace of {} bytes, and {} were planned",
+                                       graph->get_workspace_size(), most_workspace_bytes)};
+      }
+      return {.plan = std::make_unique<CudnnPlan>(handle_, std::move(graph))};
+    } catch (const std::runtime_error& error) {
+      return {.refusal = error.what()};
+    }
+  }
+
+ private:
+  fe::error_t build(Graph& graph, const FusedProblem& problem, int64_t most_workspace_bytes) const {
+    graph.set_io_data_type(fe::DataType_t::BFLOAT16)
+        .set_intermediate_data_type(fe::DataType_t::FLOAT)
+        .set_compute_data_type(fe::DataType_t::FLOAT)
+        .set_sm_version(compute_capability_);  // or it would load a second, shared cudart to ask
+    if (properties_) graph.set_device_properties(properties_);
+    add_attention(graph, problem);
+    fe::error_t status = graph.validate();
+    if (status.is_good()) status = properties_ ? graph.build_operation_graph() : graph.build_operation_graph(handle_);
+    if (status.is_good()) status = graph.create_execution_plans({fe::HeurMode_t::A});
+    if (status.is_good()) status = graph.deselect_workspace_greater_than(most_workspace_bytes).check_support();
+    if (status.is_good()) status = graph.build_plans();
+    return status;
+  }
+
+  int compute_capability_;
+  cudnnHandle_t handle_ = nullptr;
+  std::shared_ptr<fe::DeviceProperties> properties_;
+};
+
+Library<CudnnApi> load_cudnn() {
+  SharedLibrary library("cuDNN", "libcudnn.so.9");
+  decltype(&cudnnGetVersion) version = nullptr;
+  library.find(version, "cudnnGetVersion");
+  if (library.usable()) library.set_version(static_cast<int64_t>(version()), 90800);
+  fe::cudnn_dlhandle = library.handle();
+  const auto open = [](int compute_capability) -> std::unique_ptr<FusedAttention> {
+    return std::make_unique<Cudnn>(compute_capability);
+  };
+  return {library.info(), {open}};
+}
+
+}  // namespace
+
+const Library<CudnnApi>& real_cudnn() {
+  static const Library<CudnnApi> library = load_cudnn();
+  return library;
+}
+
+std::unique_ptr<FusedAttention> open_cudnn_for(int compute_capability, const std::string& properties_json) {
+  if (!real_cudnn().info.problem.empty()) fail_run("{}", real_cudnn().info.problem);
+  return std::make_unique<Cudnn>(compute_capability, properties_json);
+}
+
+}  // namespace redco::cuda

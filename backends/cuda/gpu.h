@@ -1,0 +1,74 @@
+// One open GPU: its streams, events and memory. The Device and the Communicator share it.
+#pragma once
+
+#include "backends/cuda/platform.h"
+#include "backends/cuda/survey.h"
+
+namespace redco::cuda {
+
+// Work on a stream that waits for other ranks, and would wait for ever if one of them failed.
+class PeerWork {
+ public:
+  virtual ~PeerWork() = default;
+
+  virtual void throw_if_failed() = 0;
+  // Releases the streams. What they compute afterwards is wrong.
+  virtual void abandon() noexcept = 0;
+};
+
+template <typename Handle, typename Status>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Status (*)(Handle)>;
+
+// Memory keeps its Gpu alive.
+class Gpu : public std::enable_shared_from_this<Gpu> {
+ public:
+  Gpu(ChosenGpu chosen, bool deterministic);
+
+  const GpuInfo& info() const { return chosen_.info; }
+  Target target() const { return target_; }
+
+  // Also makes this GPU the calling thread's.
+  cudaStream_t use(Stream stream) const;
+
+  Memory allocate(int64_t bytes);
+  Memory allocate_host(int64_t bytes);
+  void copy(Stream stream, std::byte* target, const std::byte* source, int64_t bytes, cudaMemcpyKind kind) const;
+
+  void record(Stream stream, Event event);
+  void wait(Stream stream, Event event) const;
+  void synchronize() const;
+
+  // Counts all that is in use on the GPU, since the driver does not tell whose it is.
+  int64_t peak_bytes();
+
+  void set_peer_work(PeerWork* work) { peer_work_ = work; }
+
+  // Comes before any call that waits for the whole GPU, as freeing does. In a failing job the peers may never arrive.
+  void settle() noexcept;
+
+ private:
+  bool is_idle() const;
+  int64_t measure_free_bytes();  // and notes the peak
+
+  const RuntimeApi& runtime_;
+  ChosenGpu chosen_;
+  Target target_;
+  std::vector<Owned<cudaStream_t, cudaError_t>> streams_;
+  std::vector<Owned<cudaEvent_t, cudaError_t>> events_;
+  PeerWork* peer_work_ = nullptr;
+  int64_t peak_bytes_ = 0;
+};
+
+// Of a Device from `make_cuda_device`.
+Gpu& gpu_of(Device& device);
+
+// The wait between two looks at a GPU or a communicator: none at first, and short sleeps once it has taken a while.
+class Backoff {
+ public:
+  void pause();
+
+ private:
+  int pauses_ = 0;
+};
+
+}  // namespace redco::cuda

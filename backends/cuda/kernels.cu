@@ -1,0 +1,36 @@
+// The one file that nvcc compiles.
+#include "backends/cuda/kernels/activation.cuh"
+#include "backends/cuda/kernels/attention.cuh"
+#include "backends/cuda/kernels/cross_entropy.cuh"
+#include "backends/cuda/kernels/elementwise.cuh"
+#include "backends/cuda/kernels/lookup.cuh"
+#include "backends/cuda/kernels/movement.cuh"
+#include "backends/cuda/kernels/norm.cuh"
+#include "backends/cuda/kernels/product.cuh"
+#include "backends/cuda/kernels/reduce.cuh"
+#include "backends/cuda/kernels/update.cuh"
+
+namespace redco::cuda::kernels {
+namespace {
+
+template <typename Op>
+constexpr bool kIsLibraryOp =
+    std::is_same_v<Op, Contract> || std::is_same_v<Op, Attention> || std::is_same_v<Op, AttentionGrad>;
+
+void run_any(Queue queue, const KernelCall& call) {
+  std::visit(
+      [&]<typename Op>(const Op& op) {
+        if constexpr (kIsLibraryOp<Op>) {
+          check(cudaErrorInvalidDeviceFunction, "looking for a kernel");
+        } else {
+          run(queue, op, call);
+        }
+      },
+      call.op);
+}
+
+}  // namespace
+
+Kernels table() { return {run_any, multiply, softmax, softmax_grad, write_fused_inputs, clear_blind_queries}; }
+
+}  // namespace redco::cuda::kernels

@@ -1,0 +1,58 @@
+#include "backends/cuda/shared_library.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <cstdlib>
+#include <sstream>
+
+namespace redco::cuda {
+namespace {
+
+std::vector<std::string> places_for(const std::string& file) {
+  std::vector<std::string> places{file};
+  if (const char* home = std::getenv("CUDA_HOME")) places.push_back(fmt::format("{}/lib64/{}", home, file));
+  places.push_back("/usr/local/cuda/lib64/" + file);
+  std::istringstream folders(REDCO_CUDA_LIBRARY_FOLDERS);
+  for (std::string folder; std::getline(folders, folder, ':');) places.push_back(folder + "/" + file);
+  return places;
+}
+
+std::string version_text(int64_t version) {
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
+}  // namespace
+
+SharedLibrary::SharedLibrary(std::string name, const std::string& file) : info_{.name = std::move(name)} {
+  std::string first_error;
+  for (const std::string& place : places_for(file)) {
+    handle_ = dlopen(place.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle_ != nullptr) {
+      link_map* map = nullptr;
+      info_.path = dlinfo(handle_, RTLD_DI_LINKMAP, &map) == 0 ? map->l_name : place;
+      return;
+    }
+    const char* error = dlerror();
+    if (first_error.empty() && error != nullptr) first_error = error;
+  }
+  info_.problem =
+      fmt::format("{} did not load ({}). Install it, or add its folder to LD_LIBRARY_PATH.", info_.name, first_error);
+}
+
+void SharedLibrary::set_version(int64_t version, int64_t oldest) {
+  info_.version = version_text(version);
+  if (version >= oldest) return;
+  info_.problem = fmt::format("{} is {} {}, and redco needs {} or later. Put a newer one's folder in LD_LIBRARY_PATH.",
+                              info_.path, info_.name, info_.version, version_text(oldest));
+}
+
+void* SharedLibrary::address_of(const char* symbol) {
+  if (!usable()) return nullptr;
+  void* address = dlsym(handle_, symbol);
+  if (address == nullptr)
+    info_.problem = fmt::format("{} lacks {}. Install a newer {}.", info_.path, symbol, info_.name);
+  return address;
+}
+
+}  // namespace redco::cuda

@@ -1,0 +1,7 @@
+if(REDCO_HAS_CUDA)
+  add_library(redco_nccl STATIC communicator.cpp session.cpp)
+  target_link_libraries(redco_nccl PRIVATE redco_cudart)
+else()
+  add_library(redco_nccl STATIC absent.cpp)
+endif()
+target_link_libraries(redco_nccl PUBLIC redco_cuda)
