@@ -1,0 +1,1 @@
+redco_library(test_harness USES redco_runtime redco_cpu redco_threads)

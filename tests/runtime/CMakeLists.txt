@@ -1,0 +1,1 @@
+redco_test(runtime USES redco_test_harness)

@@ -1,0 +1,42 @@
+// A plan changes speed and memory, never the result.
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "tests/harness/random_plan.h"
+
+namespace redco {
+namespace {
+
+uint64_t setting(const char* name, uint64_t fallback) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? fallback : std::stoull(text);
+}
+
+// REDCO_FIRST_PLAN and REDCO_PLANS choose other seeds, or more.
+TEST(RandomPlans, EqualOneDevice) {
+  const uint64_t first = setting("REDCO_FIRST_PLAN", 0);
+  int failures = 0;
+  for (uint64_t seed = first; seed < first + setting("REDCO_PLANS", 300) && failures < 5; ++seed) {
+    const RandomPlan plan = draw_plan(seed);
+    std::string fault;
+    try {
+      fault = difference(train_tiny(plan.job, plan.strategy), train_on_one_device(plan.job), 1e-4);
+    } catch (const Error& error) {
+      fault = error.what();
+    }
+    failures += fault.empty() ? 0 : 1;
+    EXPECT_EQ(fault, "") << plan.description;
+  }
+}
+
+TEST(RandomPlans, RepeatBitForBit) {
+  for (uint64_t seed = 0; seed < 10; ++seed) {
+    const RandomPlan plan = draw_plan(seed);
+    EXPECT_EQ(difference(train_tiny(plan.job, plan.strategy), train_tiny(plan.job, plan.strategy), 0), "")
+        << plan.description;
+  }
+}
+
+}  // namespace
+}  // namespace redco
