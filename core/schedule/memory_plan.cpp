@@ -68,6 +68,7 @@ int64_t place_buffers(Program& program, const std::vector<Range>& lives, bool on
 
 // What the device holds at its fullest moment. Gaps count as buffers.
 std::array<int64_t, kUseCount> peak_bytes_by_use(const Program& program, const std::vector<Range>& lives) {
+  if (lives.empty()) return {};
   std::vector<int64_t> held(std::ranges::max(lives, {}, &Range::end).end() + 1);
   for (size_t id = 0; id < lives.size(); ++id) {
     if (program.buffers[id].persists || program.buffers[id].on_host) continue;
