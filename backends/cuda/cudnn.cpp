@@ -85,6 +85,13 @@ void check_cudnn(cudnnStatus_t status, const char* doing) {
     fail_run("cuDNN failed while {}: {}", doing, fe::detail::get_error_string(status));
 }
 
+// A refusal lists every engine that was tried, with a trace for each.
+std::string first_reason(const std::string& message) {
+  const size_t warning = message.find("CUDNN_STATUS_");
+  const size_t start = warning == std::string::npos ? 0 : warning;
+  return message.substr(start, message.find('\n', start) - start);
+}
+
 class CudnnPlan final : public FusedPlan {
  public:
   CudnnPlan(cudnnHandle_t handle, std::shared_ptr<Graph> graph) : handle_(handle), graph_(std::move(graph)) {}
@@ -143,7 +150,7 @@ class Cudnn final : public FusedAttention {
     try {
       auto graph = std::make_shared<Graph>();
       fe::error_t status = build(*graph, problem, most_workspace_bytes);
-      if (status.is_bad()) return {.refusal = status.get_message()};
+      if (status.is_bad()) return {.refusal = first_reason(status.get_message())};
       // The limit given to the frontend leaves out the frontend's own share.
       if (graph->get_workspace_size() > most_workspace_bytes) {
         return {.refusal = fmt::format("it wants a workspace of {} bytes, and {} were planned",
@@ -177,6 +184,8 @@ class Cudnn final : public FusedAttention {
 };
 
 Library<CudnnApi> load_cudnn() {
+  // cuDNN compiles its attention kernels with NVRTC, and would look for it in fewer places than we do.
+  const SharedLibrary compiler("NVRTC", fmt::format("libnvrtc.so.{}", CUDART_VERSION / 1000));
   SharedLibrary library("cuDNN", "libcudnn.so.9");
   decltype(&cudnnGetVersion) version = nullptr;
   library.find(version, "cudnnGetVersion");

@@ -25,6 +25,7 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   Gpu(ChosenGpu chosen, bool deterministic);
 
   const GpuInfo& info() const { return chosen_.info; }
+  int index() const { return chosen_.index; }
   Target target() const { return target_; }
 
   // Also makes this GPU the calling thread's.

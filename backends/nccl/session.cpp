@@ -115,7 +115,12 @@ void NcclSession::fail(const std::string& cause) {
   if (failure_.empty()) failure_ = cause;
   // All at once: an abort frees memory, and so waits for the kernels of the others.
   std::vector<std::jthread> aborts;
-  for (ncclComm_t communicator : std::exchange(communicators_, {})) aborts.emplace_back(api_.abort, communicator);
+  for (ncclComm_t communicator : std::exchange(communicators_, {})) {
+    aborts.emplace_back([this, communicator] {
+      platform().runtime.set_device(gpu_.index());  // or the new thread would open GPU 0
+      api_.abort(communicator);
+    });
+  }
 }
 
 std::string NcclSession::describe(ncclResult_t result) const {

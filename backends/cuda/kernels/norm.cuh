@@ -2,7 +2,8 @@
 //
 // A thread owns one pack of columns and walks down a group of rows, so its weights and their gradients stay in
 // registers, and each tensor crosses the memory bus once. A row wider than a block is shared between several, and each
-// of those reads the others' parts from the cache for the row's statistics.
+// of those reads the others' parts from the cache for the row's statistics. That costs registers, so it is a
+// version of its own, `kSplit`.
 #pragma once
 
 #include "backends/cuda/kernels/reduce.cuh"
@@ -25,30 +26,30 @@ __device__ inline int64_t norm_column(const NormShard& shard, int distance) {
 }
 
 // Calls visit(pack, column) on this thread's pack in each part of a row. `own` is the first of them, already loaded.
-template <typename T, typename Visit>
+template <bool kSplit, typename T, typename Visit>
 __device__ void for_each_part(const NormShard& shard, const T* row, Pack<T, kWidePack> own, int64_t column,
                               Visit visit) {
   visit(own, column, /*is_own=*/true);
 #pragma unroll 1
-  for (int distance = 1; distance < shard.parts; ++distance) {
+  for (int distance = 1; kSplit && distance < shard.parts; ++distance) {
     const int64_t other = norm_column(shard, distance);
     visit(load<kWidePack>(row + other, shard.rows.width - other), other, /*is_own=*/false);
   }
 }
 
 // A pass of its own, since the mean of the squares less the square of the mean would lose a small variance.
-template <typename T>
+template <bool kSplit, typename T>
 __device__ float row_center(const NormShard& shard, const T* row, Pack<T, kWidePack> own, int64_t column) {
   if (!shard.op.centered) return 0;
   float total = 0;
-  for_each_part(shard, row, own, column, [&](const auto& pack, int64_t /*column*/, bool /*is_own*/) {
+  for_each_part<kSplit>(shard, row, own, column, [&](const auto& pack, int64_t /*column*/, bool /*is_own*/) {
 #pragma unroll
     for (int i = 0; i < kWidePack; ++i) total += pack[i];
   });
   return across_block<Sum>(total) / static_cast<float>(shard.rows.width);
 }
 
-template <typename T>
+template <typename T, bool kSplit>
 __global__ void __launch_bounds__(kNormThreads) norm(NormShard shard, const T* x, const float* bias, T* y) {
   constexpr int N = kWidePack;
   const int64_t width = shard.rows.width;
@@ -65,9 +66,9 @@ __global__ void __launch_bounds__(kNormThreads) norm(NormShard shard, const T* x
     const int64_t next_row = row + shard.row_groups;
     if (next_row < shard.rows.count) next = load<N>(x + next_row * width + column, valid);
 
-    const float center = row_center(shard, x + row * width, xs, column);
+    const float center = row_center<kSplit>(shard, x + row * width, xs, column);
     float squares = 0;
-    for_each_part(shard, x + row * width, xs, column, [&](const auto& pack, int64_t at, bool /*is_own*/) {
+    for_each_part<kSplit>(shard, x + row * width, xs, column, [&](const auto& pack, int64_t at, bool /*is_own*/) {
       const int present = valid_count<N>(width - at);
 #pragma unroll
       for (int i = 0; i < N; ++i) squares += i < present ? (pack[i] - center) * (pack[i] - center) : 0;
@@ -78,9 +79,13 @@ __global__ void __launch_bounds__(kNormThreads) norm(NormShard shard, const T* x
   }
 }
 
+// Asking for two full blocks on a multiprocessor holds a thread to 64 registers, which only the common case fits in.
+template <typename T, bool kSplit>
+constexpr int kNormGradBlocks = std::is_same_v<T, BFloat16> && !kSplit ? 2 : 1;
+
 // `dweights` and `dbiases` get one row for each group of rows, unless they are null.
-template <typename T>
-__global__ void __launch_bounds__(kNormThreads)
+template <typename T, bool kSplit>
+__global__ void __launch_bounds__(kNormThreads, kNormGradBlocks<T, kSplit>)
     norm_grad(NormShard shard, const T* dy, const T* x, T* dx, bool accumulate, float* dweights, float* dbiases) {
   constexpr int N = kWidePack;
   const int64_t width = shard.rows.width;
@@ -98,10 +103,10 @@ __global__ void __launch_bounds__(kNormThreads)
     const auto dys = load<N>(dy + start + column, valid);
     const auto old = load_optional<N>(accumulate ? dx : nullptr, start + column, valid);
 
-    const float center = row_center(shard, x + start, xs, column);
+    const float center = row_center<kSplit>(shard, x + start, xs, column);
     // With d = x - center and g = dy * weight: the sums of d * d, g and g * d.
     float sums[3] = {};
-    for_each_part(shard, x + start, xs, column, [&](const auto& pack, int64_t at, bool is_own) {
+    for_each_part<kSplit>(shard, x + start, xs, column, [&](const auto& pack, int64_t at, bool is_own) {
       const int present = valid_count<N>(width - at);
       const auto part_dys = is_own ? dys : load<N>(dy + start + at, present);
       const auto part_weights = is_own ? weights : load<N>(shard.weight + at, present);
@@ -146,8 +151,8 @@ inline void run(Queue queue, const Norm& op, const KernelCall& call) {
   const Matrix x = as_matrix(call.inputs[0]);
   const NormLaunch plan = norm_launch(op, x, call.inputs[1], ceil_div(x.rows, kRowsPerBlock));
   with_type(x.dtype, [&]<typename T>(T) {
-    launch(queue, norm<T>, plan.grid, plan.shard, call.inputs[0].as<T>(), optional_operand<float>(call.inputs, 2),
-           call.outputs[0].as<T>());
+    launch(queue, plan.shard.parts > 1 ? norm<T, true> : norm<T, false>, plan.grid, plan.shard, call.inputs[0].as<T>(),
+           optional_operand<float>(call.inputs, 2), call.outputs[0].as<T>());
   });
 }
 
@@ -160,8 +165,9 @@ inline void run(Queue queue, const NormGrad& op, const KernelCall& call) {
                                         : nullptr;
   };
   with_type(x.dtype, [&]<typename T>(T) {
-    launch(queue, norm_grad<T>, plan.grid, plan.shard, call.inputs[0].as<T>(), call.inputs[1].as<T>(),
-           call.outputs[0].as<T>(), call.outputs[0].accumulate, partials(1), partials(2));
+    launch(queue, plan.shard.parts > 1 ? norm_grad<T, true> : norm_grad<T, false>, plan.grid, plan.shard,
+           call.inputs[0].as<T>(), call.inputs[1].as<T>(), call.outputs[0].as<T>(), call.outputs[0].accumulate,
+           partials(1), partials(2));
   });
   for (size_t output = 1; output < call.outputs.size(); ++output) {
     combine_partials<Sum>(queue, partials(output), groups, x.columns, call.outputs[output]);

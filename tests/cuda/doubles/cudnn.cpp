@@ -1,0 +1,143 @@
+// The double of cuDNN's attention. Like the real one, it knows only the FusedProblem and the pointers.
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "tests/cuda/doubles/machine.h"
+
+namespace redco::fake {
+namespace {
+
+using cuda::FusedInputs;
+
+struct Floats : std::vector<float> {
+  Floats(const std::byte* bf16, int64_t count) : std::vector<float>(count) {
+    if (bf16 != nullptr) convert_to_floats(DType::bf16, bf16, data(), count);
+  }
+  void write(std::byte* bf16) const { convert_from_floats(DType::bf16, data(), bf16, std::ssize(*this)); }
+};
+
+float dot(const float* a, const float* b, int64_t count) { return std::inner_product(a, a + count, b, 0.0F); }
+
+void add_scaled(float* total, float scale, const float* term, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) total[i] += scale * term[i];
+}
+
+int64_t query_elements(const FusedProblem& p) { return p.batch * p.queries * p.heads * p.head_dim; }
+int64_t key_elements(const FusedProblem& p) { return p.batch * p.keys * p.kv_heads * p.head_dim; }
+
+void attend(const FusedProblem& p, const FusedInputs& inputs) {
+  const AttentionGeometry& g = inputs.attention;
+  const Floats q(g.q, query_elements(p));
+  const Floats k(g.k, key_elements(p));
+  const Floats v(g.v, key_elements(p));
+  const Floats doutput(g.doutput, query_elements(p));
+  Floats output(p.backward ? g.output : nullptr, query_elements(p));
+  Floats dq(nullptr, query_elements(p));
+  Floats dk(nullptr, key_elements(p));
+  Floats dv(nullptr, key_elements(p));
+  std::vector<float> scores(p.keys);
+  for (int64_t row = 0; row < p.batch * p.heads * p.queries; ++row) {
+    const int64_t query = row % p.queries;
+    const int64_t head = row / p.queries % p.heads;
+    const int64_t batch = row / p.queries / p.heads;
+    const int64_t at = ((batch * p.queries + query) * p.heads + head) * p.head_dim;
+    const auto key_at = [&](int64_t key) {
+      return ((batch * p.keys + key) * p.kv_heads + head * p.kv_heads / p.heads) * p.head_dim;
+    };
+    for (int64_t key = 0; key < p.keys; ++key) {
+      const bool hidden = (p.causal && key > query) || (p.window > 0 && key <= query - p.window);
+      const float bias = p.mask_pitch > 0 ? to_float(inputs.mask[(batch * p.queries + query) * p.mask_pitch + key]) : 0;
+      scores[key] = hidden ? -INFINITY : p.scale * dot(&q[at], &k[key_at(key)], p.head_dim) + bias;
+    }
+    if (!p.backward) {
+      const float highest = std::ranges::max(scores);
+      float total = 0;
+      for (const float score : scores) total += std::exp(score - highest);
+      g.log_sum_exp[row] = highest + std::log(total);
+    }
+    const float mean = dot(&doutput[at], &output[at], p.head_dim);
+    for (int64_t key = 0; key < p.keys; ++key) {
+      const bool dropped =
+          p.dropout > 0 &&
+          static_cast<uint32_t>(fold(*inputs.seed, *inputs.offset + row * p.keys + key)) < drop_threshold(p.dropout);
+      const float factor = dropped ? 0 : 1 / (1 - p.dropout);
+      const float probability = std::exp(scores[key] - g.log_sum_exp[row]);
+      if (!p.backward) {
+        add_scaled(&output[at], probability * factor, &v[key_at(key)], p.head_dim);
+        continue;
+      }
+      const float dscore = probability * (factor * dot(&doutput[at], &v[key_at(key)], p.head_dim) - mean);
+      add_scaled(&dq[at], p.scale * dscore, &k[key_at(key)], p.head_dim);
+      add_scaled(&dk[key_at(key)], p.scale * dscore, &q[at], p.head_dim);
+      add_scaled(&dv[key_at(key)], probability * factor, &doutput[at], p.head_dim);
+    }
+  }
+  if (!p.backward) return output.write(g.output);
+  dq.write(g.dq);
+  dk.write(g.dk);
+  dv.write(g.dv);
+}
+
+class FakePlan final : public cuda::FusedPlan {
+ public:
+  FakePlan(const FusedProblem& problem, int64_t workspace_bytes)
+      : problem_(problem), workspace_bytes_(workspace_bytes) {}
+
+  int64_t workspace_bytes() const override { return workspace_bytes_; }
+
+  void run(cudaStream_t handle, const FusedInputs& inputs, std::byte* workspace) const override {
+    const cudaError_t status = entry(cudaErrorInvalidValue, [&](Machine& m) {
+      FakeStream& stream = m.stream(handle);
+      const auto require_placed = [&](std::initializer_list<const void*> operands, int64_t size) {
+        for (const void* data : operands) {
+          require(reinterpret_cast<uintptr_t>(data) % cuda::kFusedAlignment == 0,
+                  "an operand of cuDNN's is misaligned");
+          m.memory.require(stream.gpu, bytes_at(data, size), "an operand of cuDNN's");
+        }
+      };
+      const AttentionGeometry& g = inputs.attention;
+      const FusedProblem& p = problem_;
+      require_placed({g.q, g.output}, 2 * query_elements(p));
+      require_placed({g.k, g.v}, 2 * key_elements(p));
+      require_placed({g.log_sum_exp}, 4 * query_elements(p) / p.head_dim);
+      require_placed({g.doutput, g.dq}, p.backward ? 2 * query_elements(p) : 0);
+      require_placed({g.dk, g.dv}, p.backward ? 2 * key_elements(p) : 0);
+      require_placed({inputs.mask}, 2 * p.batch * p.queries * p.mask_pitch);
+      require_placed({inputs.seed, inputs.offset}, sizeof(int64_t));
+      require_placed({workspace}, workspace_bytes_);
+      ++m.counts.fused_attentions;
+      m.enqueue(stream, {[p, inputs, workspace, size = workspace_bytes_] {
+                  std::memset(workspace, 0xff, size);
+                  attend(p, inputs);
+                }});
+    });
+    cuda::check(status, "running attention");
+  }
+
+ private:
+  FusedProblem problem_;
+  int64_t workspace_bytes_;
+};
+
+class FakeCudnn final : public cuda::FusedAttention {
+ public:
+  cuda::FusedAnswer plan(const FusedProblem& problem, int64_t most_workspace_bytes) override {
+    const std::lock_guard lock(machine().mutex);
+    ++machine().counts.plans;
+    if (problem.head_dim % 8 != 0 || problem.head_dim > 256) return {.refusal = "the head size is not supported"};
+    if (machine().options.cudnn == FakeLibrary::refusing && problem.backward) return {.refusal = "no engine"};
+    return {.plan = std::make_unique<FakePlan>(problem, most_workspace_bytes)};
+  }
+};
+
+}  // namespace
+
+cuda::CudnnApi fake_cudnn() {
+  return {[](int /*compute_capability*/) -> std::unique_ptr<cuda::FusedAttention> {
+    return std::make_unique<FakeCudnn>();
+  }};
+}
+
+}  // namespace redco::fake

@@ -1,0 +1,71 @@
+// A machine with GPUs, made of strict doubles for CUDA's runtime, cuBLASLt, cuDNN and NCCL. While it exists,
+// `survey_gpus`, `make_cuda_device` and `make_nccl_communicator` run their real code on it:
+//
+//   FakeGpus gpus({.count = 4, .seed = 7});
+//   run_on_threads(4, [](World& world, Communicator&) {
+//     const auto device = make_cuda_device(world.host_rank(), world.host_size(), false);
+//     const auto communicator = make_nccl_communicator(world, *device);
+//     ...
+//   });
+//
+// Our kernels run from their real source. Nothing runs until the ranks wait, and then the streams take turns in an
+// order drawn from the seed. The host crashes if it touches device memory. A misuse or a deadlock fails the call that
+// meets it. As on a card, fused attention draws dropout masks that are not the CPU's.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace redco {
+
+enum class FakeLibrary : uint8_t { working, missing, refusing };  // a refusing cuDNN still takes forward passes
+
+struct FakeGpuOptions {
+  int count = 1;
+  // Its remainder by 3 picks the FiberOrder. If it is odd, a GPU runs one NCCL kernel at a time, in the order of issue.
+  uint64_t seed = 0;
+  // If 0 or more, each GPU ignores the wait for an event with this number, counting its waits from 0.
+  int64_t ignored_wait = -1;
+
+  int compute_capability = 90;
+  int64_t memory_bytes = int64_t{8} << 30;
+  int driver_version = 99000;  // 0 for no driver
+  bool busy = false;
+  FakeLibrary cublas = FakeLibrary::working;
+  FakeLibrary cudnn = FakeLibrary::working;
+  FakeLibrary nccl = FakeLibrary::working;
+};
+
+// Over all the GPUs.
+struct FakeGpuCounts {
+  int64_t kernels = 0;  // our own
+  int64_t products = 0;
+  int64_t fused_attentions = 0;
+  int64_t nccl_kernels = 0;
+  int64_t event_waits = 0;
+  int64_t host_waits = 0;  // the times that a host began to wait for unfinished work
+  int64_t allocations = 0;
+  int64_t plans = 0;  // made by cuBLASLt and cuDNN
+  int64_t communicators = 0;
+  int64_t aborts = 0;  // of communicators
+};
+
+// One at a time. It outlives the devices and their memory.
+class FakeGpus {
+ public:
+  explicit FakeGpus(const FakeGpuOptions& options = {});
+  FakeGpus(const FakeGpus&) = delete;
+  FakeGpus& operator=(const FakeGpus&) = delete;
+  ~FakeGpus();
+
+  FakeGpuCounts counts() const;
+
+  // Every misuse so far, even one whose error was swallowed.
+  std::vector<std::string> faults() const;
+
+  // From now on no transfer ends, and NCCL reports an error to those who ask.
+  void break_network();
+};
+
+}  // namespace redco
