@@ -28,13 +28,14 @@ void launch(Queue queue, void (*kernel)(Parameters...), Grid grid, std::type_ide
   static_assert((sizeof(Parameters) + ...) <= 4000, "a kernel's parameters have 4 KiB, with their padding");
   if (grid.blocks > INT32_MAX) check(cudaErrorInvalidConfiguration, "launching a kernel");
 #ifdef __CUDACC__
+  const auto* code = reinterpret_cast<const void*>(kernel);
   if (queue.rehearsal) {
     // CUDA loads a kernel when it is first used, and may wait for the whole GPU to do so.
     cudaFuncAttributes attributes;
-    check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
+    check(cudaFuncGetAttributes(&attributes, code), "loading a kernel");
   } else {
     void* addresses[] = {&arguments...};
-    check(cudaLaunchKernel(kernel, dim3(grid.blocks), dim3(grid.threads), addresses, 0, queue.stream),
+    check(cudaLaunchKernel(code, dim3(grid.blocks), dim3(grid.threads), addresses, 0, queue.stream),
           "launching a kernel");
   }
 #else

@@ -79,13 +79,14 @@ __global__ void __launch_bounds__(kNormThreads) norm(NormShard shard, const T* x
   }
 }
 
-// Asking for two full blocks on a multiprocessor holds a thread to 64 registers, which only the common case fits in.
-template <typename T, bool kSplit>
-constexpr int kNormGradBlocks = std::is_same_v<T, BFloat16> && !kSplit ? 2 : 1;
+template <typename T>
+struct NormGradRow {
+  Pack<T, kWidePack> xs, dys, old;
+};
 
 // `dweights` and `dbiases` get one row for each group of rows, unless they are null.
 template <typename T, bool kSplit>
-__global__ void __launch_bounds__(kNormThreads, kNormGradBlocks<T, kSplit>)
+__global__ void __launch_bounds__(kNormThreads)
     norm_grad(NormShard shard, const T* dy, const T* x, T* dx, bool accumulate, float* dweights, float* dbiases) {
   constexpr int N = kWidePack;
   const int64_t width = shard.rows.width;
@@ -96,19 +97,25 @@ __global__ void __launch_bounds__(kNormThreads, kNormGradBlocks<T, kSplit>)
   const auto weights = load<N>(shard.weight + column, valid);
   float dweight[N] = {};
   float dbias[N] = {};
+  const auto load_row = [&](int64_t row) -> NormGradRow<T> {
+    const int64_t at = row * width + column;
+    const int left = row < shard.rows.count ? valid : 0;
+    return {load<N>(x + at, left), load<N>(dy + at, left), load_optional<N>(accumulate ? dx : nullptr, at, left)};
+  };
 
+  // As in the forward pass, the next row travels early, but a split row leaves no registers for that.
+  NormGradRow<T> next = kSplit ? NormGradRow<T>{} : load_row(group);
   for (int64_t row = group; row < shard.rows.count; row += shard.row_groups) {
     const int64_t start = row * width;
-    const auto xs = load<N>(x + start + column, valid);
-    const auto dys = load<N>(dy + start + column, valid);
-    const auto old = load_optional<N>(accumulate ? dx : nullptr, start + column, valid);
+    const NormGradRow<T> own = kSplit ? load_row(row) : next;
+    if (!kSplit) next = load_row(row + shard.row_groups);
 
-    const float center = row_center<kSplit>(shard, x + start, xs, column);
+    const float center = row_center<kSplit>(shard, x + start, own.xs, column);
     // With d = x - center and g = dy * weight: the sums of d * d, g and g * d.
     float sums[3] = {};
-    for_each_part<kSplit>(shard, x + start, xs, column, [&](const auto& pack, int64_t at, bool is_own) {
+    for_each_part<kSplit>(shard, x + start, own.xs, column, [&](const auto& pack, int64_t at, bool is_own) {
       const int present = valid_count<N>(width - at);
-      const auto part_dys = is_own ? dys : load<N>(dy + start + at, present);
+      const auto part_dys = is_own ? own.dys : load<N>(dy + start + at, present);
       const auto part_weights = is_own ? weights : load<N>(shard.weight + at, present);
 #pragma unroll
       for (int i = 0; i < N; ++i) {
@@ -124,10 +131,10 @@ __global__ void __launch_bounds__(kNormThreads, kNormGradBlocks<T, kSplit>)
     const float mean_g = shard.op.centered ? sums[1] * share : 0;
     const float along_x = sums[2] * share * scale;
     store_each<N>(dx + start + column, valid, [&](int i) {
-      const float normal = (xs[i] - center) * scale;
-      dweight[i] += dys[i] * normal;
-      dbias[i] += dys[i];
-      return old[i] + (dys[i] * weights[i] - mean_g - normal * along_x) * scale;
+      const float normal = (own.xs[i] - center) * scale;
+      dweight[i] += own.dys[i] * normal;
+      dbias[i] += own.dys[i];
+      return own.old[i] + (own.dys[i] * weights[i] - mean_g - normal * along_x) * scale;
     });
   }
   if (dweights != nullptr) store(dweights + group * width + column, valid, dweight);
