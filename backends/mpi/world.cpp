@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <exception>
 
+#include "backends/mpi/letters.h"
 #include "backends/mpi/settings.h"
 #include "backends/mpi/wire.h"
 #include "core/base/error.h"
@@ -44,7 +45,9 @@ class Library {
 class MpiWorld final : public World {
  public:
   ~MpiWorld() override {
-    if (std::uncaught_exceptions() == 0) comm_.barrier();
+    if (std::uncaught_exceptions() > 0) return;
+    letters_.finish_sending();
+    comm_.barrier();
   }
 
   int rank() const override { return comm_.rank(); }
@@ -88,6 +91,9 @@ class MpiWorld final : public World {
 
   void barrier() override { comm_.barrier(); }
 
+  void post_letter(int rank, Topic topic, std::string text) override { letters_.post(rank, topic, std::move(text)); }
+  std::optional<Letter> take_letter(Topic topic) override { return letters_.take(topic); }
+
  private:
   void broadcast_in_place(void* data, int bytes) const {
     MPI_Request request = MPI_REQUEST_NULL;
@@ -98,6 +104,7 @@ class MpiWorld final : public World {
   Library library_;
   Comm comm_ = Comm::of_world();
   Comm host_ = Comm::of_host();
+  Letters letters_{comm_};
 };
 
 }  // namespace

@@ -1,6 +1,8 @@
 #include "backends/threads/threads.h"
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 #include <numeric>
 #include <thread>
 
@@ -13,9 +15,15 @@ namespace {
 
 constexpr GroupId kWholeWorld = -1;
 
+struct Letters {
+  std::mutex mutex;
+  std::multimap<std::pair<int, Topic>, Letter> by_receiver;
+};
+
 class ThreadRank final : public World, public Communicator {
  public:
-  ThreadRank(Hub& hub, int rank, int size) : hub_(hub), rank_(rank), everyone_(size) {
+  ThreadRank(Hub& hub, Letters& letters, int rank, int size)
+      : hub_(hub), letters_(letters), rank_(rank), everyone_(size) {
     std::iota(everyone_.begin(), everyone_.end(), 0);
   }
 
@@ -33,6 +41,18 @@ class ThreadRank final : public World, public Communicator {
   }
 
   void barrier() override { share("barrier", std::string()); }
+
+  void post_letter(int rank, Topic topic, std::string text) override {
+    const std::scoped_lock lock(letters_.mutex);
+    letters_.by_receiver.insert({{rank, topic}, {rank_, std::move(text)}});
+  }
+
+  std::optional<Letter> take_letter(Topic topic) override {
+    const std::scoped_lock lock(letters_.mutex);
+    const auto [oldest, end] = letters_.by_receiver.equal_range({rank_, topic});
+    if (oldest == end) return std::nullopt;
+    return std::move(letters_.by_receiver.extract(oldest).mapped());
+  }
 
   GroupId add_group(std::span<const int> members) override {
     const std::vector<int> group(members.begin(), members.end());
@@ -81,6 +101,7 @@ class ThreadRank final : public World, public Communicator {
   }
 
   Hub& hub_;
+  Letters& letters_;
   int rank_;
   std::vector<int> everyone_;
   std::vector<std::vector<int>> groups_;
@@ -91,12 +112,13 @@ class ThreadRank final : public World, public Communicator {
 void run_on_threads(int ranks, const std::function<void(World&, Communicator&)>& body) {
   ensure(ranks >= 1, "cannot run {} ranks", ranks);
   Hub hub(ranks);
+  Letters letters;
   std::vector<std::jthread> threads;
   const auto run_rank = [&](int rank, const std::function<void()>& before) {
     std::exception_ptr failure;
     try {
       if (before) before();
-      ThreadRank self(hub, rank, ranks);
+      ThreadRank self(hub, letters, rank, ranks);
       body(self, self);
     } catch (...) {
       failure = std::current_exception();

@@ -1,13 +1,23 @@
 // The ranks of a job, and the small messages between their hosts that start and end it.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace redco {
 
-// Every rank makes the same calls, which block.
+// What a letter is about. On each rank, one thread at a time takes the letters of a topic.
+enum class Topic : uint8_t { pulse, receipt, stop };
+
+struct Letter {
+  int sender = 0;
+  std::string text;
+};
+
+// Every rank makes the same calls, which block, except those for letters.
 class World {
  public:
   virtual ~World() = default;
@@ -26,6 +36,10 @@ class World {
   virtual std::vector<std::string> gather(std::string_view bytes) = 0;
 
   virtual void barrier() = 0;
+
+  // Short messages to another rank, from any thread. Neither call waits, and a letter need never be taken.
+  virtual void post_letter(int rank, Topic topic, std::string text) = 0;
+  virtual std::optional<Letter> take_letter(Topic topic) = 0;
 };
 
 }  // namespace redco

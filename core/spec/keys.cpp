@@ -4,6 +4,7 @@
 #include <array>
 #include <optional>
 
+#include "core/spec/run_values.h"
 #include "core/spec/tactic_list.h"
 
 namespace redco {
@@ -35,14 +36,9 @@ constexpr auto kNotBuiltYet = std::to_array<std::string_view>({
     "devices=fewest",
     "eval_steps",
     "generation",
-    "hosts",
-    "keep_steps",
     "load_best_model_at_end",
     "lora",
-    "max_restarts",
     "max_target_length",
-    "save_steps",
-    "save_total_limit",
     "task=classification",
     "task=image_classification",
     "task=masked_lm",
@@ -114,6 +110,8 @@ std::vector<SpecKey> make_keys() {
 
       key("devices", degree, "auto",
           "How many ranks train; auto is all devices, or on a CPU one for each socket", &JobSpec::devices),
+      key("hosts", form::Hosts{}, "this machine",
+          "Where the ranks start: a list of names or name:ranks, or a hostfile", &JobSpec::hosts),
       key("backend", Choice{BackendKind::cpu, BackendKind::cuda}, "auto",
           "The kind of device; on the CPU a device is a rank with an equal share of the cores", &JobSpec::backend),
       key("precision", Choice{DType::f32, DType::bf16}, "auto",
@@ -190,6 +188,16 @@ std::vector<SpecKey> make_keys() {
           "Where the run writes", &JobSpec::output_dir),
       key("logging_steps", Number{Range::positive_steps}, "1",
           "Steps between lines of metrics; below 1, a fraction of the run", &JobSpec::logging_steps),
+      key("save_steps", form::StepsOrTime{}, "15m",
+          "Steps or time between checkpoints; below 1, a fraction of the run. The last step is always saved",
+          &JobSpec::save_steps),
+      key("save_total_limit", Integer{}, "2",
+          "How many of the newest checkpoints stay", &JobSpec::save_total_limit),
+      key("keep_steps", Number{Range::positive_steps}, "none",
+          "Also keeps a checkpoint for good every so many steps; below 1, a fraction of the run",
+          &JobSpec::keep_steps),
+      key("max_restarts", Integer{.least = 0}, "0",
+          "Restarts from the last checkpoint after a rank dies or hangs", &JobSpec::max_restarts),
 
       key("parallel.data", degree, "auto",
           "Ranks that split the rows of a batch", kPins, &ParallelPins::data),

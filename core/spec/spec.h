@@ -117,6 +117,29 @@ struct ClusterSpec {
   bool operator==(const ClusterSpec&) const = default;
 };
 
+// So many steps (see whole_steps), or so much time. The other is 0.
+struct Interval {
+  double steps = 0;
+  double seconds = 0;
+
+  bool operator==(const Interval&) const = default;
+};
+
+struct HostSpec {
+  std::string name;
+  std::optional<int> ranks;
+
+  bool operator==(const HostSpec&) const = default;
+};
+
+// One of the two, or neither for this machine.
+struct HostsSpec {
+  std::vector<HostSpec> list;
+  Path file;  // not yet looked at
+
+  bool operator==(const HostsSpec&) const = default;
+};
+
 // Where each key was written. Specs that differ only in this are equal.
 struct KeyOrigins {
   std::map<std::string, std::string, std::less<>> places;
@@ -133,6 +156,7 @@ struct JobSpec {
   std::optional<TaskKind> task;
 
   std::optional<int> devices;
+  HostsSpec hosts;
   std::optional<BackendKind> backend;
   std::optional<DType> precision;
   std::optional<DType> save_dtype;
@@ -160,6 +184,10 @@ struct JobSpec {
   int64_t seed = 42;
   Path output_dir;
   double logging_steps = 1;  // see whole_steps
+  Interval save_steps{.seconds = 15 * 60};
+  int64_t save_total_limit = 2;
+  std::optional<double> keep_steps;  // see whole_steps
+  int max_restarts = 0;
 
   ParallelPins parallel;
   std::vector<TacticSpec> tactics;

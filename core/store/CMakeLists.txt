@@ -1,2 +1,3 @@
 find_package(CURL REQUIRED)
-redco_library(store USES redco_base PRIVATE CURL::libcurl nlohmann_json::nlohmann_json)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+redco_library(store USES redco_base PRIVATE CURL::libcurl nlohmann_json::nlohmann_json PkgConfig::xxhash)

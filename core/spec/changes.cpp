@@ -1,0 +1,57 @@
+#include "core/spec/changes.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/spec/keys.h"
+
+namespace redco {
+namespace {
+
+// Keys and sections. A key that is not named here may not change, which is the safe side for a new one.
+// clang-format off
+constexpr auto kMayChange = std::to_array<std::string_view>({
+    "devices", "deadline", "hosts", "backend", "full_determinism", "memory_per_device", "cluster", "cache_dir",
+    "parallel", "tactics", "plan",
+    "output_dir", "logging_steps",
+    "eval_steps", "dataset.eval_path", "load_best_model_at_end", "generation",
+    "save_steps", "save_total_limit", "keep_steps", "save_dtype", "max_restarts",
+    "num_train_epochs", "max_steps", "max_tokens"});
+// clang-format on
+
+bool may_change(std::string_view key) {
+  return std::ranges::count(kMayChange, key) + std::ranges::count(kMayChange, key.substr(0, key.find('.'))) > 0;
+}
+
+std::string on_one_line(std::string value) {
+  if (!value.starts_with('\n')) return value;
+  const bool is_list = value.starts_with("\n- ");
+  const std::string_view separator = is_list ? "\n- " : "\n";
+  value.erase(0, separator.size());
+  for (size_t at = 0; (at = value.find(separator, at)) != std::string::npos;) value.replace(at, separator.size(), ", ");
+  return is_list ? "[" + value + "]" : "{" + value + "}";
+}
+
+}  // namespace
+
+void adopt_frozen_defaults(JobSpec& spec, const JobSpec& frozen) {
+  const auto adopt = [](auto& value, const auto& settled) {
+    if (!value) value = settled;
+  };
+  if (spec.model.path == frozen.model.path) adopt(spec.model.revision, frozen.model.revision);
+  adopt(spec.precision, frozen.precision);
+  adopt(spec.save_dtype, frozen.save_dtype);
+  adopt(spec.learning_rate, frozen.learning_rate);
+  adopt(spec.warmup_steps, frozen.warmup_steps);
+}
+
+std::vector<SpecChange> forbidden_changes(const JobSpec& frozen, const JobSpec& spec) {
+  std::vector<SpecChange> changes;
+  for (const SpecKey& key : spec_keys()) {
+    if (!key.alias_of.empty() || may_change(key.name) || key.write(frozen) == key.write(spec)) continue;
+    changes.push_back({std::string(key.name), on_one_line(key.write(frozen)), on_one_line(key.write(spec))});
+  }
+  return changes;
+}
+
+}  // namespace redco

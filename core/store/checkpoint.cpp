@@ -1,0 +1,150 @@
+#include "core/store/checkpoint.h"
+
+#include <xxhash.h>
+
+#include <nlohmann/json.hpp>
+
+#include "core/base/hash.h"
+#include "core/base/units.h"
+
+namespace redco {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// A manifest opens with the checksum of all that follows it, in every format.
+constexpr std::string_view kOpening = R"({"checksum":")";
+constexpr size_t kChecksumDigits = 16;
+
+std::string hex(uint64_t value) { return fmt::format("{:016x}", value); }
+uint64_t from_hex(const Json& text) { return std::stoull(text.get<std::string>(), nullptr, 16); }
+
+[[noreturn]] void fail_damaged(const Path& file, std::string_view cause) {
+  throw DamagedCheckpoint(fmt::format("{} {}", file.string(), cause));
+}
+
+// A file that is there but may not be read, as for a lack of rights, is no sign of damage.
+void require_file(const Path& file) {
+  std::error_code error;
+  if (!std::filesystem::exists(file, error) && !error) fail_damaged(file, "is missing");
+}
+
+Json json_of(const SavedState& state) {
+  Json json{{"name", state.name}, {"shape", state.shape}};
+  if (const std::optional<StoredAs>& stored = state.stored) {
+    json["stored_as"] = {{"tensor", stored->tensor},
+                         {"shape", stored->tensor_sizes},
+                         {"offset", stored->offset},
+                         {"strides", stored->strides}};
+  }
+  return json;
+}
+
+SavedState state_of(const Json& json) {
+  SavedState state{json.at("name"), json.at("shape")};
+  if (const auto stored = json.find("stored_as"); stored != json.end()) {
+    state.stored = {stored->at("tensor"), stored->at("shape"), stored->at("offset"), stored->at("strides")};
+  }
+  return state;
+}
+
+Manifest manifest_of(const Json& json, const Path& path) {
+  Manifest manifest{.progress = {json.at("step"), json.at("rows_seen"), json.at("total_steps"),
+                                 json.at("learning_rate"), json.at("seconds")},
+                    .data_digest = from_hex(json.at("data_digest"))};
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    if (json.at("model_dtype").get<std::string>() == name_of(dtype)) manifest.model_dtype = dtype;
+  }
+  for (const Json& state : json.at("states")) manifest.states.push_back(state_of(state));
+  for (const Json& file : json.at("files")) {
+    manifest.files.push_back({file.at("name"), file.at("bytes"), from_hex(file.at("checksum"))});
+    if (manifest.files.back().name.find('/') != std::string::npos) fail_damaged(path, "names a file in another folder");
+  }
+  return manifest;
+}
+
+}  // namespace
+
+Manifest read_manifest(const Path& checkpoint) {
+  const Path path = checkpoint / kManifestName;
+  require_file(path);
+  const std::string text = read_file(path);
+  const Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (json.is_discarded()) fail_damaged(path, "is cut off, or is not JSON");
+  const std::string_view rest = std::string_view(text).substr(std::min(kOpening.size() + kChecksumDigits, text.size()));
+  if (!text.starts_with(std::string(kOpening) + hex(hash_bytes(rest)))) fail_damaged(path, "fails its checksum");
+  try {
+    if (const int format = json.at("format"); format > kCheckpointFormat) {
+      fail_input("{} has format {}, and this redco reads up to format {}; use a newer redco", path.string(), format,
+                 kCheckpointFormat);
+    }
+    return manifest_of(json, path);
+  } catch (const Json::exception& error) {
+    fail_damaged(path, fmt::format("is no manifest: {}", error.what()));
+  }
+}
+
+void write_manifest(const Path& checkpoint, const Manifest& manifest) {
+  const RunProgress& progress = manifest.progress;
+  const Json head{{"format", kCheckpointFormat},
+                  {"step", progress.step},
+                  {"rows_seen", progress.rows_seen},
+                  {"total_steps", progress.total_steps},
+                  {"learning_rate", progress.learning_rate},
+                  {"seconds", progress.seconds},
+                  {"data_digest", hex(manifest.data_digest)},
+                  {"model_dtype", name_of(manifest.model_dtype)}};
+  std::string rest = "\",";
+  for (const auto& [key, value] : head.items()) rest += fmt::format("\n\"{}\":{},", key, value.dump());
+  // An entry on each line, for people to read.
+  const auto add_list = [&](std::string_view key, const auto& entries, const auto& to_json) {
+    rest += fmt::format("\n\"{}\":[", key);
+    for (const auto& entry : entries) rest += (&entry == entries.data() ? "\n" : ",\n") + to_json(entry).dump();
+    rest += "]";
+  };
+  add_list("files", manifest.files, [](const SavedFile& file) {
+    return Json{{"name", file.name}, {"bytes", file.size_bytes}, {"checksum", hex(file.checksum)}};
+  });
+  rest += ",";
+  add_list("states", manifest.states, json_of);
+  rest += "}\n";
+  write_file(checkpoint / kManifestName, std::string(kOpening) + hex(hash_bytes(rest)) + rest);
+}
+
+Checksum::Checksum()
+    : state_(XXH3_createState(), [](void* state) { XXH3_freeState(static_cast<XXH3_state_t*>(state)); }) {
+  if (XXH3_64bits_reset(static_cast<XXH3_state_t*>(state_.get())) != XXH_OK) throw std::bad_alloc();
+}
+
+void Checksum::add(std::string_view bytes) {
+  XXH3_64bits_update(static_cast<XXH3_state_t*>(state_.get()), bytes.data(), bytes.size());
+}
+
+uint64_t Checksum::value() const { return XXH3_64bits_digest(static_cast<XXH3_state_t*>(state_.get())); }
+
+SavedFile describe_file(const Path& path) {
+  constexpr int64_t kBlockBytes = 256 * kKiB;
+  const File file(path, File::Mode::read);
+  const int64_t size_bytes = file.size_bytes();
+  Checksum checksum;
+  std::string block;
+  for (int64_t done = 0; done < size_bytes; done += kBlockBytes) {
+    block.resize(std::min(kBlockBytes, size_bytes - done));
+    file.read_at(done, block.data(), std::ssize(block));
+    checksum.add(block);
+  }
+  return {path.filename(), size_bytes, checksum.value()};
+}
+
+void verify_file(const Path& checkpoint, const SavedFile& file) {
+  const Path path = checkpoint / file.name;
+  require_file(path);
+  const SavedFile found = describe_file(path);
+  if (found.size_bytes != file.size_bytes) {
+    fail_damaged(path,
+                 fmt::format("has {} bytes, and had {}", format_count(found.size_bytes), format_count(file.size_bytes)));
+  }
+  if (found.checksum != file.checksum) fail_damaged(path, "fails its checksum");
+}
+
+}  // namespace redco

@@ -1,0 +1,38 @@
+// The folder of a run's checkpoints, in which each appears and disappears whole.
+#pragma once
+
+#include <vector>
+
+#include "core/base/file.h"
+
+namespace redco {
+
+constexpr std::string_view kCheckpointsName = "checkpoints";
+
+// A checkpoint that holds a file of this name is never pruned.
+constexpr std::string_view kKeepName = "keep";
+
+// `run` is an output_dir throughout.
+
+// Newest first.
+std::vector<Path> list_checkpoints(const Path& run);
+
+// A new folder to write a checkpoint into, under a name that nothing reads.
+Path begin_checkpoint(const Path& run, int64_t step);
+
+// Its files are on the disk already.
+void commit_checkpoint(const Path& partial, int64_t step);
+
+// Leaves the newest `count`, and those to keep.
+void prune_checkpoints(const Path& run, int64_t count);
+
+// Renames it, so that it is neither read nor pruned, and returns the new path.
+Path set_damaged_aside(const Path& checkpoint);
+
+// What a killed run has left of checkpoints that it was writing or pruning.
+void remove_partial_checkpoints(const Path& run);
+
+// The rename is on the disk when this returns.
+void rename_durably(const Path& from, const Path& to);
+
+}  // namespace redco
