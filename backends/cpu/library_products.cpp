@@ -1,10 +1,12 @@
 #include "backends/cpu/library_products.h"
 
+#include <malloc.h>
 #include <omp.h>
 
 #include <array>
 #include <map>
 #include <oneapi/dnnl/dnnl.hpp>
+#include <string_view>
 #include <unordered_map>
 
 #include "core/base/error.h"
@@ -16,6 +18,16 @@ namespace {
 
 // Each holds generated code, which `library_bytes` must cover. A step has a few dozen different products.
 constexpr size_t kMostPrimitives = 128;
+
+// Where its newer kernels do not apply (without AVX-512, or on padded rows), oneDNN falls back on its GEMM, which takes
+// no scratch memory for packing. On every call, each thread allocates up to 1.5 KiB for each column of c.
+constexpr int64_t kMostGemmColumns = 4096;
+
+// Left alone, malloc soon serves those buffers from its heap, where their alignment strands several of them.
+void return_large_blocks_when_freed() {
+  mallopt(M_MMAP_THRESHOLD, 2 * kMiB);
+  mallopt(M_TRIM_THRESHOLD, 2 * kMiB);
+}
 
 // Elsewhere oneDNN emulates bf16 at under half the speed of our own kernel, or lacks it.
 bool has_tuned_products(DType dtype) {
@@ -60,14 +72,14 @@ dnnl::matmul::primitive_desc describe(const Product& p, const dnnl::engine& engi
 #endif
 }
 
-// Two products that together give c, cut across its longer side.
+// Two products that together give c, cut across its longer side unless it is too wide for the GEMM.
 std::array<Product, 2> halves_of(const Product& whole) {
   const auto skip = [](Matrix& matrix, int64_t count, bool rows) {
     matrix.data += count * (rows ? matrix.pitch : 1) * element_bytes(matrix.dtype);
   };
   Product first = whole;
   Product second = whole;
-  if (whole.m > whole.n) {
+  if (whole.m > whole.n && whole.n <= kMostGemmColumns) {
     first.m = round_up(whole.m / 2, 64);
     second.m -= first.m;
     skip(second.a, first.m, !whole.a_transposed);
@@ -91,8 +103,11 @@ class LibraryProducts::Primitives {
     std::unordered_map<int, dnnl::memory> arguments;
   };
 
-  // oneDNN's own cache would keep alive what this one lets go.
-  Primitives() { dnnl::set_primitive_cache_capacity(0); }
+  Primitives() {
+    // oneDNN's own cache would keep alive what this one lets go.
+    dnnl::set_primitive_cache_capacity(0);
+    return_large_blocks_when_freed();
+  }
 
   // Calls visit(primitive, part) for parts of the product whose scratch memory is within the limit. That of a bf16
   // product with padded rows is as large as all its sums.
@@ -145,6 +160,8 @@ class LibraryProducts::Primitives {
   std::unique_ptr<Primitive> make(const Product& product, int64_t scratch_limit_bytes) const {
     const dnnl::matmul::primitive_desc description = describe(product, engine_);
     if (static_cast<int64_t>(description.scratchpad_desc().get_size()) > scratch_limit_bytes) return nullptr;
+    const bool is_gemm = std::string_view(description.impl_info_str()).find("gemm:") != std::string_view::npos;
+    if (is_gemm && product.n > kMostGemmColumns) return nullptr;
     auto primitive = std::make_unique<Primitive>(Primitive{dnnl::matmul(description)});
     for (const int argument : {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD}) {
       if (argument == DNNL_ARG_BIAS && !product.has_bias) continue;
