@@ -5,6 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/launch/rank.h"
+#include "cli/launch/spinning.h"
 #include "cli/terminal.h"
 #include "core/base/text.h"
 
@@ -76,7 +77,10 @@ int run(int argc, char** argv) {
   }
   if (*doctor) return run_doctor();
   if (*plan || is_dry_run) return run_plan(job_arguments(words), options);
-  if (*train) return run_train(job_arguments(words), restarts);
+  if (*train) {
+    limit_openmp_spinning(argv);
+    return run_train(job_arguments(words), restarts);
+  }
   print_status(app.help());
   return static_cast<int>(ErrorKind::bad_input);
 }
