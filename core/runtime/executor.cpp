@@ -149,27 +149,25 @@ std::byte* Executor::take_mail(int64_t bytes) {
   return mailbox_.get() + mailbox_used_bytes_ - bytes;
 }
 
+float* Executor::state_on_host(const StateShard& shard) const {
+  const bool on_host = device_.target().backend == Backend::cpu || program_.buffers[shard.buffer].on_host;
+  return on_host ? reinterpret_cast<float*>(address_of({shard.buffer, 0})) : nullptr;
+}
+
 void Executor::write_state(const StateShard& shard, int64_t first, std::span<const float> values) {
   const auto bytes = static_cast<int64_t>(values.size_bytes());
   ensure(bytes <= kStateStagingBytes, "a piece of state of {} bytes", bytes);
-  std::byte* target = address_of({shard.buffer, first * element_bytes(DType::f32)});
-  const bool on_host = program_.buffers[shard.buffer].on_host;
-  std::memcpy(on_host ? target : staging_.get(), values.data(), bytes);
-  if (on_host) return;
-  device_.upload(Stream::copy, target, staging_.get(), bytes);
+  std::memcpy(staging_.get(), values.data(), bytes);
+  device_.upload(Stream::copy, address_of({shard.buffer, first * element_bytes(DType::f32)}), staging_.get(), bytes);
   device_.synchronize();
 }
 
 void Executor::read_state(const StateShard& shard, int64_t first, std::span<float> values) {
   const auto bytes = static_cast<int64_t>(values.size_bytes());
   ensure(bytes <= kStateStagingBytes, "a piece of state of {} bytes", bytes);
-  const std::byte* source = address_of({shard.buffer, first * element_bytes(DType::f32)});
-  const bool on_host = program_.buffers[shard.buffer].on_host;
-  if (!on_host) {
-    device_.download(Stream::copy, staging_.get(), source, bytes);
-    device_.synchronize();
-  }
-  std::memcpy(values.data(), on_host ? source : staging_.get(), bytes);
+  device_.download(Stream::copy, staging_.get(), address_of({shard.buffer, first * element_bytes(DType::f32)}), bytes);
+  device_.synchronize();
+  std::memcpy(values.data(), staging_.get(), bytes);
 }
 
 }  // namespace redco

@@ -22,7 +22,10 @@ class Executor {
   // Returns once the step has ended. Every rank is given the whole batch.
   StepResults run(const Batch& batch);
 
-  // `first` counts the shard's elements in row-major order. Neither takes more than kStateStagingBytes at a time.
+  // The shard's elements in row-major order, or null if they are in a GPU's memory.
+  float* state_on_host(const StateShard& shard) const;
+
+  // For the shards there. `first` counts elements. Neither takes more than kStateStagingBytes at a time.
   void write_state(const StateShard& shard, int64_t first, std::span<const float> values);
   void read_state(const StateShard& shard, int64_t first, std::span<float> values);
 

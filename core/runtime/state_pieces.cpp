@@ -1,6 +1,8 @@
 #include "core/runtime/state_pieces.h"
 
 #include <algorithm>
+#include <atomic>
+#include <future>
 
 #include "core/base/hash.h"
 #include "core/base/overloaded.h"
@@ -24,6 +26,8 @@ void for_each_piece(Box box, size_t dim, const std::function<void(const Box&)>& 
   }
 }
 
+std::span<float> span_of(float* values, const Box& box) { return {values, static_cast<size_t>(element_count(box))}; }
+
 using RowFiller = std::function<void(std::span<const int64_t> coordinates, Range columns, float* row)>;
 
 PieceSource by_rows(const RowFiller& fill_row) {
@@ -42,7 +46,21 @@ PieceSource by_rows(const RowFiller& fill_row) {
 
 }  // namespace
 
+void for_each_shard(const Executor& executor, int threads, const std::function<void(const StateShard&)>& visit) {
+  const std::vector<StateShard>& shards = executor.program().states;
+  std::atomic<size_t> next = 0;
+  const auto take_shards = [&] {
+    for (size_t index = next++; index < shards.size(); index = next++) visit(shards[index]);
+  };
+  std::vector<std::future<void>> others;
+  for (int thread = 1; thread < threads; ++thread) others.push_back(std::async(std::launch::async, take_shards));
+  take_shards();
+  for (std::future<void>& other : others) other.get();
+}
+
 void write_shard(Executor& executor, const StateShard& shard, const PieceSource& source) {
+  if (element_count(shard.box) == 0) return;
+  if (float* on_host = executor.state_on_host(shard)) return source(shard.box, span_of(on_host, shard.box));
   std::vector<float> values;
   for_each_piece(shard.box, 0, [&](const Box& piece) {
     values.resize(element_count(piece));
@@ -52,6 +70,8 @@ void write_shard(Executor& executor, const StateShard& shard, const PieceSource&
 }
 
 void read_shard(Executor& executor, const StateShard& shard, const PieceSink& sink) {
+  if (element_count(shard.box) == 0) return;
+  if (float* on_host = executor.state_on_host(shard)) return sink(shard.box, span_of(on_host, shard.box));
   std::vector<float> values;
   for_each_piece(shard.box, 0, [&](const Box& piece) {
     values.resize(element_count(piece));

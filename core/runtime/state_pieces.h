@@ -1,4 +1,4 @@
-// Moves a rank's shards of the states in and out of its device, in pieces small enough to stage.
+// Moves a rank's shards of the states in and out of its device, in place or in pieces small enough to stage.
 #pragma once
 
 #include "core/runtime/executor.h"
@@ -8,6 +8,9 @@ namespace redco {
 // Gives or takes the elements of one box of a state, in row-major order.
 using PieceSource = std::function<void(const Box& piece, std::span<float> values)>;
 using PieceSink = std::function<void(const Box& piece, std::span<const float> values)>;
+
+// Shares the rank's shards between threads. Only a CPU device takes more than one.
+void for_each_shard(const Executor& executor, int threads, const std::function<void(const StateShard&)>& visit);
 
 void write_shard(Executor& executor, const StateShard& shard, const PieceSource& source);
 void read_shard(Executor& executor, const StateShard& shard, const PieceSink& sink);

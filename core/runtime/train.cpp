@@ -26,19 +26,19 @@ double seconds_between(Clock::time_point start, Clock::time_point end) {
   return std::chrono::duration<double>(end - start).count();
 }
 
-void start_states(const Job& job, Executor& executor) {
+void start_states(const Job& job, Executor& executor, int threads) {
   std::optional<SourceWeights> weights;
   if (job.source && job.spec.model.init == WeightInit::pretrained) {
     weights.emplace(job.source->folder(), job.model, job.step.states);
   }
-  for (const StateShard& shard : executor.program().states) {
+  for_each_shard(executor, threads, [&](const StateShard& shard) {
     const StateInfo& state = job.step.states[shard.state];
     if (weights && state.stored) {
       weights->load(executor, shard, *state.stored);
     } else {
       initialize_shard(executor, shard, state, job.spec.seed);
     }
-  }
+  });
 }
 
 // The folder gets its name only once it is whole.
@@ -123,7 +123,7 @@ RunSummary train(const Job& job, const Strategy& strategy, const Rank& rank,
   const Clock::time_point start = Clock::now();
   World& world = rank.world;
   Executor executor(compile_and_verify(job.step, strategy, rank.device.target(), world), rank.device, rank.communicator);
-  start_states(job, executor);
+  start_states(job, executor, rank.device.target().threads);
   world.barrier();
   run_steps(job, *job.dataset, *job.size.steps, executor, world.rank() == 0, on_step);
   save_model(job, executor, world);
