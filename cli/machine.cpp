@@ -6,19 +6,26 @@
 #include "backends/mpi/communicator.h"
 #include "cli/launch/binding.h"
 #include "cli/launch/host_limits.h"
+#include "core/base/encoding.h"
 #include "core/base/text.h"
 
 namespace redco {
 namespace {
 
-int pinned_devices(const ParallelPins& pins) {
-  return pins.data.value_or(1) * pins.tensor.value_or(1) * pins.pipeline.value_or(1) * pins.context.value_or(1);
+int pinned_devices(const JobSpec& spec) {
+  const ParallelPins& pins = spec.parallel;
+  int64_t devices = 1;
+  for (const std::optional<int> degree : {pins.data, pins.tensor, pins.pipeline, pins.context}) {
+    devices *= degree.value_or(1);
+    if (devices > kMostDevices) fail_input("{}redco plans for at most {} devices", spec.at("parallel"), kMostDevices);
+  }
+  return static_cast<int>(devices);
 }
 
 // A saved plan and the ranks that were started each fix the count, and must agree with the spec.
 void adopt_device_count(JobSpec& spec, const std::optional<GivenRanks>& given) {
   if (!spec.plan.empty()) {
-    const int devices = read_plan_devices(read_file(spec.plan), spec.plan.string());
+    const int devices = read_plan_devices(read_text_file(spec.plan), spec.plan.string());
     if (spec.devices.value_or(devices) != devices) {
       fail_input("{}{} is a plan for {}, and the job asks for {}; remove 'devices', or plan again", spec.at("plan"),
                  spec.plan.string(), counted(devices, "device"), spec.devices.value_or(0));
@@ -37,7 +44,7 @@ void adopt_device_count(JobSpec& spec, const std::optional<GivenRanks>& given) {
 // All that there are, unless the pinned degrees call for another number.
 int settle_device_count(JobSpec& spec, int available) {
   const ParallelPins& pins = spec.parallel;
-  const int pinned = pinned_devices(pins);
+  const int pinned = pinned_devices(spec);
   const bool is_all_pinned = pins.data && pins.tensor && pins.pipeline && pins.context;
   const int devices = spec.devices.value_or(available % pinned == 0 && !is_all_pinned ? available : pinned);
   if (devices % pinned != 0 || (is_all_pinned && devices != pinned)) {

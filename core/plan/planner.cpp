@@ -1,5 +1,6 @@
 #include "core/plan/planner.h"
 
+#include "core/base/encoding.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/plan/plan_json.h"
@@ -40,7 +41,7 @@ bool is_better(const Plan& plan, const Plan& other) {
 
 Plan choose_plan(const Graph& step, const JobSpec& spec, const Cluster& cluster, int devices) {
   if (!spec.plan.empty()) {
-    return evaluate(step, read_strategy(read_file(spec.plan), spec.plan.string(), step, cluster.target.backend), cluster);
+    return evaluate(step, read_strategy(read_text_file(spec.plan), spec.plan.string(), step, cluster.target.backend), cluster);
   }
   const ParallelPins& pins = spec.parallel;
   Parallel parallel = pinned_parallel(spec);
