@@ -19,9 +19,17 @@ void check_mpi(int code) {
   fail_run("MPI failed: {}", text.data());
 }
 
+bool is_beside_computation() {
+  int is_main = 1;
+  MPI_Is_thread_main(&is_main);
+  return is_main == 0;
+}
+
 void Backoff::pause() const {
   const std::chrono::nanoseconds waited = std::chrono::steady_clock::now() - start_;
-  if (waited < 1ms) {
+  if (is_beside_computation()) {
+    std::this_thread::sleep_for(std::clamp<std::chrono::nanoseconds>(waited / 8, 100us, 500us));
+  } else if (waited < 1ms) {
     std::this_thread::yield();
   } else {
     std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 64, 1ms));

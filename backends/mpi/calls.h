@@ -9,6 +9,9 @@ namespace redco {
 
 void check_mpi(int code);
 
+// Whether this is not the thread that started MPI. It then shares its core with the kernels, and must not spin.
+bool is_beside_computation();
+
 // The pauses between polls of MPI, which has nothing to sleep on. They grow with the wait, and stay a small part of it.
 class Backoff {
  public:

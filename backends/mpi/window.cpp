@@ -133,7 +133,7 @@ void Window::close(std::span<const Parcel> parcels) {
 void Window::await(Counter& counter, uint32_t round) const {
   if (has_reached(counter.load(), round)) return;
   const auto spin_end = std::chrono::steady_clock::now() + spin_time_;
-  while (std::chrono::steady_clock::now() < spin_end) {
+  while (!is_beside_computation() && std::chrono::steady_clock::now() < spin_end) {
     if (has_reached(counter.load(), round)) return;
   }
   mine_->sleeps_on.store(mine_->id_of(counter));

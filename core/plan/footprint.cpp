@@ -11,10 +11,13 @@
 namespace redco {
 namespace {
 
-// Measured with scripts/check-memory, and rounded up.
-constexpr int64_t kProcessBytes = 12 * kMiB;  // the libraries' data, the heap and the staging of states
-constexpr int64_t kBytesPerNode = 2 * kKiB;         // of the graph, through all the passes
-constexpr int64_t kBytesPerOperand = 400;           // of an instruction
+// Measured, and rounded up; scripts/check-memory tests them. The heap keeps what the compiler's passes have freed.
+constexpr int64_t kProcessBytes = 6 * kMiB;  // the libraries' data, the stacks and the job
+constexpr int64_t kBytesPerNode = 1600;      // of the graph, through all the passes
+constexpr int64_t kBytesPerOperand = 350;    // of an instruction
+
+// A GPU's states pass through a buffer for the file, one for the piece and a pinned one.
+constexpr int64_t kGpuStagingBytes = 3 * kStateStagingBytes;
 
 int64_t process_bytes(const CompiledStep& step, const Program& program, const Cluster& cluster) {
   int64_t bytes = kProcessBytes + kBytesPerNode * std::ssize(step.sharded.graph.nodes);
@@ -44,7 +47,8 @@ Footprint footprint_of(const CompiledStep& step, const Program& program, const C
   const int devices = step.strategy.mesh.devices();
   const auto partial_groups =
       std::ranges::count_if(program.groups, [&](const std::vector<int>& members) { return std::ssize(members) < devices; });
-  return {program.peak_bytes_by_use, cuda_reserved_bytes(devices, static_cast<int>(partial_groups)), on_host};
+  return {program.peak_bytes_by_use, cuda_reserved_bytes(devices, static_cast<int>(partial_groups)),
+          on_host + kGpuStagingBytes};
 }
 
 std::vector<int> find_twins(const ShardedGraph& sharded) {
@@ -59,9 +63,11 @@ std::vector<int> find_twins(const ShardedGraph& sharded) {
       if (!axes.empty()) add_cut(sharded.graph.values[value].type.shape[dim].size, axes.without({kLossChunkAxis}));
     }
   }
-  for (const auto& [size, axes] : std::exchange(cuts, {})) {
-    const int turns = axes.set().has(kMicroBatchAxis) ? mesh.micro_batches() : 1;
-    for (int turn = 0; turn < turns; ++turn) add_cut(piece_of({0, size}, turns, turn).size, axes.without(kTimeAxes));
+  for (const Axis time : {kMicroBatchAxis, kLaneAxis}) {
+    for (const auto& [size, axes] : std::exchange(cuts, {})) {
+      const int turns = axes.set().has(time) ? mesh.axes[time].size : 1;
+      for (int turn = 0; turn < turns; ++turn) add_cut(piece_of({0, size}, turns, turn).size, axes.without({time}));
+    }
   }
 
   std::map<std::vector<int64_t>, int> first_with_sizes;

@@ -47,7 +47,12 @@ int64_t largest_piece(const Mesh& mesh, int64_t size, const AxisList& axes) { re
 // The most rows that a device holds at a time in one block.
 int64_t rows_at_a_time(const Strategy& strategy, int64_t rows, int block) {
   const Mesh& mesh = strategy.mesh;
-  return largest_piece(mesh, largest_piece(mesh, rows, {kMicroBatchAxis}), axes_for(strategy, block, Kind::data));
+  const Range micro_batch{0, largest_piece(mesh, rows, {kMicroBatchAxis})};
+  int64_t held = 0;
+  for (int lane = 0; lane < mesh.lanes(); ++lane) {
+    held += largest_piece(mesh, piece_of(micro_batch, mesh.lanes(), lane).size, axes_for(strategy, block, Kind::data));
+  }
+  return held;
 }
 
 int commonest_block(const Graph& step, const Strategy& strategy) {
@@ -116,7 +121,7 @@ void set_time_axes(Strategy& strategy, const Graph& step, Backend backend) {
     const int64_t length = largest_piece(mesh, batch.length, axes_for(strategy, block, Kind::context));
     const int64_t token_bytes = element_count(shape) / (batch.rows * batch.length) * element_bytes(value.type.dtype) /
                                 mesh.size(axes_for(strategy, block, Kind::tensor).set());
-    const int64_t bytes = rows_at_a_time(strategy, batch.rows, block) * length * token_bytes;
+    const int64_t bytes = ceil_div(rows_at_a_time(strategy, batch.rows, block), mesh.lanes()) * length * token_bytes;
     chunks = std::max(chunks, std::min(length, ceil_div(bytes, loss_chunk_bytes(backend))));
   }
   mesh.axes[kLossChunkAxis].size = static_cast<int>(chunks);

@@ -79,7 +79,7 @@ Json strategy_json(const Strategy& strategy, int block_count) {
     if (!tactic.values.empty()) json["values"] = tactic.values;
     if (!tactic.dim.empty()) json["dim"] = tactic.dim;
   }
-  return {{"mesh", mesh}, {"tactics", tactics}, {"first_blocks", strategy.first_blocks}};
+  return {{"mesh", mesh}, {"tactics", tactics}, {"first_blocks", strategy.first_blocks}, {"lanes", strategy.mesh.lanes()}, {"pipeline_slack", strategy.pipeline_slack}, {"devices_in_level", strategy.mesh.size(strategy.host_axes)}};
 }
 
 class StrategyReader {
@@ -121,6 +121,9 @@ class StrategyReader {
       mesh.axes.push_back({axis.at("name").get<std::string>(), size});
     }
     require(mesh.devices() == devices, "its mesh and stages do not multiply to its devices");
+    mesh.axes[kLaneAxis].size = saved.contains("lanes") ? number(saved, "lanes", 1, 64) : 1;
+    strategy.pipeline_slack = saved.value("pipeline_slack", false);
+    strategy.host_axes = mesh.axes_within(saved.contains("devices_in_level") ? number(saved, "devices_in_level", 1, devices) : 1);
     const std::vector<int>& firsts = strategy.first_blocks;
     const auto shares = std::ssize(firsts) / mesh.stages;
     require(shares > 0 && std::ssize(firsts) == shares * mesh.stages && firsts[0] == 0 && std::ranges::is_sorted(firsts) &&

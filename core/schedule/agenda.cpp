@@ -1,8 +1,8 @@
 #include "core/schedule/agenda.h"
 
-#include <tuple>
-
 #include "core/base/error.h"
+#include "core/schedule/bundle.h"
+#include "core/schedule/overlap.h"
 
 namespace redco {
 namespace {
@@ -45,7 +45,7 @@ std::vector<int> assign_units(const ShardedGraph& sharded, const Strategy& strat
     const Node& node = graph.nodes[id];
     const std::optional<Kind> kind = reshard_kind(node);
     const bool is_late = agenda.awaited_loops[id].has(kMicroBatchAxis);
-    if (kind && (completes_producer(*kind) || kind == Kind::send)) {
+    if (follows_producer(node)) {
       units[id] = units[graph.values[node.inputs[0]].producer];
       if (kind == Kind::send && is_late) units[id] = std::max(units[id], first_round);
     } else if (is_late || node.site.phase == Phase::update) {
@@ -66,92 +66,6 @@ std::vector<int> assign_units(const ShardedGraph& sharded, const Strategy& strat
   }
   return units;
 }
-
-// Reorders the nodes of one unit so that those which can run as one are neighbours.
-class Bundler {
- public:
-  Bundler(const ShardedGraph& sharded, const Agenda& agenda)
-      : sharded_(sharded), agenda_(agenda), users_(sharded.find_users()), depths_(sharded.graph.nodes.size(), -1) {}
-
-  // A block first readies its weights and last completes their gradients.
-  std::vector<Bundle> bundle_blocks(const std::vector<NodeId>& ids) {
-    const Graph& graph = sharded_.graph;
-    std::vector<Bundle> bundles;
-    for (auto at = ids.begin(); at != ids.end();) {
-      const int block = graph.nodes[*at].site.block;
-      std::vector<NodeId> opening;
-      std::vector<NodeId> middle;
-      std::vector<NodeId> closing;
-      for (; at != ids.end() && graph.nodes[*at].site.block == block; ++at) {
-        const ValueId output = graph.nodes[*at].outputs[0];
-        const bool completes_gradient =
-            reshard_kind(graph.nodes[*at]) && agenda_.is_gradient[output] && !sharded_.loops_of(output).has(kLossChunkAxis) &&
-            std::ranges::all_of(users_[output], [&](NodeId user) { return follows_block(user); });
-        (agenda_.is_weight[output] ? opening : (completes_gradient ? closing : middle)).push_back(*at);
-      }
-      append_by_depth(opening, bundles);
-      for (const NodeId id : middle) bundles.push_back({id});
-      append_by_depth(closing, bundles);
-    }
-    return bundles;
-  }
-
-  void append_by_depth(std::vector<NodeId> ids, std::vector<Bundle>& bundles) {
-    for (const NodeId id : ids) {
-      depths_[id] = 0;
-      for (const ValueId input : sharded_.graph.nodes[id].inputs) {
-        depths_[id] = std::max(depths_[id], depths_[sharded_.graph.values[input].producer] + 1);
-      }
-    }
-    std::ranges::stable_sort(ids, {}, [&](NodeId id) { return key_of(id); });
-    for (size_t index = 0; index < ids.size(); ++index) {
-      if (index == 0 || !can_merge(ids[index - 1], ids[index])) bundles.emplace_back();
-      bundles.back().push_back(ids[index]);
-    }
-    for (const NodeId id : ids) depths_[id] = -1;
-  }
-
- private:
-  using Key = std::tuple<int, int, size_t, AxisSet, AxisSet, AxisSet, int, int, double>;
-
-  bool follows_block(NodeId id) const {
-    const std::optional<Kind> kind = reshard_kind(sharded_.graph.nodes[id]);
-    return agenda_.awaited_loops[id].has(kMicroBatchAxis) || (kind && completes_producer(*kind));
-  }
-
-  // Nodes of one depth do not depend on each other.
-  Key key_of(NodeId id) const {
-    const Node& node = sharded_.graph.nodes[id];
-    const Placement& placement = sharded_.placements[id];
-    Key key{depths_[id], placement.stage, node.op.index(), placement.loops, agenda_.awaited_loops[id], {}, 0, 0, 0};
-    auto& [depth, stage, op, loops, awaited, axes, kind, dtype, detail] = key;
-    if (const std::optional<Kind> reshard = reshard_kind(node)) {
-      axes = sharded_.axes_of(node);
-      kind = static_cast<int>(*reshard);
-      dtype = static_cast<int>(sharded_.graph.type(node.inputs[0]).dtype);
-      detail = static_cast<int>(sharded_.layouts[node.inputs[0]].reduction);
-    } else if (const auto* update = std::get_if<Update>(&node.op)) {
-      detail = update->weight_decay;
-    } else if (std::holds_alternative<SumSquares>(node.op)) {
-      detail = users_[node.outputs[0]].at(0);  // the sum that they are terms of
-    }
-    return key;
-  }
-
-  bool can_merge(NodeId first, NodeId second) const {
-    const Node& node = sharded_.graph.nodes[first];
-    const std::optional<Kind> kind = reshard_kind(node);
-    const bool has_many_operands = kind == Kind::all_reduce || kind == Kind::reduce_scatter ||
-                                   kind == Kind::all_gather || std::holds_alternative<Update>(node.op) ||
-                                   std::holds_alternative<SumSquares>(node.op);
-    return has_many_operands && key_of(first) == key_of(second);
-  }
-
-  const ShardedGraph& sharded_;
-  const Agenda& agenda_;
-  std::vector<std::vector<NodeId>> users_;
-  std::vector<int> depths_;  // -1 for the nodes that are not being sorted
-};
 
 }  // namespace
 
@@ -186,13 +100,21 @@ Agenda make_agenda(const ShardedGraph& sharded, const Strategy& strategy, bool m
       if (!merges) {
         for (const NodeId id : ids) unit.bundles.push_back({id});
       } else if (pass == Pass::update) {
-        bundler.append_by_depth(ids, unit.bundles);
+        unit.bundles = bundler.by_depth(ids);
       } else {
-        unit.bundles = bundler.bundle_blocks(ids);
+        const std::vector<BlockWork> blocks = bundler.by_block(ids);
+        unit.bundles = strategy.overlap ? order_for_overlap(sharded, agenda, blocks) : order_plainly(blocks);
       }
     }
   }
   return agenda;
+}
+
+bool is_urgent(const ShardedGraph& sharded, const Agenda& agenda, const Bundle& bundle) {
+  const Node& node = sharded.graph.nodes[bundle[0]];
+  const AxisSet loops = sharded.placements[bundle[0]].loops;
+  return communicates(node) && loops.has(kMicroBatchAxis) && !loops.has(kLossChunkAxis) &&
+         !agenda.is_weight[node.outputs[0]] && !agenda.is_gradient[node.outputs[0]];
 }
 
 bool runs_in_turn(const ShardedGraph& sharded, const Agenda& agenda, NodeId id, Axis axis, const Place& place) {

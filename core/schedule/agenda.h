@@ -42,6 +42,9 @@ struct Agenda {
 // With `merges`, a block's gathers and gradient reductions become one collective each, and the optimizer few kernels.
 Agenda make_agenda(const ShardedGraph& sharded, const Strategy& strategy, bool merges = true);
 
+// Whether it is traffic of activations, for which the next op must wait.
+bool is_urgent(const ShardedGraph& sharded, const Agenda& agenda, const Bundle& bundle);
+
 // Whether the node has its share of the turn that `place` is in, of the time axis `axis`.
 bool runs_in_turn(const ShardedGraph& sharded, const Agenda& agenda, NodeId id, Axis axis, const Place& place);
 

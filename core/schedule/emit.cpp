@@ -19,6 +19,8 @@ std::vector<int64_t> find_turn_rows(const ShardedGraph& sharded) {
   return rows;
 }
 
+using Bundles = std::span<const Bundle* const>;
+
 class Emitter {
  public:
   Emitter(const ShardedGraph& sharded, const Agenda& agenda, const Storage& storage, Target target, int rank)
@@ -28,14 +30,14 @@ class Emitter {
         storage_(storage),
         writer_(sharded, agenda, storage, target, rank) {}
 
-  Program run(PipelineSchedule schedule) && {
+  Program run(const Strategy& strategy) && {
     const int stage = writer_.place().stage;
     for (const NodeId id : sharded_.order) {
       if (graph_.state_of(graph_.nodes[id]) != nullptr && sharded_.placements[id].stage == stage) add_state(id);
     }
     const std::vector<int64_t> turn_rows = find_turn_rows(sharded_);
     const int granule = agenda_.virtual_stages > sharded_.mesh.stages ? sharded_.mesh.stages : 1;
-    for (const Stretch& stretch : roll_up(steps_of_stage(sharded_, agenda_, schedule, stage), turn_rows, granule)) {
+    for (const Stretch& stretch : roll_up(steps_of_stage(sharded_, agenda_, strategy.schedule, stage, strategy.pipeline_slack), turn_rows, granule)) {
       writer_.begin_segment();
       for (const Step& step : stretch.steps) step.transfers ? emit_transfers(step) : emit_task(step.tasks[0]);
       writer_.end_segment(stretch.repeats, stretch.period, stretch.period * turn_rows[stretch.steps[0].tasks[0].turn]);
@@ -59,17 +61,19 @@ class Emitter {
         {std::get<State>(graph_.nodes[id].op).index, graph_.shape(value), shard.box, shard.ref.buffer, is_first_copy});
   }
 
-  bool runs_now(const Unit& unit, NodeId id) const {
-    return unit.pass == Pass::update || runs_in_turn(sharded_, agenda_, id, kMicroBatchAxis, writer_.place());
-  }
+  bool runs_in(Axis axis, NodeId id) const { return runs_in_turn(sharded_, agenda_, id, axis, writer_.place()); }
+  bool runs_now(const Unit& unit, NodeId id) const { return unit.pass == Pass::update || runs_in(kMicroBatchAxis, id); }
 
   void emit_transfers(const Step& step) {
     Exchange exchange{.crosses_stages = true};
     for (const Task task : step.tasks) {
       writer_.set_turn(kMicroBatchAxis, task.turn);
-      for (const NodeId send : agenda_.units[task.unit].sends) {
-        writer_.set_node(send);
-        if (runs_now(agenda_.units[task.unit], send)) add_stage_transfer(writer_, send, exchange);
+      for (int lane = 0; lane < sharded_.mesh.lanes(); ++lane) {
+        writer_.set_turn(kLaneAxis, lane);
+        for (const NodeId send : agenda_.units[task.unit].sends) {
+          writer_.set_node(send);
+          if (runs_now(agenda_.units[task.unit], send) && runs_in(kLaneAxis, send)) add_stage_transfer(writer_, send, exchange);
+        }
       }
     }
     if (exchange.sends.empty() && exchange.receives.empty()) return;
@@ -85,19 +89,50 @@ class Emitter {
       if (is_here && runs_now(unit, bundle[0])) bundles.push_back(&bundle);
     }
 
+    if (unit.pass == Pass::update) {
+      for (const Bundle* bundle : bundles) emit_bundle(*bundle);
+      return;
+    }
+
+    // The lanes take turns at each urgent collective, so that one computes while the other's is under way.
+    const Bundles chunked = chunked_part(bundles);
+    for (size_t begin = 0, end = 1; begin < bundles.size(); ++end) {
+      const bool is_in_loss = &bundles[end - 1] >= chunked.data() && &bundles[end - 1] < chunked.data() + chunked.size();
+      if (end < bundles.size() && (is_in_loss || !is_urgent(sharded_, agenda_, *bundles[end - 1]) ||
+                                   is_urgent(sharded_, agenda_, *bundles[end]))) {
+        continue;
+      }
+      for (int lane = 0; lane < sharded_.mesh.lanes(); ++lane) {
+        writer_.set_turn(kLaneAxis, lane);
+        emit_lane(Bundles(bundles).subspan(begin, end - begin));
+      }
+      begin = end;
+    }
+  }
+
+  // From the first that is in the loss's loop to the last.
+  Bundles chunked_part(Bundles bundles) const {
     const auto is_chunked = [&](const Bundle* bundle) {
       return sharded_.placements[bundle->front()].loops.has(kLossChunkAxis);
     };
-    const auto loop_begin = std::ranges::find_if(bundles, is_chunked);
-    const auto loop_end = std::max(loop_begin, std::find_if(bundles.rbegin(), bundles.rend(), is_chunked).base());
-    for (auto at = bundles.begin(); at != loop_begin; ++at) emit_bundle(**at);
+    const auto begin = std::ranges::find_if(bundles, is_chunked);
+    return {begin, std::max(begin, std::find_if(bundles.rbegin(), bundles.rend(), is_chunked).base())};
+  }
+
+  void emit_lane(Bundles bundles) {
+    const auto emit = [&](const Bundle* bundle) {
+      if (runs_in(kLaneAxis, bundle->front())) emit_bundle(*bundle);
+    };
+    const Bundles chunked = chunked_part(bundles);
+    const size_t before = chunked.data() - bundles.data();
+    std::ranges::for_each(bundles.first(before), emit);
     for (int chunk = 0; chunk < sharded_.mesh.axes[kLossChunkAxis].size; ++chunk) {
       writer_.set_turn(kLossChunkAxis, chunk);
-      for (auto at = loop_begin; at != loop_end; ++at) {
-        if (runs_in_turn(sharded_, agenda_, (*at)->front(), kLossChunkAxis, writer_.place())) emit_bundle(**at);
+      for (const Bundle* bundle : chunked) {
+        if (runs_in(kLossChunkAxis, bundle->front())) emit(bundle);
       }
     }
-    for (auto at = loop_end; at != bundles.end(); ++at) emit_bundle(**at);
+    std::ranges::for_each(bundles.subspan(before + chunked.size()), emit);
   }
 
   void emit_bundle(const Bundle& bundle) {
@@ -172,8 +207,8 @@ class Emitter {
 }  // namespace
 
 Program emit_program(const ShardedGraph& sharded, const Agenda& agenda, const Storage& storage,
-                     PipelineSchedule schedule, Target target, int rank) {
-  return Emitter(sharded, agenda, storage, target, rank).run(schedule);
+                     const Strategy& strategy, Target target, int rank) {
+  return Emitter(sharded, agenda, storage, target, rank).run(strategy);
 }
 
 }  // namespace redco

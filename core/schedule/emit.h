@@ -8,6 +8,6 @@ namespace redco {
 
 // The result has no events and no offsets yet.
 Program emit_program(const ShardedGraph& sharded, const Agenda& agenda, const Storage& storage,
-                     PipelineSchedule schedule, Target target, int rank);
+                     const Strategy& strategy, Target target, int rank);
 
 }  // namespace redco

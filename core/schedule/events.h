@@ -2,10 +2,15 @@
 #pragma once
 
 #include "core/schedule/program.h"
+#include "core/shard/sharded_graph.h"
 
 namespace redco {
 
 // Makes each instruction wait for the one before it, whatever their streams.
 void serialize_streams(Program& program);
+
+// Lets traffic and copies run beside the computation that follows them, which waits only when it needs their buffers.
+// Each stream keeps its order, so the ranks' calls still match.
+void overlap_streams(Program& program, const ShardedGraph& sharded);
 
 }  // namespace redco

@@ -20,22 +20,19 @@ std::vector<Range> find_lifetimes(const Program& program) {
   for (const Segment& segment : program.segments) {
     const Range span{now, std::ssize(segment.instructions)};
     for (const Instruction& instruction : segment.instructions) {
-      for_each_operand(instruction, [&](const Ref& ref, Access) {
-        Range& life = lives[ref.buffer];
+      const auto keep_alive = [&](BufferId id) {
+        Range& life = lives[id];
         if (life.size == 0) life.begin = now;
         // What a loop reads from before it is needed again in the next round, unless the loop makes a new one.
-        const bool is_needed_again = segment.repeats > 1 && life.begin < span.begin && !is_replaced[ref.buffer];
+        const bool is_needed_again = segment.repeats > 1 && life.begin < span.begin && !is_replaced[id];
         life.size = std::max(life.size, (is_needed_again ? span.end() : now + 1) - life.begin);
-      });
+      };
+      for_each_operand(instruction, [&](const Ref& ref, Access) { keep_alive(ref.buffer); });
+      if (const auto* wait = std::get_if<Wait>(&instruction.work)) std::ranges::for_each(wait->releases, keep_alive);
       ++now;
     }
   }
   return lives;
-}
-
-BufferId first_in_place(const Program& program, BufferId id) {
-  while (program.buffers[id].replaces >= 0) id = program.buffers[id].replaces;
-  return id;
 }
 
 // Places the buffers on the host, or those on the device, and returns the bytes that they take.

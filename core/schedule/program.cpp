@@ -79,6 +79,11 @@ int64_t Collect::bytes() const {
   return count * element_bytes(dtype);
 }
 
+BufferId first_in_place(const Program& program, BufferId id) {
+  while (program.buffers[id].replaces >= 0) id = program.buffers[id].replaces;
+  return id;
+}
+
 void for_each_operand(Instruction& instruction, const std::function<void(Ref&, Access)>& visit) {
   const auto touch = [&](Ref& ref, Access access) {
     if (ref.bytes > 0) visit(ref, access);

@@ -94,6 +94,7 @@ struct Record {
 
 struct Wait {
   Event event = 0;
+  std::vector<BufferId> releases;  // another stream may have been using these until now
 };
 
 struct Instruction {
@@ -130,6 +131,9 @@ struct Program {
   int64_t host_bytes = 0;
   std::array<int64_t, kUseCount> peak_bytes_by_use{};  // they add up to the arena
 };
+
+// The first of the buffers that take each other's place.
+BufferId first_in_place(const Program& program, BufferId id);
 
 enum class Access : uint8_t { read, write, update };
 

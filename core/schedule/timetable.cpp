@@ -11,11 +11,11 @@ namespace {
 // When each task ends, in ticks: a forward pass takes one, and a backward pass with its weights two.
 class Clock {
  public:
-  Clock(const Agenda& agenda, PipelineSchedule schedule, int stages, int turns)
+  Clock(const Agenda& agenda, PipelineSchedule schedule, int stages, int turns, bool has_slack)
       : agenda_(agenda), splits_backward_(schedule == PipelineSchedule::zero_bubble) {
     std::vector<std::vector<Task>> orders;
     for (int stage = 0; stage < stages; ++stage) {
-      orders.push_back(pipeline_order(agenda, schedule, stages, turns, stage));
+      orders.push_back(pipeline_order(agenda, schedule, stages, turns, stage, has_slack));
     }
     ends_.assign(agenda.unit_of(Pass::update, 0), std::vector<int>(turns));
     std::vector<size_t> next(stages);
@@ -29,7 +29,8 @@ class Clock {
           const bool is_free = task.unit == 0 || agenda.units[task.unit].pass == Pass::weights;
           const int ready = is_free ? 0 : ends_[task.unit - 1][task.turn];
           if (!is_free && ready == 0) break;
-          idle_from[stage] = ends_[task.unit][task.turn] = std::max(idle_from[stage], ready) + ticks(task);
+          const bool crosses = !is_free && task.unit != agenda.virtual_stages;
+          idle_from[stage] = ends_[task.unit][task.turn] = std::max(idle_from[stage], ready + (crosses && has_slack ? 1 : 0)) + ticks(task);
         }
       }
     }
@@ -65,7 +66,7 @@ int turns_in_flight(const std::vector<Step>& steps, int turns) {
 
 }  // namespace
 
-std::vector<Task> pipeline_order(const Agenda& agenda, PipelineSchedule schedule, int stages, int turns, int stage) {
+std::vector<Task> pipeline_order(const Agenda& agenda, PipelineSchedule schedule, int stages, int turns, int stage, bool has_slack) {
   // A stage takes its virtual stages in rotation, `stages` turns at a time. Turns that only fill the last such round
   // are dropped at the end, which cannot break the order of the rest.
   const int shares = agenda.virtual_stages / stages;
@@ -76,7 +77,7 @@ std::vector<Task> pipeline_order(const Agenda& agenda, PipelineSchedule schedule
     return Task{agenda.unit_of(pass, virtual_stage), n / (stages * shares) * stages + n % stages};
   };
   const int later_stages = stages - 1 - stage;
-  int lead = shares == 1 ? later_stages : 2 * later_stages + (shares - 1) * stages;
+  int lead = shares == 1 && !has_slack ? later_stages : 2 * later_stages + (shares - 1) * stages;
   if (schedule == PipelineSchedule::gpipe) lead = count;
 
   std::vector<Task> order;
@@ -93,13 +94,13 @@ std::vector<Task> pipeline_order(const Agenda& agenda, PipelineSchedule schedule
 }
 
 std::vector<Step> steps_of_stage(const ShardedGraph& sharded, const Agenda& agenda, PipelineSchedule schedule,
-                                 int stage) {
+                                 int stage, bool has_slack) {
   const int stages = sharded.mesh.stages;
   const int turns = sharded.mesh.micro_batches();
-  const Clock clock(agenda, schedule, stages, turns);
+  const Clock clock(agenda, schedule, stages, turns, has_slack);
   std::map<std::pair<int, bool>, Step> steps;  // by tick, and transfers first
 
-  std::vector<Task> own = pipeline_order(agenda, schedule, stages, turns, stage);
+  std::vector<Task> own = pipeline_order(agenda, schedule, stages, turns, stage, has_slack);
   for (int unit = 0; unit < std::ssize(agenda.units); ++unit) {
     const bool is_update = agenda.units[unit].pass == Pass::update;
     if (is_update) own.push_back({unit, turns - 1});
@@ -116,7 +117,8 @@ std::vector<Step> steps_of_stage(const ShardedGraph& sharded, const Agenda& agen
       step.tasks.push_back({unit, turn});
     }
   }
-  for (const Task task : own) steps[{clock.start(task), true}].tasks = {task};
+  // With slack, what arrives during a task is asked for before it.
+  for (const Task task : own) steps[{has_slack ? clock.end(task) - 1 : clock.start(task), true}].tasks = {task};
 
   std::vector<Step> ordered;
   for (auto& [tick, step] : steps) ordered.push_back(std::move(step));

@@ -23,12 +23,6 @@ TensorView view_of_box(DType dtype, Shape shape, const Box& box, int64_t row_pit
   return view;
 }
 
-bool is_collective(const Node& node) {
-  using enum Reshard::Kind;
-  const std::optional<Reshard::Kind> kind = reshard_kind(node);
-  return kind == all_reduce || kind == reduce_scatter || kind == all_gather;
-}
-
 }  // namespace
 
 Operand part_of(const Operand& whole, const Box& box) {
@@ -50,8 +44,9 @@ ProgramWriter::ProgramWriter(const ShardedGraph& sharded, const Agenda& agenda, 
   program_.rank = rank;
   // All ranks make their groups together, so each lists those of every stage.
   for (const NodeId id : sharded.order) {
-    if (!is_collective(sharded.graph.nodes[id])) continue;
-    const AxisSet axes = sharded.axes_of(sharded.graph.nodes[id]);
+    const Node& node = sharded.graph.nodes[id];
+    if (!communicates(node) || reshard_kind(node) == Reshard::Kind::exchange) continue;
+    const AxisSet axes = sharded.axes_of(node);
     if (std::ranges::count(group_axes_, axes) != 0) continue;
     group_axes_.push_back(axes);
     std::vector<int>& members = program_.groups.emplace_back();
@@ -82,9 +77,9 @@ void ProgramWriter::end_segment(int repeats, int period, int64_t row_step) {
     });
   }
   for (const auto& [key, instance] : instances_) {
-    const auto [home, turn, chunk] = key;
+    const auto [home, turn, inner_turn] = key;
     if (turn < 0 || instance.buffer >= segment_first_buffer_ || !is_carried_in[instance.buffer]) continue;
-    program_.buffers[instances_.at({home, turn + period, chunk}).buffer].replaces = instance.buffer;
+    program_.buffers[instances_.at({home, turn + period, inner_turn}).buffer].replaces = instance.buffer;
   }
 }
 
@@ -101,8 +96,9 @@ TensorView ProgramWriter::view_of(ValueId value, const Box& box) const {
 ProgramWriter::Instance& ProgramWriter::instance_of(ValueId value) {
   const ValueId home = storage_.homes[value];
   const AxisSet loops = sharded_.loops_of(home);
-  Instance& instance = instances_[{home, loops.has(kMicroBatchAxis) ? place_.index[kMicroBatchAxis] - skipped_turns_ : -1,
-                                   loops.has(kLossChunkAxis) ? place_.index[kLossChunkAxis] : -1}];
+  const auto turn_of = [&](Axis axis, int skipped) { return loops.has(axis) ? place_.index[axis] - skipped : -1; };
+  const int inner_turn = turn_of(kLossChunkAxis, 0) * sharded_.mesh.lanes() + turn_of(kLaneAxis, 0);
+  Instance& instance = instances_[{home, turn_of(kMicroBatchAxis, skipped_turns_), inner_turn}];
   if (instance.buffer < 0) instance.buffer = add_buffer(view_of(home, box_of(home, place_)).span_bytes(), use_of(home));
   return instance;
 }

@@ -59,7 +59,8 @@ class ProgramWriter {
     BufferId buffer = -1;
     bool is_written = false;
   };
-  // A value's home, its micro-batch less the turns that repeats have skipped, and its loss chunk.
+  // A value's home, its micro-batch less the turns that repeats have skipped, and its lane and loss chunk as one number.
+  // A loop that the value is outside of counts as turn -1.
   using InstanceKey = std::tuple<ValueId, int, int>;
 
   Instance& instance_of(ValueId value);

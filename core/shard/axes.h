@@ -11,11 +11,12 @@ namespace redco {
 // An index into Mesh::axes.
 using Axis = uint8_t;
 
-// Two axes are time: their pieces run in turn on one device. The rest are devices.
+// Three axes are time: their pieces run in turn on one device. The rest are devices.
 constexpr Axis kMicroBatchAxis = 0;
-constexpr Axis kLossChunkAxis = 1;
-constexpr Axis kFirstDeviceAxis = 2;
-constexpr int kMaxAxes = 19;
+constexpr Axis kLaneAxis = 1;  // the parts of a micro-batch, of which one computes while another communicates
+constexpr Axis kLossChunkAxis = 2;
+constexpr Axis kFirstDeviceAxis = 3;
+constexpr int kMaxAxes = 20;
 
 class AxisSet {
  public:
@@ -44,7 +45,7 @@ class AxisSet {
   uint32_t bits_ = 0;
 };
 
-constexpr AxisSet kTimeAxes{kMicroBatchAxis, kLossChunkAxis};
+constexpr AxisSet kTimeAxes{kMicroBatchAxis, kLaneAxis, kLossChunkAxis};
 
 // Outermost first.
 class AxisList {

@@ -14,7 +14,7 @@ class Lowering {
         strategy_(strategy),
         sharding_(sharding),
         users_(find_users(graph)),
-        builder_(graph, strategy.mesh),
+        builder_(graph, strategy.mesh, strategy.host_axes),
         made_(graph.values.size(), kNone),
         source_copies_(graph.values.size()) {}
 

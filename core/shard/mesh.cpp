@@ -37,6 +37,15 @@ int Mesh::size(AxisSet set) const {
   return product;
 }
 
+AxisSet Mesh::axes_within(int devices_per_host) const {
+  AxisSet set;
+  for (size_t axis = axes.size(); axis-- > kFirstDeviceAxis && devices_per_host % axes[axis].size == 0;) {
+    devices_per_host /= axes[axis].size;
+    set.add(static_cast<Axis>(axis));
+  }
+  return set;
+}
+
 Place Mesh::place_of(int rank) const {
   Place place;
   for (size_t axis = axes.size(); axis-- > kFirstDeviceAxis;) {

@@ -26,7 +26,7 @@ struct Place {
 
 struct Mesh {
   int stages = 1;
-  std::vector<MeshAxis> axes{{"m", 1}, {"c", 1}};
+  std::vector<MeshAxis> axes{{"m", 1}, {"l", 1}, {"c", 1}};
 
   // Appends the prime factors of `size` as axes, and returns them.
   AxisList add(std::string_view name, int size);
@@ -36,6 +36,10 @@ struct Mesh {
   int size(AxisSet set) const;
   int devices() const { return stages * size(device_axes()); }
   int micro_batches() const { return axes[kMicroBatchAxis].size; }
+  int lanes() const { return axes[kLaneAxis].size; }
+
+  // The innermost axes, whose groups each lie within one host.
+  AxisSet axes_within(int devices_per_host) const;
 
   Place place_of(int rank) const;
   int rank_of(const Place& place) const;

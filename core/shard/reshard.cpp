@@ -4,7 +4,8 @@ namespace redco {
 
 using Kind = Reshard::Kind;
 
-ShardedBuilder::ShardedBuilder(const Graph& source, const Mesh& mesh) : sharded_{without_nodes(source), mesh} {}
+ShardedBuilder::ShardedBuilder(const Graph& source, const Mesh& mesh, AxisSet host_axes)
+    : sharded_{without_nodes(source), mesh}, host_axes_(host_axes) {}
 
 std::vector<ValueId> ShardedBuilder::add(Node node, const std::vector<TensorType>& types,
                                          const std::vector<Layout>& layouts, Placement placement) {
@@ -17,9 +18,7 @@ std::vector<ValueId> ShardedBuilder::add(Node node, const std::vector<TensorType
     sharded_.layouts.push_back(layouts[index]);
     derived_.emplace_back();
   }
-  const std::optional<Kind> kind = reshard_kind(node);
-  const bool follows = kind && (completes_producer(*kind) || kind == Kind::send);
-  (follows ? followers_[graph.values[node.inputs[0]].producer] : leaders_).push_back(id);
+  (follows_producer(node) ? followers_[graph.values[node.inputs[0]].producer] : leaders_).push_back(id);
   followers_.emplace_back();
   sharded_.placements.push_back(placement);
   graph.nodes.push_back(std::move(node));
@@ -28,22 +27,19 @@ std::vector<ValueId> ShardedBuilder::add(Node node, const std::vector<TensorType
 
 // Whatever shrinks the value comes before it travels, and whatever grows it comes after.
 ValueId ShardedBuilder::reshard(ValueId value, const Demand& demand) {
-  value = scatter(leave_loops(value, demand), demand);
-  if (const Layout& layout = sharded_.layouts[value]; !layout.partial.empty()) {
-    value = complete(value, Kind::all_reduce, layout.reduced(layout.partial));
-  }
+  value = all_reduce(scatter(leave_loops(value, demand), demand));
   if (sharded_.stage_of(value) != demand.placement.stage) {
-    value = step(value, Kind::send, Layout(sharded_.layouts[value]), sharded_.graph.producer(value).site,
+    value = step(value, {Kind::send, /*follows=*/true}, Layout(sharded_.layouts[value]), sharded_.graph.producer(value).site,
                  {demand.placement.stage, sharded_.loops_of(value)}, /*per_site=*/false);
   }
   value = move_pieces(value, demand);
   if (sharded_.layouts[value] == demand.layout) return value;
   const AxisSet loops = sharded_.loops_of(value) | (demand.layout.split_axes() & kTimeAxes);
-  return step(value, Kind::slice, demand.layout, demand.site, {demand.placement.stage, loops}, /*per_site=*/false);
+  return step(value, {Kind::slice}, demand.layout, demand.site, {demand.placement.stage, loops}, /*per_site=*/false);
 }
 
 ValueId ShardedBuilder::leave_loops(ValueId value, const Demand& demand) {
-  value = leave_loop(value, kLossChunkAxis, demand);
+  value = leave_loop(leave_loop(value, kLossChunkAxis, demand), kLaneAxis, demand);
   if (demand.scatters_each_turn) value = scatter(value, demand);
   return leave_loop(value, kMicroBatchAxis, demand);
 }
@@ -68,38 +64,74 @@ ValueId ShardedBuilder::scatter(ValueId value, const Demand& demand) {
       held.push_back(wanted[held.size()]);
     }
   }
-  return scattered.empty() ? value : complete(value, Kind::reduce_scatter, layout.reduced(scattered));
+  if (scattered.empty()) return value;
+  const Layout in_host = layout.without_splits(scattered - host_axes_).reduced(scattered & host_axes_);
+  if (runs_in_two_levels(value, scattered) && axes_leaving(in_host, layout).empty()) {
+    value = complete(value, Kind::reduce_scatter, in_host);
+  }
+  return complete(value, Kind::reduce_scatter, layout.reduced(scattered));
+}
+
+// In two levels, each device of a host takes one piece across the network.
+ValueId ShardedBuilder::all_reduce(ValueId value) {
+  const Layout layout = sharded_.layouts[value];
+  if (layout.partial.empty()) return value;
+  if (!runs_in_two_levels(value, layout.partial) || layout.split_axes().has(kLossChunkAxis)) {
+    return complete(value, Kind::all_reduce, layout.reduced(layout.partial));
+  }
+  const AxisSet inner = layout.partial & host_axes_;
+  const Box box = box_at(sharded_.mesh, sharded_.graph.shape(value), layout, {});
+  const auto divides = [&](const Range& range) {
+    return range.size % sharded_.mesh.size(inner) == 0 || range.size == std::ranges::max(box, {}, &Range::size).size;
+  };
+  Layout in_pieces = layout.reduced(inner);
+  for (const Axis axis : AxisList(inner)) in_pieces.splits[std::ranges::find_if(box, divides) - box.begin()].push_back(axis);
+  value = complete(value, Kind::reduce_scatter, in_pieces);
+  value = complete(value, Kind::all_reduce, in_pieces.reduced(layout.partial));
+  return complete(value, Kind::all_gather, layout.reduced(layout.partial));
+}
+
+// For a vector or a scalar, the latency of more steps would cost more than they save.
+bool ShardedBuilder::runs_in_two_levels(ValueId value, AxisSet axes) const {
+  return !(axes & host_axes_).empty() && !(axes - host_axes_).empty() && sharded_.graph.shape(value).size() > 1;
 }
 
 ValueId ShardedBuilder::move_pieces(ValueId value, const Demand& demand) {
-  const Layout& from = sharded_.layouts[value];
+  const Layout from = sharded_.layouts[value];
   const Layout to = demand.layout.without_splits(kTimeAxes - from.split_axes());
   const AxisSet leaving = axes_leaving(from, to);
   if (leaving.empty()) return value;
 
   Placement placement{demand.placement.stage, sharded_.loops_of(value)};
-  if (!axes_leaving(to, from).empty()) return step(value, Kind::exchange, to, demand.site, placement, false);
+  if (!axes_leaving(to, from).empty()) return step(value, {Kind::exchange}, to, demand.site, placement, false);
 
   // Keeping a gathered value would undo the saving that it was split for, so each pass of a block gathers its own.
   const bool per_site = !(leaving - demand.gathered_once).empty();
   if (per_site) placement.loops = placement.loops | (demand.placement.loops & AxisSet{kMicroBatchAxis});
-  return step(value, Kind::all_gather, to, demand.site, placement, per_site);
+  const Layout in_host = from.without_splits(leaving - host_axes_);
+  if (runs_in_two_levels(value, leaving) && axes_leaving(in_host, from).empty()) {
+    value = step(value, {Kind::all_gather}, in_host, demand.site, placement, per_site);
+  }
+  return step(value, {Kind::all_gather}, to, demand.site, placement, per_site);
 }
 
 ValueId ShardedBuilder::complete(ValueId value, Kind kind, const Layout& layout) {
-  return step(value, kind, layout, sharded_.graph.producer(value).site,
+  return step(value, {kind, /*follows=*/true}, layout, sharded_.graph.producer(value).site,
               {sharded_.stage_of(value), sharded_.loops_of(value)}, /*per_site=*/false);
 }
 
-ValueId ShardedBuilder::step(ValueId value, Kind kind, const Layout& layout, Site site, Placement placement,
+ValueId ShardedBuilder::step(ValueId value, Reshard op, const Layout& layout, Site site, Placement placement,
                              bool per_site) {
   const Graph& graph = sharded_.graph;
   for (const ValueId earlier : derived_[value]) {
     const NodeId id = graph.values[earlier].producer;
-    if (sharded_.layouts[earlier] != layout || sharded_.placements[id] != placement) continue;
+    if (sharded_.layouts[earlier] != layout || sharded_.placements[id] != placement ||
+ follows_producer(graph.nodes[id]) != op.follows) {
+ continue;
+}
     if (!per_site || running_site(graph, graph.nodes[id].site) == running_site(graph, site)) return earlier;
   }
-  const ValueId made = add({.op = Reshard{kind}, .inputs = {value}, .site = site}, {graph.type(value)}, {layout},
+  const ValueId made = add({.op = op, .inputs = {value}, .site = site}, {graph.type(value)}, {layout},
                            placement)[0];
   derived_[value].push_back(made);
   return made;

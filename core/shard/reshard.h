@@ -16,7 +16,7 @@ struct Demand {
 
 class ShardedBuilder {
  public:
-  ShardedBuilder(const Graph& source, const Mesh& mesh);
+  ShardedBuilder(const Graph& source, const Mesh& mesh, AxisSet host_axes = {});
 
   const ShardedGraph& sharded() const { return sharded_; }
 
@@ -35,12 +35,15 @@ class ShardedBuilder {
  private:
   ValueId leave_loop(ValueId value, Axis axis, const Demand& demand);
   ValueId scatter(ValueId value, const Demand& demand);
+  ValueId all_reduce(ValueId value);
+  bool runs_in_two_levels(ValueId value, AxisSet axes) const;
   ValueId move_pieces(ValueId value, const Demand& demand);
   ValueId complete(ValueId value, Reshard::Kind kind, const Layout& layout);
-  ValueId step(ValueId value, Reshard::Kind kind, const Layout& layout, Site site, Placement placement, bool per_site);
+  ValueId step(ValueId value, Reshard op, const Layout& layout, Site site, Placement placement, bool per_site);
   void append_with_followers(NodeId id);
 
   ShardedGraph sharded_;
+  AxisSet host_axes_;
   std::vector<std::vector<ValueId>> derived_;   // for each value, what one step made of it
   std::vector<std::vector<NodeId>> followers_;  // for each node, the steps that run right after it
   std::vector<NodeId> leaders_;                 // the other nodes

@@ -32,9 +32,15 @@ std::optional<Reshard::Kind> reshard_kind(const Node& node) {
   return reshard == nullptr ? std::nullopt : std::optional(reshard->kind);
 }
 
-bool completes_producer(Reshard::Kind kind) {
+bool follows_producer(const Node& node) {
+  const auto* reshard = std::get_if<Reshard>(&node.op);
+  return reshard != nullptr && reshard->follows;
+}
+
+bool communicates(const Node& node) {
   using enum Reshard::Kind;
-  return kind == all_reduce || kind == reduce_scatter || kind == accumulate || kind == assemble;
+  const std::optional<Reshard::Kind> kind = reshard_kind(node);
+  return kind == all_reduce || kind == reduce_scatter || kind == all_gather || kind == exchange;
 }
 
 Site running_site(const Graph& graph, Site site) {

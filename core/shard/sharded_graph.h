@@ -35,8 +35,10 @@ struct ShardedGraph {
 
 std::optional<Reshard::Kind> reshard_kind(const Node& node);
 
-// The kinds that complete what a node left partial or in turns, and so run right after it.
-bool completes_producer(Reshard::Kind kind);
+bool follows_producer(const Node& node);
+
+// Whether the node is traffic within a stage.
+bool communicates(const Node& node);
 
 // The loss runs forward and backward in one go, so that no logits are kept. This counts both as its forward pass.
 Site running_site(const Graph& graph, Site site);

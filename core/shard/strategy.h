@@ -45,6 +45,8 @@ struct Strategy {
   PipelineSchedule schedule = PipelineSchedule::one_f_one_b;
   bool offload = false;
   bool overlap = false;
+  bool pipeline_slack = false;  // a stage runs further ahead, so that its transfers have a whole unit to hide under
+  AxisSet host_axes;            // a large collective that reaches beyond these runs in two levels
 
   int virtual_stage_of(int block) const;
   int stage_of(int block) const { return virtual_stage_of(block) % mesh.stages; }

@@ -105,7 +105,11 @@ void apply_context(Propagator& propagator, const Mesh& mesh, const AxisList& axe
 }
 
 // Every stage keeps a parameter's master copy in pieces. They differ in when lowering gathers and scatters it.
-void apply_zero(Propagator& propagator, const Mesh& mesh, const AxisList& axes) {
+void apply_zero(Propagator& propagator, const Strategy& strategy, const AxisList& given) {
+  const Mesh& mesh = strategy.mesh;
+  // With the host's axes outside, a gradient has shrunk before it reaches the network.
+  AxisList axes = given.without(given.set() - strategy.host_axes);
+  for (const Axis axis : given.without(strategy.host_axes)) axes.push_back(axis);
   for (const NodeId id : parameters_in_range(propagator)) {
     split_evenly(propagator, mesh, id, propagator.graph().shape(propagator.graph().nodes[id].outputs[0]), axes);
   }
@@ -214,6 +218,7 @@ Sharding apply_tactics(const Graph& graph, const Strategy& strategy) {
   const InnerDims inner(graph);
   Propagator propagator(graph);
   split_everywhere(propagator, kBatchDim, {kMicroBatchAxis});
+  if (mesh.lanes() > 1) split_everywhere(propagator, kBatchDim, {kLaneAxis});
 
   for (int index = 0; index < std::ssize(strategy.tactics); ++index) {
     const Tactic& tactic = strategy.tactics[index];
@@ -223,7 +228,7 @@ Sharding apply_tactics(const Graph& graph, const Strategy& strategy) {
       case Tactic::Kind::tensor: apply_tensor(propagator, mesh, tactic.axes, inner); break;
       case Tactic::Kind::sequence: apply_sequence(propagator, tactic.axes); break;
       case Tactic::Kind::context: apply_context(propagator, mesh, tactic.axes); break;
-      case Tactic::Kind::zero: apply_zero(propagator, mesh, tactic.axes); break;
+      case Tactic::Kind::zero: apply_zero(propagator, strategy, tactic.axes); break;
       case Tactic::Kind::split: apply_split(propagator, mesh, tactic); break;
       case Tactic::Kind::whole: apply_whole(propagator, mesh, tactic); break;
       case Tactic::Kind::recompute: break;  // it changes the graph, and has been applied already

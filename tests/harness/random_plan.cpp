@@ -114,6 +114,9 @@ RandomPlan draw_plan(uint64_t seed, int most_ranks) {
     for (size_t index = 1; index < strategy.first_blocks.size(); ++index) strategy.first_blocks[index] = dice.between(1, blocks);
     std::ranges::sort(strategy.first_blocks);
   }
+  strategy.mesh.axes[kLaneAxis].size = dice.one_in(2) ? 1 : dice.between(2, 3);
+  strategy.pipeline_slack = dice.one_in(2);
+  strategy.host_axes = strategy.mesh.axes_within(dice.between(1, 4));
   set_time_axes(strategy, step, Backend::cpu);
   strategy.mesh.axes[kLossChunkAxis].size = dice.one_in(2) ? 1 : dice.between(2, 4);
 

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "backends/cpu/cpu_device.h"
+#include "backends/cpu/progress_thread.h"
 #include "backends/threads/threads.h"
 #include "core/base/random.h"
 #include "core/optim/optimizer.h"
@@ -100,7 +101,9 @@ Outcome train_tiny(const TinyJob& job, const Strategy& strategy, const RankStart
   start(strategy.mesh.devices(), [&](const Rank& rank) {
     Program program = compile_and_verify(step, strategy, rank.device.target(), rank.world);
     if (tamper) tamper(program);
-    Executor executor(std::move(program), rank.device, rank.communicator);
+    std::optional<ProgressThread> progress;
+    if (strategy.overlap && rank.device.target().backend == Backend::cpu) progress.emplace(rank.device, rank.communicator);
+    Executor executor(std::move(program), progress ? *progress : rank.device, progress ? *progress : rank.communicator);
     for (const StateShard& shard : executor.program().states) {
       initialize_shard(executor, shard, step.states[shard.state], job.seed);
     }

@@ -36,6 +36,7 @@ struct Reshard {
     send,        // to another pipeline stage, in the same layout
   };
   Kind kind = Kind::slice;
+  bool follows = false;  // it completes or sends what a node made, so it runs right after that, not before a user
 
   std::string attributes() const;
 };
