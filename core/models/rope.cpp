@@ -31,6 +31,9 @@ std::vector<float> read_rope_frequencies(const Config& config, int64_t head_dim)
   }
   const auto theta =
       static_cast<float>(rope.positive_number("rope_theta", config.positive_number("rope_theta", 10000)));
+  if (static_cast<float>(config.positive_number("rope_theta", theta)) != theta) {
+    config.refuse("rope_theta", "but rope_parameters has another, which wins. Set rope_parameters.rope_theta.");
+  }
 
   // In floats, as transformers has them: at long positions the rounding is part of what the model learned.
   std::vector<float> frequencies(head_dim / 2);
