@@ -112,7 +112,12 @@ void check_degrees(const JobSpec& spec) {
 }
 
 void check_plan_keys(const JobSpec& spec) {
+  constexpr int64_t kMostStages = 1024;
   const ParallelPins& pins = spec.parallel;
+  if (int64_t{pins.pipeline.value_or(1)} * pins.virtual_stages.value_or(1) > kMostStages) {
+    fail_input("{}a model can be cut into at most {} stages, virtual ones included; a stage needs a layer to be of use",
+               spec.at(pins.virtual_stages > 1 ? "parallel.virtual_stages" : "parallel.pipeline"), kMostStages);
+  }
   if (pins.schedule == PipelineSchedule::interleaved && pins.virtual_stages == 1) {
     fail_input("{}the interleaved schedule needs 2 or more virtual stages; with 1 it is 1f1b",
                spec.at("parallel.virtual_stages"));
@@ -125,6 +130,13 @@ void check_plan_keys(const JobSpec& spec) {
   if (!spec.plan.empty() && (pins != ParallelPins{} || !spec.tactics.empty())) {
     fail_input("{}a saved plan is run as it is, so it cannot go with '{}'; remove one of them", spec.at("plan"),
                spec.tactics.empty() ? "parallel" : "tactics");
+  }
+  if (spec.deadline_seconds && !spec.fewest_devices && (spec.devices || !spec.cluster.gpu)) {
+    fail_input("{}a deadline decides how many devices are taken; write devices: fewest, or remove it",
+               spec.at("deadline"));
+  }
+  if (spec.fewest_devices && !spec.plan.empty()) {
+    fail_input("{}a saved plan has its own number of devices; remove one of the two", spec.at("devices"));
   }
   if (spec.cluster != ClusterSpec{} && !spec.cluster.gpu) {
     fail_input("{}the cluster needs a 'gpu', as in cluster: {{gpu: h100-80gb}}", spec.at("cluster"));

@@ -56,7 +56,7 @@ seed: 9007199254740993
 output_dir: out/
 logging_steps: 0.1
 parallel: {data: 1, tensor: 2, pipeline: 3, context: 4, zero: 0, sequence: true, recompute: none,
-           micro_batch_size: 5, schedule: 1f1b, virtual_stages: 6, offload: false, overlap: true}
+           micro_batch_size: 5, schedule: gpipe, virtual_stages: 6, offload: false, overlap: true}
 )";
 
 class Spec : public testing::Test {
@@ -133,7 +133,7 @@ TEST_F(Spec, EveryKeyReachesItsField) {
       .seed = 9007199254740993,
       .output_dir = folder / "out",
       .logging_steps = 0.1,
-      .parallel = {1, 2, 3, 4, 0, true, Recompute::none, 5, PipelineSchedule::one_f_one_b, 6, false, true}};
+      .parallel = {1, 2, 3, 4, 0, true, Recompute::none, 5, PipelineSchedule::gpipe, 6, false, true}};
   EXPECT_EQ(to_yaml(load(kFullJob)), to_yaml(expected));
   EXPECT_TRUE(load(kFullJob) == expected);
 }
@@ -146,6 +146,63 @@ TEST_F(Spec, WhatIsWrittenLoadsBackFromAnyFolder) {
     const JobSpec spec = load(text);
     EXPECT_TRUE(load_spec(scratch.write("run/spec.yaml", to_yaml(spec)), {}) == spec) << to_yaml(spec);
   }
+}
+
+TEST_F(Spec, ReadsTacticsInEachOfTheirForms) {
+  const JobSpec spec = load(R"(model: m
+tactics:
+  - data
+  - tensor:
+  - zero: {stage: 3, over: [d1, x], blocks: 0-3}
+  - recompute: {mode: full, blocks: 2}
+  - split:
+      values: "*.mlp.*"
+      dim: ffn
+      over: t
+  - whole: {values: lm_head.weight}
+)");
+  using enum TacticKind;
+  const std::vector<TacticSpec> expected{{data},
+                                         {tensor},
+                                         {zero, "d1,x", "0-3", 3},
+                                         {.kind = recompute, .blocks = "2", .mode = Recompute::full},
+                                         {.kind = split, .over = "t", .values = "*.mlp.*", .dim = "ffn"},
+                                         {.kind = whole, .values = "lm_head.weight"}};
+  EXPECT_TRUE(spec.tactics == expected) << to_yaml(spec);
+  EXPECT_TRUE(spec_from_yaml(to_yaml(spec)) == spec) << to_yaml(spec);
+  EXPECT_THAT(spec.where("tactics.2"), testing::EndsWith("job.yaml:5"));
+}
+
+TEST_F(Spec, RefusesBrokenTactics) {
+  expect_refusals({
+      {"tactics: data", "job.yaml:2: 'tactics' must be a list"},
+      {"tactics:\n- data\n- tensr", "job.yaml:4: 'tactic' must be"},
+      {"tactics:\n- zero", "job.yaml:3: the zero tactic needs 'stage'"},
+      {"tactics:\n- zero: 3", "a map of its options, which are stage, over, blocks"},
+      {"tactics:\n- zero:\n  stage: 3", "job.yaml:3: a tactic is a name, or one name with its options"},
+      {"tactics:\n- zero: {stage: 4}", "from 1 to 3"},
+      {"tactics:\n- data: {axis: d}", "the data tactic has no option 'axis'; it takes over, blocks"},
+      {"tactics:\n- data: {over: []}", "one or more axes"},
+      {"tactics:\n- split: {values: a, dim: b}", "the split tactic needs 'over'"},
+  });
+}
+
+TEST_F(Spec, ReadsAClusterAndASavedPlan) {
+  const JobSpec spec = load(
+      "model: m\nplan: plan.json\ncluster: {gpu: rtx4090, gpus_per_node: 2, network_gbps: 2.5, host_memory: 1GiB}");
+  EXPECT_EQ(spec.plan, folder / "plan.json");
+  EXPECT_TRUE(spec.cluster == (ClusterSpec{"rtx4090", 2, 2.5, kGiB}));
+  EXPECT_TRUE(spec_from_yaml(to_yaml(spec)) == spec) << to_yaml(spec);
+  expect_refusals({
+      {"cluster: {gpus_per_node: 4}", "job.yaml:2: the cluster needs a 'gpu'"},
+      {"cluster: {gpu: h200, host_memory: 256}", "with its unit"},
+      {"plan: p.json\nparallel: {zero: 1}",
+       "job.yaml:2: a saved plan is run as it is, so it cannot go with 'parallel'"},
+      {"plan: p.json\ntactics: [data]", "cannot go with 'tactics'"},
+      {"parallel: {schedule: interleaved, virtual_stages: 1}", "needs 2 or more virtual stages"},
+      {"parallel: {virtual_stages: 100000}", "job.yaml:2: a model can be cut into at most 1024 stages"},
+      {"parallel: {schedule: 1f1b, virtual_stages: 2}", "write parallel.schedule: interleaved"},
+  });
 }
 
 TEST_F(Spec, KnowsWhereEachKeyCameFrom) {
