@@ -1,0 +1,1 @@
+redco_test(ir USES redco_ir)

@@ -1,0 +1,1 @@
+redco_test(models USES redco_models redco_tasks)

@@ -1,0 +1,1 @@
+redco_test(optim USES redco_optim)

@@ -1,0 +1,1 @@
+redco_test(plan USES redco_test_harness)

@@ -1,0 +1,1 @@
+redco_test(schedule USES redco_test_harness)

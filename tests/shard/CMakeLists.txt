@@ -1,0 +1,1 @@
+redco_test(shard USES redco_test_harness)
