@@ -29,8 +29,8 @@ def pytorch_product(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> Callable[[],
 
 def onednn_product(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> Callable[[], object]:
     sgemm = ctypes.CDLL(ctypes.util.find_library("dnnl")).dnnl_sgemm
-    size, scale, matrix = ctypes.c_int64, ctypes.c_float, [ctypes.c_void_p, ctypes.c_int64]
-    sgemm.argtypes = [ctypes.c_char, ctypes.c_char, size, size, size, scale, *matrix, *matrix, scale, *matrix]
+    order, size, scale, data = ctypes.c_char, ctypes.c_int64, ctypes.c_float, ctypes.c_void_p
+    sgemm.argtypes = [order, order, size, size, size, scale, data, size, data, size, scale, data, size]
     orders = [b"N" if array.flags.c_contiguous else b"T" for array in (a, b)]
     left, right, result = ((array.ctypes.data, max(array.strides) // array.itemsize) for array in (a, b, c))
 

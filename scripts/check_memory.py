@@ -32,7 +32,7 @@ DISTIL: Job = {"model": DISTILGPT2}
 SMOL: Job = {"model": SMOLLM2, "max_length": 64}
 # From random weights: one that is mostly activations, one with uneven sizes, and one with many small tensors.
 LONG: Job = {**llama(4, 256, 8, 4, 704), "global_batch_size": 8, "max_length": 2048}
-ODD: Job = {**llama(5, 768, 6, 2, 2003, words=40009), "global_batch_size": 7, "max_length": 61}
+ODD: Job = {**llama(5, 768, 6, 2, 2003, words=40009), "global_batch_size": 7, "max_length": 101}
 DEEP: Job = {**llama(96, 256, 4, 2, 704), "global_batch_size": 8, "max_length": 32}
 
 JOBS: dict[str, Job] = {
@@ -51,9 +51,11 @@ JOBS: dict[str, Job] = {
     "smollm2/tensor3/sequence": planned(SMOL, tensor=3, sequence=True),
     "smollm2/pipeline4": planned(SMOL, pipeline=4, micro_batch_size=1),
     "smollm2/pipeline2/interleaved": planned(SMOL, pipeline=2, schedule="interleaved"),
+    "smollm2/data2/zero3/overlap": planned(SMOL, data=2, zero=3, overlap=True),
     "long": planned(LONG),
     "long/context2": planned(LONG, context=2),
     "long/tensor2/selective": planned(LONG, tensor=2, recompute="selective"),
+    "long/tensor2/overlap": planned(LONG, tensor=2, overlap=True),
     "odd/micro2": planned(ODD, micro_batch_size=2),
     "odd/tensor3": planned(ODD, tensor=3),
     "odd/data2/tensor2/zero1": planned(ODD, data=2, tensor=2, zero=1),

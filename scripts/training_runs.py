@@ -27,7 +27,7 @@ class Run:
     step_seconds: list[float]
     losses: list[float]
     peak_bytes: list[int]  # of each rank
-    others_share: float  # of the processors' time, taken by other processes meanwhile
+    others_share: float  # of the processors' time, taken meanwhile by other processes or by the hypervisor
 
 
 def llama(layers: int, hidden: int, heads: int, kv_heads: int, ffn: int, words: int = 257) -> Job:
@@ -66,9 +66,10 @@ def redco_command(redco: Path, job: Job, folder: Path) -> list[str]:
 
 def others_cpu_seconds() -> float:
     """Grows with the processor time of all but this process and its finished children."""
-    user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    user, nice, system, _idle, _waiting, _irq, _softirq, stolen = map(int, Path("/proc/stat").read_text().split()[1:9])
+    busy_seconds = (user + nice + system + stolen) / os.sysconf("SC_CLK_TCK")
     usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return (user + nice + system) / os.sysconf("SC_CLK_TCK") - sum(usage.ru_utime + usage.ru_stime for usage in usages)
+    return busy_seconds - sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
 
 def run(commands: list[list[str]], folder: Path) -> Run:
