@@ -4,7 +4,7 @@
 #define CUDNN_FRONTEND_SKIP_JSON_LIB
 #include <cudnn_frontend.h>
 
-#include "backends/cuda/platform.h"
+#include "backends/cuda/gpu.h"
 #include "backends/cuda/shared_library.h"
 
 // The frontend finds cuDNN's functions through this.
@@ -127,19 +127,15 @@ class CudnnPlan final : public FusedPlan {
 class Cudnn final : public FusedAttention {
  public:
   explicit Cudnn(int compute_capability) : compute_capability_(compute_capability) {
-    check_cudnn(fe::detail::create_handle(&handle_), "starting");
+    cudnnHandle_t handle = nullptr;
+    check_cudnn(fe::detail::create_handle(&handle), "starting");
+    handle_.reset(handle);
   }
 
   Cudnn(int compute_capability, const std::string& properties_json)
       : compute_capability_(compute_capability), properties_(std::make_shared<fe::DeviceProperties>()) {
     fe::error_t status = properties_->deserialize({properties_json.begin(), properties_json.end()});
     if (status.is_bad()) fail_run("cuDNN failed while reading a GPU's properties: {}", status.get_message());
-  }
-
-  Cudnn(const Cudnn&) = delete;
-  Cudnn& operator=(const Cudnn&) = delete;
-  ~Cudnn() override {
-    if (handle_ != nullptr) fe::detail::destroy_handle(handle_);
   }
 
   FusedAnswer plan(const FusedProblem& problem, int64_t most_workspace_bytes) override {
@@ -156,7 +152,7 @@ class Cudnn final : public FusedAttention {
         return {.refusal = fmt::format("it wants a workspace of {} bytes, and {} were planned",
                                        graph->get_workspace_size(), most_workspace_bytes)};
       }
-      return {.plan = std::make_unique<CudnnPlan>(handle_, std::move(graph))};
+      return {.plan = std::make_unique<CudnnPlan>(handle_.get(), std::move(graph))};
     } catch (const std::runtime_error& error) {
       return {.refusal = error.what()};
     }
@@ -171,7 +167,8 @@ class Cudnn final : public FusedAttention {
     if (properties_) graph.set_device_properties(properties_);
     add_attention(graph, problem);
     fe::error_t status = graph.validate();
-    if (status.is_good()) status = properties_ ? graph.build_operation_graph() : graph.build_operation_graph(handle_);
+    if (status.is_good())
+      status = properties_ ? graph.build_operation_graph() : graph.build_operation_graph(handle_.get());
     if (status.is_good()) status = graph.create_execution_plans({fe::HeurMode_t::A});
     if (status.is_good()) status = graph.deselect_workspace_greater_than(most_workspace_bytes).check_support();
     if (status.is_good()) status = graph.build_plans();
@@ -179,7 +176,7 @@ class Cudnn final : public FusedAttention {
   }
 
   int compute_capability_;
-  cudnnHandle_t handle_ = nullptr;
+  Owned<cudnnHandle_t, cudnnStatus_t> handle_{nullptr, fe::detail::destroy_handle};
   std::shared_ptr<fe::DeviceProperties> properties_;
 };
 

@@ -155,7 +155,7 @@ std::shared_ptr<Meeting> meeting_for(Member& member, Channel channel, Terms term
   const auto entry = meetings.try_emplace({channel, member.issued[channel]++}).first;
   if (!entry->second)
     entry->second = std::make_shared<Meeting>(Meeting{terms, terms.is_message() ? 2 : member.clique->size});
-  const std::shared_ptr<Meeting> meeting = entry->second;
+  std::shared_ptr<Meeting> meeting = entry->second;
   require(meeting->terms == terms, "the ranks' NCCL calls do not match");
   if (++meeting->asked == meeting->expected) meetings.erase(entry);
   return meeting;
