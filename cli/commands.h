@@ -20,8 +20,14 @@ struct PlanOptions {
   std::string show;  // "graph", "program", or empty
 };
 
+struct StartOptions {
+  bool restart = false;
+  Path resume_from;  // empty for none
+};
+
 int run_plan(const JobArguments& arguments, const PlanOptions& options);
-int run_train(const JobArguments& arguments, bool restart);
+int run_train(const JobArguments& arguments, const StartOptions& options);
+int run_export(const Path& source, const Path& output);
 int run_doctor();
 
 }  // namespace redco

@@ -8,13 +8,14 @@
 #include "cli/launch/spinning.h"
 #include "cli/terminal.h"
 #include "core/base/text.h"
+#include "core/spec/keys.h"
 
 namespace redco {
 namespace {
 
 // Of the interface's commands and flags.
 constexpr auto kNotBuiltYet =
-    std::to_array<std::string_view>({"eval", "predict", "profile", "export", "data", "--resume-from", "--trace", "--html"});
+    std::to_array<std::string_view>({"eval", "predict", "profile", "data", "--merge-lora", "--trace", "--html"});
 
 void refuse_unknown_words(const std::vector<std::string>& words, const CLI::App& app) {
   for (size_t index = 0; index < words.size(); ++index) {
@@ -22,6 +23,10 @@ void refuse_unknown_words(const std::vector<std::string>& words, const CLI::App&
     if ((index == 0 || word.starts_with("--")) && std::ranges::count(kNotBuiltYet, word) != 0) {
       fail_input("'{}' is not built yet", word);
     }
+    if (!word.starts_with("--")) continue;
+    std::string key = word.substr(2);
+    std::ranges::replace(key, '-', '_');
+    if (find_key(key) != nullptr) fail_input("{} is not a flag, but a key of the job; write {}=VALUE", word, key);
   }
   std::vector<std::string> commands;
   for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
@@ -46,15 +51,21 @@ int run(int argc, char** argv) {
   app.footer("A job is a YAML file with `model`, `dataset` and `devices`. docs/spec.md lists all its keys.");
   CLI::App* train = app.add_subcommand("train", "Train a model");
   CLI::App* plan = app.add_subcommand("plan", "Show how a job would be sharded, and whether it fits");
+  CLI::App* export_model = app.add_subcommand("export", "Turn a checkpoint into a model's folder");
   CLI::App* doctor = app.add_subcommand("doctor", "Check this machine, and say what to mend");
   app.require_subcommand(0, 1);
 
   std::vector<std::string> words;
   PlanOptions options;
   bool is_dry_run = false;
-  bool restarts = false;
+  StartOptions start;
   CLI::Option* dry_run = train->add_flag("--dry-run", is_dry_run, "The same as `redco plan`");
-  train->add_flag("--restart", restarts, "Rename an earlier run to OUTPUT_DIR.N, and start again");
+  train->add_flag("--restart", start.restart, "Rename an earlier run to OUTPUT_DIR.N, and start again");
+  train->add_option("--resume-from", start.resume_from, "Start a new run from a checkpoint")->type_name("CHECKPOINT");
+  Path export_source;
+  Path export_output;
+  export_model->add_option("source", export_source, "A checkpoint, or a run for its newest")->type_name("")->required();
+  export_model->add_option("--output", export_output, "A new folder for the model")->type_name("DIR")->required();
   for (CLI::App* command : {train, plan}) {
     command->add_option("job", words, "JOB.yaml, then any KEY=VALUE overrides")->type_name("");
     CLI::Option* json = command->add_flag("--json", options.json, "Print the plan as JSON");
@@ -73,13 +84,15 @@ int run(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    fail_input("{}; see `redco {}--help`", error.what(), argc > 2 ? std::string(argv[1]) + " " : "");
+    fail_input("{}; see `redco {}--help`", error.what(),
+               argc > 2 && argv[1][0] != '-' ? std::string(argv[1]) + " " : "");
   }
   if (*doctor) return run_doctor();
+  if (*export_model) return run_export(export_source, export_output);
   if (*plan || is_dry_run) return run_plan(job_arguments(words), options);
   if (*train) {
     limit_openmp_spinning(argv);
-    return run_train(job_arguments(words), restarts);
+    return run_train(job_arguments(words), start);
   }
   print_status(app.help());
   return static_cast<int>(ErrorKind::bad_input);

@@ -24,22 +24,22 @@ HubSettings talking_hub() {
 void TrainingProgress::show(const StepMetrics& metrics) {
   constexpr double kRedrawSeconds = 0.1;
   // The first step also pays for touching memory, so it is forgotten at once.
-  const double weight = metrics.step <= 2 ? 1 : 1 / std::min(20.0, static_cast<double>(metrics.step - 1));
+  const double weight = ++shown_steps_ <= 2 ? 1 : 1 / std::min(20.0, static_cast<double>(shown_steps_ - 1));
   mean_seconds_ = std::lerp(mean_seconds_, metrics.step_seconds, weight);
   mean_tokens_ = std::lerp(mean_tokens_, static_cast<double>(metrics.tokens), weight);
   seconds_since_drawn_ += metrics.step_seconds;
 
   const bool is_last = metrics.step == steps_;
-  const std::string text =
-      fmt::format("step {}/{}  loss {:.4f}  {} tokens/s{}", metrics.step, steps_, metrics.loss,
-                  format_count(std::llround(mean_tokens_ / mean_seconds_)),
-                  is_last ? "" : "  " + format_duration(mean_seconds_ * static_cast<double>(steps_ - metrics.step)) + " left");
+  const std::string text = fmt::format(
+      "step {}/{}  loss {:.4f}  {} tokens/s{}", metrics.step, steps_, metrics.loss,
+      format_count(std::llround(mean_tokens_ / mean_seconds_)),
+      is_last ? "" : "  " + format_duration(mean_seconds_ * static_cast<double>(steps_ - metrics.step)) + " left");
   if (!std::isfinite(metrics.grad_norm)) {
     print_note(fmt::format("step {} changed nothing, because its gradient was not finite", metrics.step));
   }
   if (is_last || (!status_is_terminal() && metrics.step % logging_steps_ == 0)) {
     print_status(text);
-  } else if (status_is_terminal() && (metrics.step == 1 || seconds_since_drawn_ >= kRedrawSeconds)) {
+  } else if (status_is_terminal() && (shown_steps_ == 1 || seconds_since_drawn_ >= kRedrawSeconds)) {
     draw_bar(static_cast<double>(metrics.step) / static_cast<double>(steps_), text);
     seconds_since_drawn_ = 0;
   }

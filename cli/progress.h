@@ -18,6 +18,7 @@ class TrainingProgress {
  private:
   int64_t steps_;
   int64_t logging_steps_;
+  int64_t shown_steps_ = 0;
   double mean_seconds_ = 0;  // these two are over recent steps
   double mean_tokens_ = 0;
   double seconds_since_drawn_ = 0;

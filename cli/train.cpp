@@ -4,67 +4,84 @@
 #include <malloc.h>
 
 #include "backends/cpu/cpu_device.h"
+#include "backends/cpu/progress_thread.h"
 #include "backends/cuda/cuda_device.h"
 #include "backends/mpi/communicator.h"
 #include "backends/mpi/world.h"
 #include "backends/nccl/communicator.h"
 #include "backends/threads/threads.h"
-#include "cli/commands.h"
+#include "cli/hosts.h"
 #include "cli/launch/binding.h"
 #include "cli/launch/launcher.h"
 #include "cli/launch/rank.h"
-#include "cli/machine.h"
+#include "cli/launch/stop_signals.h"
+#include "cli/prepare.h"
 #include "cli/progress.h"
-#include "cli/report.h"
 #include "cli/self_check.h"
 #include "cli/terminal.h"
-#include "core/plan/planner.h"
+#include "core/base/text.h"
+#include "core/runtime/agreement.h"
+#include "core/runtime/data_place.h"
+#include "core/spec/yaml.h"
 
 namespace redco {
 namespace {
 
-// The spec as YAML, a NUL, and the plan as JSON.
-using Orders = std::string;
-
 Notify notes_of(const World& world) { return world.rank() == 0 ? Notify(print_note) : [](const std::string&) {}; }
 
-struct Prepared {
-  int devices = 1;
-  Orders orders;
-};
-
-// Whatever can be refused is, before any weight is downloaded or any file written.
-Prepared prepare_run(const JobArguments& arguments, bool restart, const std::optional<GivenRanks>& given) {
-  JobSpec spec = load_spec(arguments.file, arguments.overrides);
-  if (!restart) refuse_earlier_run(spec);
-  const Cluster cluster = settle_machine(spec, Purpose::training, given, print_note);
-  Job job = open_job(spec, Purpose::training, talking_hub(), print_note);
-  const Plan plan = choose_plan(job.step, job.spec, cluster, spec.devices.value_or(1));
-  if (!plan.fits()) refuse_plan(job, plan);
-  fetch_weights(job);
-
-  if (const std::optional<Path> aside = restart ? set_run_aside(spec.output_dir) : std::nullopt) {
-    print_note(fmt::format("the earlier run is now in {}", aside->string()));
-  }
-  const std::string plan_json = to_json(plan, spec.precision.value_or(DType::f32), job.size);
-  begin_run(job.spec, plan_json);
-  print_status(describe_run(job, plan));
-  // The ranks settle the other defaults as this process did, which finds them the same token cache.
-  spec.model.revision = job.spec.model.revision;
-  return {plan.devices(), to_yaml(spec) + '\0' + plan_json};
+// How long a rank may be silent. Rank 0's setting holds, since mpirun does not pass variables on to other hosts.
+double silence_seconds(World& world) {
+  const char* variable = std::getenv("REDCO_HANG_SECONDS");
+  const std::string text = world.broadcast(variable == nullptr || *variable == '\0' ? "30" : variable);
+  const double seconds = parse_number(text).value_or(0);
+  if (seconds < 1 || seconds > 1e7) fail_input("REDCO_HANG_SECONDS must be a number from 1 to 1e7, not '{}'", text);
+  return seconds;
 }
 
-// `alone` is the communicator of a job with one rank.
-void run_rank(const Orders& orders, World& world, int threads, Communicator* alone) {
-  const size_t cut = orders.find('\0');
-  Job job = open_job(spec_from_yaml(orders.substr(0, cut)), Purpose::training, hub_settings_from_environment(),
-                     [](const std::string&) {});
-  fetch_weights(job);
-  const JobSpec& spec = job.spec;
-  if (!std::filesystem::is_directory(spec.output_dir)) {
-    fail_input("rank {} cannot see {}; output_dir must be a folder that all hosts share", world.rank(),
-               spec.output_dir.string());
+Watchdog start_watchdog(World& world) {
+  return {world, silence_seconds(world), [](const std::string& message) { fail_hung_rank(message, print_error); }};
+}
+
+std::vector<std::string> command_line(const JobArguments& arguments, const StartOptions& options) {
+  std::vector<std::string> words{"train"};
+  if (options.restart) words.emplace_back("--restart");
+  if (!options.resume_from.empty()) words.push_back("--resume-from=" + options.resume_from.string());
+  if (arguments.file) words.push_back(*arguments.file);
+  words.insert(words.end(), arguments.overrides.begin(), arguments.overrides.end());
+  return words;
+}
+
+// Each host reads the model and the data for itself, and its copy may differ.
+Job open_same_job(const Orders& orders, World& world) {
+  JobSpec spec = spec_from_yaml(orders.spec_yaml);
+  require_shared_folder(world, spec.output_dir, orders.lock_token);
+  Job job = open_job(std::move(spec), Purpose::training, hub_settings_from_environment(), [](const std::string&) {});
+  require_agreement(world, {{"spec", to_yaml(job.spec)},
+                            {"model config", job.config_json},
+                            {"dataset", job.dataset ? fmt::format("{:016x}", digest_of(*job.dataset)) : ""},
+                            {"plan", orders.plan_json + std::to_string(job.step.nodes.size())}});
+  return job;
+}
+
+int report_end(const JobSpec& spec, const RunEnd& end, World& world) {
+  const RunSummary& summary = end.summary;
+  if (world.rank() == 0 && end.stop_signal != 0) {
+    print_status(fmt::format("stopped after step {}, which is saved; the same command goes on from there", summary.steps));
+    report_stopped(end.stop_signal);
+  } else if (world.rank() == 0) {
+    print_result(fmt::format("trained {} steps in {}, in at most {} on a device; the model is in {}\n", summary.steps,
+                             format_duration(summary.seconds), format_bytes(std::ranges::max(summary.peak_bytes)),
+                             (spec.output_dir / kModelFolderName).string()));
   }
+  return end.stop_signal == 0 ? 0 : 128 + end.stop_signal;
+}
+
+// Returns the exit code. `alone` is the communicator of a job with one rank.
+int run_rank(const Orders& orders, World& world, Watchdog& watchdog, int threads, Communicator* alone) {
+  Job job = open_same_job(orders, world);
+  const JobSpec& spec = job.spec;
+  const RunStart start = find_start(job, orders.origin, world, print_note);
+  if (needs_source_weights(job, start)) fetch_weights(job);
   // Reading the job leaves freed memory behind, which the plan does not count.
   malloc_trim(0);
 
@@ -79,39 +96,87 @@ void run_rank(const Orders& orders, World& world, int threads, Communicator* alo
     if (alone == nullptr) communicator = make_mpi_communicator(world);
   }
 
-  const Strategy strategy = read_strategy(orders.substr(cut + 1), "plan.json", job.step, device->target().backend);
-  const int64_t steps = job.size.steps.value_or(0);
+  const Strategy strategy = read_strategy(orders.plan_json, kPlanName, job.step, device->target().backend);
+  Communicator& blocking = alone == nullptr ? *communicator : *alone;
+  std::optional<ProgressThread> thread;
+  if (strategy.overlap && spec.backend == BackendKind::cpu) thread.emplace(*device, blocking);
+
+  const int64_t steps = start.progress.total_steps;
   TrainingProgress progress(steps, whole_steps(spec.logging_steps, steps));
-  const RunSummary summary = train(job, strategy, {world, *device, alone == nullptr ? *communicator : *alone},
-                                   [&](const StepMetrics& metrics) { progress.show(metrics); });
-  if (world.rank() != 0) return;
-  print_result(fmt::format("trained {} steps in {}, in at most {} on a device; the model is in {}\n", summary.steps,
-                           format_duration(summary.seconds), format_bytes(std::ranges::max(summary.peak_bytes)),
-                           (spec.output_dir / kModelFolderName).string()));
+  const auto on_ready = [] {
+    defer_stop_signals();
+    report_training();
+  };
+  const TrainingHooks hooks{on_ready, stop_signal, [&](const StepMetrics& step) { progress.show(step); }, print_note};
+  const Rank rank{world, thread ? *thread : *device, thread ? *thread : blocking};
+  return report_end(spec, train(job, strategy, start, rank, watchdog, hooks), world);
 }
 
-int join_ranks(const RankIdentity& identity, const JobArguments& arguments, bool restart) {
-  Orders orders = identity.starter == Starter::launcher ? attach_to_launcher() : "";
+// Under a starter that has not prepared the run, rank 0 does.
+std::optional<PreparedRun> prepare_among_ranks(const JobArguments& arguments, const StartOptions& options, World& world,
+                                               int threads) {
+  require_agreement(world, {{"command line", join(command_line(arguments, options), " ")}});
+  const JobSpec spec = load_spec(arguments.file, arguments.overrides);
+  // A pipe can be read only once.
+  const bool has_file = arguments.file && std::filesystem::is_regular_file(*arguments.file);
+  require_agreement(world, {{"job file", has_file ? read_file(*arguments.file) : ""}});
+  if (world.rank() != 0) return std::nullopt;
+  if (!is_relayed() && spec.hosts != HostsSpec{}) print_note("'hosts' is not used, since the ranks are started already");
+  if (!is_relayed() && spec.max_restarts > 0) {
+    print_note("max_restarts is not used, since only what started the ranks can start them again");
+  }
+  return prepare_run(spec, options, GivenRanks{world.size(), world.host_size(), threads});
+}
+
+int join_ranks(const RankIdentity& identity, const JobArguments& arguments, const StartOptions& options) {
+  std::string orders = identity.starter == Starter::launcher ? attach_to_launcher() : "";
   const std::unique_ptr<World> world = join_mpi_world();
   const int threads = bind_rank(world->host_rank(), world->host_size(), notes_of(*world));
+  require_agreement(*world, {{"version of redco", REDCO_VERSION}});
+  Watchdog watchdog = start_watchdog(*world);
+  std::optional<PreparedRun> run;
   if (identity.starter != Starter::launcher) {
-    const GivenRanks given{world->size(), world->host_size(), threads};
-    orders = world->broadcast(world->rank() == 0 ? prepare_run(arguments, restart, given).orders : "");
+    run = prepare_among_ranks(arguments, options, *world, threads);
+    orders = world->broadcast(run ? pack(run->orders) : "");
   }
-  run_rank(orders, *world, threads, nullptr);
-  return 0;
+  const int exit_code = orders.empty() ? 0 : run_rank(unpack_orders(orders), *world, watchdog, threads, nullptr);
+  watchdog.stand_down();
+  return exit_code;
+}
+
+int start_ranks(const JobSpec& spec, const JobArguments& arguments, const StartOptions& options) {
+  if (spec.hosts != HostsSpec{}) return launch_ranks_on(place_ranks(spec), command_line(arguments, options));
+  const std::optional<PreparedRun> run = prepare_run(spec, options, std::nullopt);
+  if (!run) return 0;
+  malloc_trim(0);
+  // Even one rank needs a process of its own if it is to be started again.
+  if (run->devices > 1 || spec.max_restarts > 0) {
+    return launch_ranks(run->devices, std::vector<std::string>{"train"}, pack(run->orders));
+  }
+  const int threads = bind_rank(0, 1, print_note);
+  int exit_code = 0;
+  run_on_threads(1, [&](World& world, Communicator& alone) {
+    Watchdog watchdog = start_watchdog(world);
+    exit_code = run_rank(run->orders, world, watchdog, threads, &alone);
+  });
+  return exit_code;
 }
 
 }  // namespace
 
-int run_train(const JobArguments& arguments, bool restart) {
-  if (const std::optional<RankIdentity> identity = detect_rank()) return join_ranks(*identity, arguments, restart);
-  const Prepared prepared = prepare_run(arguments, restart, std::nullopt);
-  malloc_trim(0);
-  if (prepared.devices > 1) return launch_ranks(prepared.devices, std::vector<std::string>{"train"}, prepared.orders);
-  const int threads = bind_rank(0, 1, print_note);
-  run_on_threads(1, [&](World& world, Communicator& alone) { run_rank(prepared.orders, world, threads, &alone); });
-  return 0;
+int run_train(const JobArguments& arguments, const StartOptions& options) {
+  catch_stop_signals();
+  if (const std::optional<RankIdentity> identity = detect_rank()) return join_ranks(*identity, arguments, options);
+  const JobSpec spec = load_spec(arguments.file, arguments.overrides);
+  for (int restarts = 0;;) {
+    try {
+      // A later start goes on with the run that the first one began.
+      return start_ranks(spec, arguments, restarts == 0 ? options : StartOptions{});
+    } catch (const RankLost& lost) {
+      if (restarts++ == spec.max_restarts) throw;
+      print_note(fmt::format("restart {} of {}, because {}", restarts, spec.max_restarts, lost.what()));
+    }
+  }
 }
 
 }  // namespace redco

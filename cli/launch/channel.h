@@ -18,6 +18,9 @@ struct Report {
     attached,  // `number` is the rank
     failed,    // `number` is the ErrorKind, and `text` the message
     exited,    // `number` is the exit code
+    hung,      // `text` names the rank that hangs
+    training,  // from now on it answers SIGUSR1 by saving
+    stopped,   // the job has saved after signal `number`
   };
 
   Kind kind = Kind::attached;

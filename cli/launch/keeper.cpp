@@ -23,7 +23,7 @@ constexpr int kNoStatus = -1;
 
 [[noreturn]] void become(const std::vector<std::string>& command, const std::function<void()>& prepare) {
   // Should the keeper itself be killed.
-  ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+  ::prctl(PR_SET_PDEATHSIG, SIGHUP);
   for (int signal = 1; signal < NSIG; ++signal) std::signal(signal, SIG_DFL);
   sigset_t none;
   sigemptyset(&none);
@@ -37,8 +37,15 @@ constexpr int kNoStatus = -1;
   std::_Exit(127);
 }
 
-// Returns the child's status, unless the lifeline is cut first.
-int wait_for_end(pid_t child, int lifeline) {
+void ask_to_end(pid_t child, std::chrono::milliseconds grace) {
+  if (grace.count() == 0) return;
+  ::kill(child, SIGHUP);
+  const auto end = std::chrono::steady_clock::now() + grace;
+  while (::waitpid(child, nullptr, WNOHANG) == 0 && std::chrono::steady_clock::now() < end) ::usleep(10'000);
+}
+
+// Returns the child's status, unless the lifeline is cut first. What comes down the lifeline are signals for the child.
+int wait_for_end(pid_t child, int lifeline, std::chrono::milliseconds grace) {
   sigset_t child_signal;
   sigemptyset(&child_signal);
   sigaddset(&child_signal, SIGCHLD);
@@ -47,8 +54,15 @@ int wait_for_end(pid_t child, int lifeline) {
   for (int status = 0;;) {
     if (::waitpid(child, &status, WNOHANG) == child) return status;
     if (TEMP_FAILURE_RETRY(::poll(watched.data(), watched.size(), -1)) < 0) return kNoStatus;
-    signalfd_siginfo signal{};
-    if (watched[0].revents != 0 || ::read(signals, &signal, sizeof signal) < 0) return kNoStatus;
+    if (watched[0].revents == 0) {
+      signalfd_siginfo signal{};
+      if (::read(signals, &signal, sizeof signal) < 0) return kNoStatus;
+    } else if (int signal = 0; ::recv(lifeline, &signal, sizeof signal, 0) > 0) {
+      ::kill(child, signal);
+    } else {
+      ask_to_end(child, grace);
+      return kNoStatus;
+    }
   }
 }
 
@@ -80,7 +94,7 @@ int close_other_files(int log, int lifeline) {
 }
 
 [[noreturn]] void keep(const std::vector<std::string>& command, const std::function<void()>& prepare, int log,
-                       const Path& folder, int lifeline) noexcept {
+                       const Path& folder, std::chrono::milliseconds grace, int lifeline) noexcept {
   ::setsid();
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   // Under another name, it survives a kill of all processes called redco.
@@ -90,7 +104,7 @@ int close_other_files(int log, int lifeline) {
   const pid_t child = ::fork();
   if (child == 0) become(command, prepare);
   if (child < 0) ::dprintf(STDERR_FILENO, "cannot start a process: %s\n", std::strerror(errno));
-  const int status = child < 0 ? W_EXITCODE(1, 0) : wait_for_end(child, lifeline);
+  const int status = child < 0 ? W_EXITCODE(1, 0) : wait_for_end(child, lifeline, grace);
   kill_descendants();
   std::error_code ignored;
   std::filesystem::remove_all(folder, ignored);
@@ -101,7 +115,7 @@ int close_other_files(int log, int lifeline) {
 }  // namespace
 
 Keeper::Keeper(const std::vector<std::string>& command, const std::function<void()>& prepare, int log,
-               const Path& folder) {
+               const Path& folder, std::chrono::milliseconds grace) {
   std::array<int, 2> ends{};
   check_call(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), "start the ranks");
   lifeline_ = Descriptor(ends[0]);
@@ -112,12 +126,14 @@ Keeper::Keeper(const std::vector<std::string>& command, const std::function<void
   sigfillset(&all);
   ::pthread_sigmask(SIG_SETMASK, &all, &before);
   process_ = ::fork();
-  if (process_ == 0) keep(command, prepare, log, folder, far_end.get());
+  if (process_ == 0) keep(command, prepare, log, folder, grace, far_end.get());
   ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
   check_call(process_, "start the ranks");
 }
 
 Keeper::~Keeper() { finish(); }
+
+void Keeper::signal_command(int signal) const { ::send(lifeline_.get(), &signal, sizeof signal, MSG_NOSIGNAL); }
 
 std::optional<int> Keeper::finish() {
   if (process_ < 0) return std::nullopt;

@@ -1,6 +1,7 @@
 // A small process that runs a command, and clears up after it even if the launcher is killed.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <optional>
 #include <string>
@@ -15,14 +16,18 @@ namespace redco {
 // command or the launcher ends, it kills all that the command started, and removes the folder.
 class Keeper {
  public:
-  // The command's output and errors go to `log`. `prepare` runs in its process, just before it.
-  Keeper(const std::vector<std::string>& command, const std::function<void()>& prepare, int log, const Path& folder);
+  // The command's output and errors go to `log`. `prepare` runs in its process, just before it. With `grace`, the
+  // command gets SIGHUP and that long to end by itself before it is killed.
+  Keeper(const std::vector<std::string>& command, const std::function<void()>& prepare, int log, const Path& folder,
+         std::chrono::milliseconds grace = {});
   Keeper(const Keeper&) = delete;
   Keeper& operator=(const Keeper&) = delete;
   ~Keeper();
 
   // Becomes readable when the keeper has finished.
   int descriptor() const { return lifeline_.get(); }
+
+  void signal_command(int signal) const;
 
   // Ends the command if it still runs, and waits until all is cleared up. Returns its status, as from `wait`, if it
   // ended by itself.

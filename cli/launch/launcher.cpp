@@ -14,8 +14,10 @@
 #include "cli/launch/channel.h"
 #include "cli/launch/keeper.h"
 #include "cli/launch/mpirun.h"
+#include "cli/launch/relay.h"
 #include "cli/launch/signal_pipe.h"
-#include "core/base/error.h"
+#include "cli/launch/stop_signals.h"
+#include "core/base/host.h"
 
 namespace redco {
 namespace {
@@ -24,6 +26,9 @@ constexpr std::array kSignals{SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGTSTP};
 
 // How long mpirun gets to say how a rank died.
 constexpr int kVerdictMilliseconds = 3000;
+
+// How long it gets to end the ranks on other hosts, which the keeper cannot reach.
+constexpr std::chrono::milliseconds kGraceAcrossHosts(3000);
 
 // A private folder for the socket and MPI's files: in memory, as some are shared memory, and with a short path.
 class JobFolder {
@@ -61,31 +66,43 @@ File memory_file(std::string_view contents) {
 
 class Job {
  public:
-  Job(const std::vector<std::string>& command, std::string_view payload)
-      : payload_(memory_file(payload)),
+  Job(int count, std::span<const HostRanks> hosts, std::span<const std::string> arguments, std::string_view payload)
+      : count_(count),
+        payload_(memory_file(payload)),
+        relay_(hosts.empty() ? std::nullopt : std::make_optional<Relay>()),
         keeper_(
-            command,
+            mpirun_command(count, hosts, arguments),
             [this] {
+              if (relay_) return prepare_for_mpirun_across_hosts(folder_.path());
               prepare_for_mpirun(folder_.path());
               ::setenv(kLauncherVariable, folder_.socket().c_str(), 1);
             },
-            log_.descriptor(), folder_.path()) {
+            relay_ ? relay_->mpirun_end() : log_.descriptor(), folder_.path(),
+            relay_ ? kGraceAcrossHosts : std::chrono::milliseconds()) {
     for (const int descriptor : {signals_.descriptor(), listener_.get(), keeper_.descriptor()}) watch(descriptor);
+    if (relay_) watch(relay_->descriptor());
   }
 
   int run() {
-    while (!stop_signal_ && !failure_ && handle_next_event()) {
+    while (!ends_at_once_ && !failure_ && handle_next_event()) {
     }
     // A rank that outlived mpirun or a peer, however briefly, could have MPI print about it.
-    if (stop_signal_ || failure_) signal_ranks(SIGSTOP);
+    if (!relay_ && (ends_at_once_ || failure_)) signal_ranks(SIGSTOP);
     const std::optional<int> status = keeper_.finish();
     ranks_.clear();
+    hear_from_relay();
     // A signal that was sent to every process is the cause of whatever else happened.
     while (const std::optional<int> signal = signals_.take()) handle_signal(*signal);
-    if (stop_signal_) return 128 + *stop_signal_;
-    if (failure_) throw Error(*failure_);
-    if (status == 0) return 0;
-    fail_run("{}", explain_failure(status, read_file(fmt::format("/proc/self/fd/{}", log_.descriptor())), lost_rank_));
+    if (stop_signal_ && (ends_at_once_ || has_saved_)) return 128 + *stop_signal_;
+    if (status == 0 && !failure_) return 0;
+
+    const std::string log = relay_ ? relay_->log() : read_file(fmt::format("/proc/self/fd/{}", log_.descriptor()));
+    // Among several hosts, a peer's broken link may be reported before the death that broke it.
+    if (failure_ && relay_ && tells_of_killed_rank(log)) failure_.reset();
+    const std::string cause = failure_ ? failure_->text : explain_failure(status, log, lost_rank_);
+    if (failure_ && failure_->kind == Report::Kind::failed) throw Error(static_cast<ErrorKind>(failure_->number), cause);
+    if (stop_signal_) fail_run("{}", cause);  // which must not be started again
+    throw RankLost(cause);
   }
 
  private:
@@ -112,6 +129,8 @@ class Job {
       if (const std::optional<int> signal = signals_.take()) handle_signal(*signal);
     } else if (event.data.fd == listener_.get()) {
       welcome_rank();
+    } else if (relay_) {
+      hear_from_relay();
     } else {
       hear_from(event.data.fd);
     }
@@ -119,17 +138,21 @@ class Job {
   }
 
   void handle_signal(int signal) {
-    if (signal != SIGTSTP) {
-      if (!stop_signal_) stop_signal_ = signal;
-      return;
-    }
+    if (signal != SIGTSTP) return stop(signal);
     // Ctrl-Z, which the terminal sends to this process alone.
     signal_ranks(SIGSTOP);
     std::raise(SIGSTOP);
     signal_ranks(SIGCONT);
   }
 
+  void stop(int signal) {
+    if (!stop_signal_) stop_signal_ = signal;
+    if (training_ranks_ < count_ || (signal == SIGINT && interrupts_.is_second())) ends_at_once_ = true;
+    if (!ends_at_once_) signal_ranks(SIGUSR1);
+  }
+
   void signal_ranks(int signal) const {
+    if (relay_) keeper_.signal_command(signal == SIGSTOP ? SIGTSTP : signal);  // mpirun passes it on
     for (const auto& [descriptor, rank] : ranks_) ::kill(rank.process, signal);
   }
 
@@ -152,33 +175,46 @@ class Job {
       ranks_.erase(descriptor);
       return;
     }
-    switch (report->kind) {
-      case Report::Kind::attached: rank.number = report->number; break;
-      case Report::Kind::failed: fail(static_cast<ErrorKind>(report->number), report->text); break;
-      case Report::Kind::exited:
-        rank.has_exited = true;
-        if (report->number == 0) break;
-        fail(ErrorKind::run_failed,
-             fmt::format("rank {} exited with code {}", rank.number.value_or(0), report->number));
-        break;
+    if (report->kind == Report::Kind::attached) rank.number = report->number;
+    if (report->kind != Report::Kind::exited) return handle_report(*report);
+    rank.has_exited = true;
+    if (report->number == 0) return;
+    handle_report({Report::Kind::failed, static_cast<int>(ErrorKind::run_failed),
+                   fmt::format("rank {} on {} exited with code {}", rank.number.value_or(0), host_name(), report->number)});
+  }
+
+  void hear_from_relay() {
+    if (!relay_) return;
+    for (const Report& report : relay_->receive()) handle_report(report);
+  }
+
+  void handle_report(const Report& report) {
+    if (report.kind == Report::Kind::training) ++training_ranks_;
+    if (report.kind == Report::Kind::stopped) {
+      has_saved_ = true;
+      if (!stop_signal_) stop_signal_ = report.number;
     }
+    // What follows a rank's death, or the job's last save, is only its effect.
+    const bool is_failure = report.kind == Report::Kind::failed || report.kind == Report::Kind::hung;
+    if (is_failure && !failure_ && !lost_rank_ && !has_saved_) failure_ = report;
   }
 
-  // What follows a rank's death is only its effect.
-  void fail(ErrorKind kind, const std::string& message) {
-    if (!lost_rank_) failure_.emplace(kind, message);
-  }
-
+  int count_;
   SignalPipe signals_{kSignals};
   File payload_;
   File log_ = memory_file("");
+  std::optional<Relay> relay_;  // in place of the log and the socket, among several hosts
   Descriptor events_{check_call(::epoll_create1(EPOLL_CLOEXEC), "watch the ranks")};
   std::map<int, Rank> ranks_;  // by descriptor
   JobFolder folder_;
   Descriptor listener_ = listen_at(folder_.socket());
   Keeper keeper_;
   std::optional<int> stop_signal_;
-  std::optional<Error> failure_;
+  Interrupts interrupts_;
+  int training_ranks_ = 0;
+  bool ends_at_once_ = false;
+  bool has_saved_ = false;
+  std::optional<Report> failure_;
   std::optional<int> lost_rank_;
 };
 
@@ -188,7 +224,14 @@ int launch_ranks(int count, std::span<const std::string> arguments, std::string_
   ensure(count >= 1, "cannot start {} ranks", count);
   // The ranks write to the same streams.
   std::fflush(nullptr);
-  return Job(mpirun_command(count, arguments), payload).run();
+  return Job(count, {}, arguments, payload).run();
+}
+
+int launch_ranks_on(std::span<const HostRanks> hosts, std::span<const std::string> arguments) {
+  int count = 0;
+  for (const HostRanks& host : hosts) count += host.ranks;
+  std::fflush(nullptr);
+  return Job(count, hosts, arguments, "").run();
 }
 
 }  // namespace redco

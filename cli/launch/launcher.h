@@ -5,11 +5,27 @@
 #include <string>
 #include <string_view>
 
+#include "core/base/error.h"
+
 namespace redco {
 
+// A rank has died or hangs, as against one that has found an error. The same job may well get further.
+class RankLost : public Error {
+ public:
+  explicit RankLost(const std::string& message) : Error(ErrorKind::run_failed, message) {}
+};
+
+struct HostRanks {
+  std::string name;
+  int ranks = 1;
+};
+
 // Runs `count` ranks on this host under Open MPI's mpirun, each with `arguments` (which lack the program's name), and
-// hands each the `payload`. Returns 0, or 128 + n after signal n. If a rank fails, throws the first cause.
-// No process or temporary file outlives the call, or this process, however it dies.
+// hands each the `payload`. Returns 0, or 128 + n after signal n, which ranks that train get to save after. If a
+// rank fails, throws the first cause. No process or temporary file outlives the call, or this process, however it dies.
 int launch_ranks(int count, std::span<const std::string> arguments, std::string_view payload);
+
+// The same on these hosts, which need this program and the working folder at the same paths. There is no payload.
+int launch_ranks_on(std::span<const HostRanks> hosts, std::span<const std::string> arguments);
 
 }  // namespace redco

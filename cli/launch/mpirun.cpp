@@ -6,12 +6,16 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <sstream>
 
 #include "backends/mpi/settings.h"
+#include "cli/launch/relay.h"
 #include "core/base/error.h"
+#include "core/base/host.h"
+#include "core/base/text.h"
 
 namespace redco {
 namespace {
@@ -40,9 +44,56 @@ std::string first_notice(const std::string& log) {
 
 std::string signal_name(int signal) { return fmt::format("signal {} ({})", signal, ::strsignal(signal)); }
 
+struct KilledRank {
+  int rank = 0;
+  std::array<char, 256> host{};
+  int signal = 0;
+};
+
+std::optional<KilledRank> find_killed_rank(const std::string& log) {
+  KilledRank killed;
+  const char* notice = log.c_str() + std::min(log.find("noticed that process rank"), log.size());
+  const int fields = std::sscanf(notice, "noticed that process rank %d with PID %*d on node %255s exited on signal %d",
+                                 &killed.rank, killed.host.data(), &killed.signal);
+  return fields == 3 ? std::optional(killed) : std::nullopt;
+}
+
+std::string describe_kill(const std::string& who, int signal) {
+  return fmt::format("{} was killed by {}{}", who, signal_name(signal),
+                     signal == SIGKILL ? "; if memory ran out, set a lower memory_per_device" : "");
+}
+
+std::vector<std::string> flags_for(std::span<const HostRanks> hosts) {
+  std::vector<std::string> slots;
+  for (const auto& [name, ranks] : hosts) slots.push_back(fmt::format("{}:{}", name, ranks));
+  std::vector<std::string> flags{"--host", join(slots, ","), "--map-by", "slot", "--tag-output"};
+  flags.insert(flags.end(), {"--wdir", std::filesystem::current_path(), "-x", std::string(kRelayVariable) + "=1"});
+  // ssh starts the other hosts' ranks in an environment of their own.
+  constexpr std::array kPassedOn{"REDCO_", "HF_", "NCCL_", "XDG_CACHE_HOME=", "LD_LIBRARY_PATH="};
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string variable = *entry;
+    if (std::ranges::none_of(kPassedOn, [&](const char* prefix) { return variable.starts_with(prefix); })) continue;
+    flags.insert(flags.end(), {"-x", variable.substr(0, variable.find('='))});
+  }
+  return flags;
+}
+
+void prepare_for_failures() {
+  // It would pause twice, for a second, before it reports a rank's death.
+  suggest_mpi_setting("odls_base_sigkill_timeout", "0");
+  // A rank that crashes would print MPI's own report.
+  suggest_mpi_setting("opal_signal", "");
+  // Slurm and systemd signal every process of a job, and mpirun would kill the ranks before they have saved.
+  sigset_t shielded;
+  sigemptyset(&shielded);
+  for (const int signal : {SIGINT, SIGTERM}) sigaddset(&shielded, signal);
+  ::sigprocmask(SIG_BLOCK, &shielded, nullptr);
+}
+
 }  // namespace
 
-std::vector<std::string> mpirun_command(int count, std::span<const std::string> arguments) {
+std::vector<std::string> mpirun_command(int count, std::span<const HostRanks> hosts,
+                                        std::span<const std::string> arguments) {
   if (std::ranges::count(arguments, ":") > 0) fail_input("mpirun cannot pass on the argument ':'; write ./: instead");
   std::vector<std::string> command{::access(REDCO_MPIRUN, X_OK) == 0 ? REDCO_MPIRUN : "mpirun",
                                    "--allow-run-as-root",
@@ -50,8 +101,9 @@ std::vector<std::string> mpirun_command(int count, std::span<const std::string> 
                                    "--bind-to",
                                    "none",
                                    "-n",
-                                   std::to_string(count),
-                                   std::filesystem::read_symlink("/proc/self/exe")};
+                                   std::to_string(count)};
+  if (!hosts.empty()) std::ranges::move(flags_for(hosts), std::back_inserter(command));
+  command.push_back(std::filesystem::read_symlink("/proc/self/exe"));
   command.insert(command.end(), arguments.begin(), arguments.end());
   return command;
 }
@@ -63,23 +115,27 @@ void prepare_for_mpirun(const Path& folder) {
   }
   // Inside a batch job, mpirun would spread the ranks over the job's hosts.
   suggest_mpi_setting("ras", "^slurm,gridengine,tm,lsf");
-  // It would pause twice, for a second, before it reports a rank's death.
-  suggest_mpi_setting("odls_base_sigkill_timeout", "0");
-  // A rank that crashes would print MPI's own report.
-  suggest_mpi_setting("opal_signal", "");
+  prepare_for_failures();
   // The other stores take several megabytes of /dev/shm, which is small in a container.
   ::setenv("PMIX_MCA_gds", "hash", 0);
 }
 
+void prepare_for_mpirun_across_hosts(const Path& folder) {
+  suggest_mpi_setting("orte_local_tmpdir_base", folder);
+  prepare_for_failures();
+}
+
+bool tells_of_killed_rank(const std::string& log) { return find_killed_rank(log).has_value(); }
+
 std::string explain_failure(std::optional<int> status, const std::string& log, std::optional<int> lost_rank) {
   if (status && WIFSIGNALED(*status)) return "mpirun was killed by " + signal_name(WTERMSIG(*status));
   const int code = WEXITSTATUS(status.value_or(0));
-  const std::string who = lost_rank ? fmt::format("rank {}", *lost_rank) : "a rank";
-  // mpirun exits as a shell would after the first rank that failed.
-  if (const int signal = code - 128; signal > 0 && signal < NSIG) {
-    return fmt::format("{} was killed by {}{}", who, signal_name(signal),
-                       signal == SIGKILL ? "; if memory ran out, set a lower memory_per_device" : "");
+  const std::string who = lost_rank ? fmt::format("rank {} on {}", *lost_rank, host_name()) : "a rank";
+  if (const std::optional<KilledRank> killed = lost_rank ? std::nullopt : find_killed_rank(log)) {
+    return describe_kill(fmt::format("rank {} on {}", killed->rank, killed->host.data()), killed->signal);
   }
+  // mpirun exits as a shell would after the first rank that failed.
+  if (const int signal = code - 128; signal > 0 && signal < NSIG) return describe_kill(who, signal);
   std::string cause = lost_rank ? who + " ended unexpectedly" : "mpirun failed";
   if (code != 0) cause += fmt::format(", with exit code {}", code);
   const std::string notice = first_notice(log);

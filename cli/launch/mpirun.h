@@ -6,15 +6,23 @@
 #include <string>
 #include <vector>
 
+#include "cli/launch/launcher.h"
 #include "core/base/file.h"
 
 namespace redco {
 
-// Starts `count` copies of this program.
-std::vector<std::string> mpirun_command(int count, std::span<const std::string> arguments);
+// Starts `count` copies of this program, here if there are no `hosts`.
+std::vector<std::string> mpirun_command(int count, std::span<const HostRanks> hosts,
+                                        std::span<const std::string> arguments);
 
 // Sets up this process's environment for a quick start, with all of MPI's files in `folder`.
 void prepare_for_mpirun(const Path& folder);
+
+// The same for a job on several hosts, to which `folder` is of no use.
+void prepare_for_mpirun_across_hosts(const Path& folder);
+
+// Whether mpirun's output tells of a rank that a signal has killed.
+bool tells_of_killed_rank(const std::string& log);
 
 // The cause of a failure that no rank reported. `status` is mpirun's, as from `wait`, unless it hung, and
 // `log` its output. `lost_rank` is the first to have died without a word.

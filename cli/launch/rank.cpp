@@ -15,6 +15,7 @@
 
 #include "backends/mpi/world.h"
 #include "cli/launch/channel.h"
+#include "cli/launch/relay.h"
 
 namespace redco {
 namespace {
@@ -57,6 +58,11 @@ std::optional<RankIdentity> identity_in_environment() {
   std::_Exit(static_cast<int>(ErrorKind::run_failed));
 }
 
+void tell_launcher(const Report& report) {
+  if (launcher_channel >= 0) send_report(launcher_channel, report);
+  if (is_relayed()) relay_report(report);
+}
+
 void report_exit(int code, void* /*unused*/) {
   std::fflush(nullptr);
   send_report(launcher_channel, {Report::Kind::exited, code});
@@ -94,6 +100,28 @@ bool claim_the_report(const RankIdentity& identity) {
   return Descriptor(::open(claim.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600)).get() >= 0 || errno != EEXIST;
 }
 
+// The report's number is the exit code.
+[[noreturn]] void end_job(const Report& report, const Notify& print) {
+  // Never unlocked: a second thread that fails waits here for the end.
+  static std::mutex failing;
+  failing.lock();
+  std::fflush(nullptr);
+  tell_launcher(report);
+  // Staying until then spares the peers a broken link, about which MPI would print.
+  if (launcher_channel >= 0) exit_when_launcher_ends();
+  const std::optional<RankIdentity> identity = identity_in_environment();
+  if (!identity || (!is_relayed() && claim_the_report(*identity))) {
+    print(report.text);
+    std::fflush(nullptr);
+  } else {
+    // To exit now could end the other rank before it has printed.
+    std::this_thread::sleep_for(kTimeToBeEnded);
+  }
+  // Unlike mpirun, srun lets the other ranks go on when one exits.
+  if (identity && identity->starter == Starter::srun) abort_mpi_world(report.number);
+  std::_Exit(report.number);
+}
+
 }  // namespace
 
 std::optional<RankIdentity> detect_rank() {
@@ -124,28 +152,18 @@ std::string attach_to_launcher() {
   return std::move(*payload);
 }
 
+bool is_relayed() { return std::getenv(kRelayVariable) != nullptr && identity_in_environment(); }
+
+void report_training() { tell_launcher({Report::Kind::training}); }
+
+void report_stopped(int signal) { tell_launcher({Report::Kind::stopped, signal}); }
+
+void fail_hung_rank(const std::string& message, const Notify& print) {
+  end_job({Report::Kind::hung, static_cast<int>(ErrorKind::run_failed), message}, print);
+}
+
 void fail_rank(const Error& error, const Notify& print) {
-  // Never unlocked: a second thread that fails waits here for the end.
-  static std::mutex failing;
-  failing.lock();
-  const int exit_code = static_cast<int>(error.kind());
-  std::fflush(nullptr);
-  if (launcher_channel >= 0) {
-    send_report(launcher_channel, {Report::Kind::failed, exit_code, error.what()});
-    // Staying until then spares the peers a broken link, about which MPI would print.
-    exit_when_launcher_ends();
-  }
-  const std::optional<RankIdentity> identity = identity_in_environment();
-  if (!identity || claim_the_report(*identity)) {
-    print(error.what());
-    std::fflush(nullptr);
-  } else {
-    // To exit now could end the other rank before it has printed.
-    std::this_thread::sleep_for(kTimeToBeEnded);
-  }
-  // Unlike mpirun, srun lets the other ranks go on when one exits.
-  if (identity && identity->starter == Starter::srun) abort_mpi_world(exit_code);
-  std::_Exit(exit_code);
+  end_job({Report::Kind::failed, static_cast<int>(error.kind()), error.what()}, print);
 }
 
 }  // namespace redco

@@ -25,6 +25,19 @@ std::optional<RankIdentity> detect_rank();
 // `fail_rank`, and the rank ends when the launcher does.
 std::string attach_to_launcher();
 
+// Whether our launcher has started this rank among several hosts. It then has no payload, and acts as under the user's
+// mpirun, but for its reports.
+bool is_relayed();
+
+// Says that a signal should let this rank save before it ends.
+void report_training();
+
+// Says that the job has saved after a signal, and that this rank is about to exit with 128 + n.
+void report_stopped(int signal);
+
+// As `fail_rank`, for a rank that hangs: our launcher may start the job again.
+[[noreturn]] void fail_hung_rank(const std::string& message, const Notify& print);
+
 // Ends this process and all other ranks, with the error's exit code. Our launcher is told, and throws the first cause.
 // Without it, `print` is called: on one rank only, as far as the starter allows. In a plain process it prints and
 // exits.

@@ -84,6 +84,7 @@ StepResults Executor::run(const Batch& batch) {
       for (Instruction& instruction : segment.instructions) issue(instruction, batch, round * segment.row_step);
     }
   }
+  current_.store(nullptr, std::memory_order_relaxed);
   device_.synchronize();
   StepResults results;
   for (const auto& [name, mail] : fetched_) std::memcpy(&results[std::string(name.text())], mail, sizeof(float));
@@ -91,6 +92,8 @@ StepResults Executor::run(const Batch& batch) {
 }
 
 void Executor::issue(Instruction& instruction, const Batch& batch, int64_t first_row) {
+  current_.store(&instruction, std::memory_order_relaxed);
+  issued_.store(issued() + 1, std::memory_order_relaxed);
   const Stream stream = instruction.stream;
   std::visit(Overloaded{
                  [&](Launch& work) { launch(stream, work, first_row); },

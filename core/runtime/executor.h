@@ -1,6 +1,7 @@
 // Runs one rank's program on a device.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <span>
 
@@ -21,6 +22,11 @@ class Executor {
 
   // Returns once the step has ended. Every rank is given the whole batch.
   StepResults run(const Batch& batch);
+
+  // For another thread to watch: how many instructions have been begun, and the one at hand, which is null at the
+  // end of a step.
+  int64_t issued() const { return issued_.load(std::memory_order_relaxed); }
+  const Instruction* current() const { return current_.load(std::memory_order_relaxed); }
 
   // The shard's elements in row-major order, or null if they are in a GPU's memory.
   float* state_on_host(const StateShard& shard) const;
@@ -49,6 +55,9 @@ class Executor {
   Memory mailbox_;
   int64_t mailbox_used_bytes_ = 0;
   std::vector<std::pair<Symbol, const std::byte*>> fetched_;
+
+  std::atomic<int64_t> issued_ = 0;
+  std::atomic<const Instruction*> current_ = nullptr;
 };
 
 }  // namespace redco

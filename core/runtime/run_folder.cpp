@@ -1,19 +1,27 @@
 #include "core/runtime/run_folder.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cmath>
 #include <cstring>
+#include <fstream>
 
 #include "core/base/error.h"
+#include "core/runtime/run_lock.h"
+#include "core/store/checkpoint_export.h"
+#include "core/store/checkpoint_folder.h"
 
 namespace redco {
 namespace {
 
-constexpr std::string_view kSpecName = "spec.yaml";
+constexpr std::string_view kSummaryName = "summary.json";
+constexpr std::string_view kOriginName = "resumed_from.txt";
+constexpr std::array kRunFileNames{kSpecName,    kPlanName,        kMetricsName,
+                                   kSummaryName, kModelFolderName, kCheckpointsName};
 
 // JSON has no words for infinity and NaN.
 template <typename Number>
@@ -21,58 +29,109 @@ std::string json_number(Number value) {
   return std::isfinite(value) ? fmt::format("{}", value) : "null";
 }
 
+// The value of the first key, in a line that this file has written.
+int64_t first_number(const std::string& json) { return std::strtoll(json.c_str() + (json.find(':') + 1), nullptr, 10); }
+
 bool holds_anything(const Path& path) {
   std::error_code error;
   return std::filesystem::exists(path, error) &&
          (!std::filesystem::is_directory(path, error) || !std::filesystem::is_empty(path, error));
 }
 
-[[noreturn]] void refuse_folder(const JobSpec& spec) {
-  fail_input("{}{} already holds {}, which redco never overwrites. Set another output_dir, or add --restart to rename it.",
-             spec.at("output_dir"), spec.output_dir.string(),
-             std::filesystem::exists(spec.output_dir / kSpecName) ? "a run" : "files");
+std::string read_if_there(const Path& path) { return holds_anything(path) ? read_file(path) : ""; }
+
+void remove_file(const Path& path) {
+  std::error_code error;
+  std::filesystem::remove(path, error);
+  if (error) fail_run("{}: cannot remove it: {}", path.string(), error.message());
+}
+
+File open_metrics(const Path& path, int64_t last_step) {
+  if (!holds_anything(path)) return {path, File::Mode::create};
+  File file(path, File::Mode::update);
+  std::ifstream lines(path);
+  int64_t kept_bytes = 0;
+  // A line that runs into the end of the file was cut off.
+  for (std::string line; std::getline(lines, line).good() && line.starts_with('{') && first_number(line) <= last_step;) {
+    kept_bytes += std::ssize(line) + 1;
+  }
+  if (lines.bad() || !lines.is_open() || ::ftruncate(file.descriptor(), kept_bytes) != 0) {
+    fail_run("{}: cannot cut it back to step {}: {}", path.string(), last_step, std::strerror(errno));
+  }
+  return file;
 }
 
 }  // namespace
 
-void refuse_earlier_run(const JobSpec& spec) {
+// A spec.yaml by itself may be the user's job file.
+bool holds_run(const Path& folder) {
+  return holds_anything(folder / kSpecName) &&
+         (holds_anything(folder / kLockName) || holds_anything(folder / kPlanName));
+}
+
+void check_output_dir(const JobSpec& spec) {
+  const Path& folder = spec.output_dir;
   std::error_code error;
-  if (std::filesystem::exists(spec.output_dir, error) && !std::filesystem::is_directory(spec.output_dir, error)) {
-    fail_input("{}{} is a file; output_dir must be a folder", spec.at("output_dir"), spec.output_dir.string());
+  if (std::filesystem::exists(folder, error) && !std::filesystem::is_directory(folder, error)) {
+    fail_input("{}{} is a file; output_dir must be a folder", spec.at("output_dir"), folder.string());
   }
-  // A job file or a batch script's log may lie there already.
-  for (const std::string_view name : {kSpecName, kModelFolderName, {"plan.json"}, {"metrics.jsonl"}, {"summary.json"}}) {
-    if (holds_anything(spec.output_dir / name)) refuse_folder(spec);
+  for (Path nearest : {folder, folder / kCheckpointsName}) {
+    while (!std::filesystem::exists(nearest, error) && nearest.has_relative_path()) nearest = nearest.parent_path();
+    if (::access(nearest.c_str(), W_OK | X_OK) == 0) continue;
+    fail_run("{}cannot write in {}: {}. Make it writable, or set another output_dir.", spec.at("output_dir"),
+             nearest.string(), std::strerror(errno));
+  }
+  if (holds_run(folder)) return;
+  // Other files may lie there already, such as a job file or a batch script's log.
+  for (const std::string_view name : kRunFileNames) {
+    if (!holds_anything(folder / name)) continue;
+    fail_input("{}{} holds no run, but has a '{}', which redco never overwrites. Set another output_dir.",
+               spec.at("output_dir"), folder.string(), name);
   }
 }
 
-std::optional<Path> set_run_aside(const Path& folder) {
-  if (!holds_anything(folder / kSpecName)) return std::nullopt;
+EarlierRun read_earlier_run(const Path& folder) {
+  EarlierRun run{load_spec(folder / kSpecName, {}), read_if_there(folder / kPlanName)};
+  const std::string origin = read_if_there(folder / kOriginName);
+  run.origin = origin.substr(0, origin.rfind('\n'));
+  if (holds_anything(folder / kSummaryName) && holds_anything(folder / kModelFolderName)) {
+    run.finished_steps = first_number(read_file(folder / kSummaryName));
+  }
+  return run;
+}
+
+Path set_run_aside(const Path& folder) {
   const std::string stem = (folder / "").parent_path().string();
   for (int number = 1;; ++number) {
-    const Path aside = fmt::format("{}.{}", stem, number);
+    Path aside = fmt::format("{}.{}", stem, number);
     if (std::filesystem::exists(aside)) continue;
-    std::error_code error;
-    std::filesystem::rename(stem, aside, error);
-    if (error) fail_run("cannot rename {} to {}: {}", stem, aside.string(), error.message());
+    rename_durably(stem, aside);
     return aside;
   }
 }
 
-void begin_run(const JobSpec& spec, std::string_view plan_json) {
-  refuse_earlier_run(spec);
-  make_folder(spec.output_dir);
-  // Of two jobs that start together, only one can create this.
-  const Path spec_file = spec.output_dir / kSpecName;
-  const int claim = open(spec_file.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
-  if (claim < 0 && errno == EEXIST) refuse_folder(spec);
-  if (claim < 0) fail_run("cannot write {}: {}", spec_file.string(), std::strerror(errno));
-  close(claim);
-  write_file(spec_file, to_yaml(spec));
-  write_file(spec.output_dir / "plan.json", plan_json);
+void remove_partial_files(const Path& folder) {
+  remove_partial_checkpoints(folder);
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename();
+    const auto is_its_stem = [&](std::string_view stem) { return name.starts_with(fmt::format("{}.", stem)); };
+    if (name.ends_with(".partial") && (std::ranges::any_of(kRunFileNames, is_its_stem) || is_its_stem(kOriginName))) {
+      std::filesystem::remove_all(entry.path(), ignored);
+    }
+  }
 }
 
-MetricsLog::MetricsLog(const Path& folder) : file_(folder / "metrics.jsonl", File::Mode::create) {}
+// In this order, a kill at any point leaves a folder that the same command can go on in.
+void begin_run(const JobSpec& spec, std::string_view plan_json, const Path& origin) {
+  const Path& folder = spec.output_dir;
+  origin.empty() ? remove_file(folder / kOriginName) : write_file(folder / kOriginName, origin.string() + "\n");
+  write_file(folder / kSpecName, to_yaml(spec));
+  write_file(folder / kPlanName, plan_json);
+  remove_file(folder / kSummaryName);
+}
+
+MetricsLog::MetricsLog(const Path& folder, int64_t last_step) : file_(open_metrics(folder / kMetricsName, last_step)) {}
 
 void MetricsLog::append(const StepMetrics& metrics) const {
   file_.append(fmt::format(R"({{"step": {}, "loss": {}, "grad_norm": {}, "learning_rate": {}, "step_seconds": {}, )"
@@ -83,9 +142,9 @@ void MetricsLog::append(const StepMetrics& metrics) const {
 }
 
 void write_summary(const Path& folder, const RunSummary& summary) {
-  write_file(folder / "summary.json", fmt::format(R"({{"steps": {}, "seconds": {}, "peak_bytes": [{}]}})"
-                                                  "\n",
-                                                  summary.steps, summary.seconds, fmt::join(summary.peak_bytes, ", ")));
+  write_file(folder / kSummaryName, fmt::format(R"({{"steps": {}, "seconds": {}, "peak_bytes": [{}]}})"
+                                                "\n",
+                                                summary.steps, summary.seconds, fmt::join(summary.peak_bytes, ", ")));
 }
 
 }  // namespace redco

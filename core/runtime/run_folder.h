@@ -25,19 +25,35 @@ struct RunSummary {
 };
 
 constexpr std::string_view kModelFolderName = "model";
+constexpr std::string_view kPlanName = "plan.json";
+constexpr std::string_view kMetricsName = "metrics.jsonl";
 
-// A folder that holds any file that a run would write is bad input.
-void refuse_earlier_run(const JobSpec& spec);
+bool holds_run(const Path& folder);
 
-// Renames a run at `folder`, if there is one, to the first free `folder`.N, and returns that.
-std::optional<Path> set_run_aside(const Path& folder);
+// Refuses a folder that cannot be written, or that holds no run but has files that a run would overwrite.
+void check_output_dir(const JobSpec& spec);
 
-// Claims the folder, and writes spec.yaml and plan.json.
-void begin_run(const JobSpec& spec, std::string_view plan_json);
+// What a folder says of the run in it.
+struct EarlierRun {
+  JobSpec spec;
+  std::string plan_json;                  // may be empty
+  Path origin;                            // the checkpoint of its --resume-from, or empty
+  std::optional<int64_t> finished_steps;  // if it has ended, and its model is there
+};
+
+EarlierRun read_earlier_run(const Path& folder);
+
+// Renames the folder to the first free `folder`.N, and returns that.
+Path set_run_aside(const Path& folder);
+
+// Under the folder's lock, these clear away what a killed run was writing, and write spec.yaml and plan.json.
+void remove_partial_files(const Path& folder);
+void begin_run(const JobSpec& spec, std::string_view plan_json, const Path& origin);
 
 class MetricsLog {
  public:
-  explicit MetricsLog(const Path& folder);
+  // Drops the lines that follow those of `last_step`.
+  MetricsLog(const Path& folder, int64_t last_step);
   void append(const StepMetrics& metrics) const;
 
  private:

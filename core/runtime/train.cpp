@@ -2,23 +2,26 @@
 
 #include <chrono>
 #include <cmath>
+#include <cstring>
 #include <utility>
 
 #include "core/base/random.h"
-#include "core/data/batching.h"
 #include "core/optim/learning_rate.h"
 #include "core/optim/optimizer.h"
+#include "core/runtime/data_place.h"
+#include "core/runtime/saved_model.h"
+#include "core/runtime/saver.h"
 #include "core/runtime/state_pieces.h"
 #include "core/runtime/weights.h"
 #include "core/schedule/verify_races.h"
 #include "core/schedule/verify_traffic.h"
-#include "core/store/model_folder.h"
 #include "core/tasks/causal_lm.h"
 
 namespace redco {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using Stage = Watchdog::Stage;
 
 constexpr int kMostSkippedSteps = 5;
 
@@ -26,13 +29,29 @@ double seconds_between(Clock::time_point start, Clock::time_point end) {
   return std::chrono::duration<double>(end - start).count();
 }
 
-void start_states(const Job& job, Executor& executor, int threads) {
+Program verified(Program program, World& world) {
+  verify_no_races(program);
+  verify_traffic(world.gather(describe_traffic(program)));
+  world.barrier();
+  return program;
+}
+
+// The compiled step is large, and is gone before the arena is taken.
+std::pair<Program, std::vector<SaveDuty>> compile_rank(const Job& job, const Strategy& strategy, const Rank& rank) {
+  const CompiledStep step = compile_step(job.step, strategy);
+  Program program = compile_program(step, rank.device.target(), rank.world.rank());
+  std::vector<SaveDuty> duties = find_save_duties(step.sharded, program);
+  return {verified(std::move(program), rank.world), std::move(duties)};
+}
+
+void start_states(const Job& job, const RunStart& start, Executor& executor, int threads) {
+  const bool resumes = !start.checkpoint.empty();
+  if (resumes) load_checkpoint(start, job.step.states, executor, threads);
   std::optional<SourceWeights> weights;
-  if (job.source && job.spec.model.init == WeightInit::pretrained) {
-    weights.emplace(job.source->folder(), job.model, job.step.states);
-  }
+  if (job.source && needs_source_weights(job, start)) weights.emplace(job.source->folder(), job.model, job.step.states);
   for_each_shard(executor, threads, [&](const StateShard& shard) {
     const StateInfo& state = job.step.states[shard.state];
+    if (resumes && is_saved(state)) return;
     if (weights && state.stored) {
       weights->load(executor, shard, *state.stored);
     } else {
@@ -41,73 +60,149 @@ void start_states(const Job& job, Executor& executor, int threads) {
   });
 }
 
-// The folder gets its name only once it is whole.
-void save_model(const Job& job, Executor& executor, World& world) {
-  const Path folder = job.spec.output_dir / kModelFolderName;
-  const Path partial = Path(folder) += ".partial";
-  const DType dtype = job.spec.save_dtype.value_or(DType::f32);
-  save_weights(partial, dtype, job.step.states, executor, world);
-  if (world.rank() != 0) return;
+// What follows a step. Rank 0 decides it, since only it has the results, and clocks differ.
+struct Sequel {
+  int stop_signal = 0;
+  bool saves = false;
+  bool keeps = false;
+};
 
-  ModelFolderContents contents{.config_json = job.config_json, .dtype = dtype, .architecture = job.model.architecture};
-  if (job.source) contents.source_folder = job.source->folder();
-  if (job.data) contents.end_token = job.data->end_token;
-  if (job.tokenizer.bytes) contents.tokenizer = BytesTokenizerFiles{};
-  if (!job.tokenizer.folder.empty()) contents.tokenizer = job.tokenizer.folder;
-  write_model_folder(partial, contents);
-  std::error_code error;
-  std::filesystem::rename(partial, folder, error);
-  if (error) fail_run("the model is saved in {}, which cannot be renamed: {}", partial.string(), error.message());
-}
+class Loop {
+ public:
+  Loop(const Job& job, const Dataset& dataset, const RunProgress& progress, Executor& executor, Saver& saver,
+       World& world, Watchdog& watchdog, const TrainingHooks& hooks)
+      : job_(job),
+        dataset_(dataset),
+        executor_(executor),
+        saver_(saver),
+        world_(world),
+        watchdog_(watchdog),
+        hooks_(hooks),
+        progress_(progress) {
+    if (world.rank() == 0) log_.emplace(job.spec.output_dir, progress.step);
+  }
 
-void run_steps(const Job& job, const Dataset& dataset, int64_t steps, Executor& executor, bool is_first_rank,
-               const std::function<void(const StepMetrics&)>& on_step) {
-  const JobSpec& spec = job.spec;
-  const BatchOrder order{dataset.rows(), spec.global_batch_size, spec.dataset.shuffle, static_cast<uint64_t>(spec.seed)};
-  const LearningRateSchedule schedule{spec.lr_scheduler_type, spec.lr_scheduler_kwargs, spec.learning_rate.value_or(0),
-                                      whole_steps(spec.warmup_steps.value_or(0), steps), steps};
-  const int64_t logging_steps = whole_steps(spec.logging_steps, steps);
-  std::optional<MetricsLog> log;
-  if (is_first_rank) log.emplace(spec.output_dir);
+  const RunProgress& progress() const { return progress_; }
 
-  int skipped_steps = 0;
-  Clock::time_point last_end = Clock::now();
-  for (int64_t step = 1; step <= steps; ++step) {
+  double learning_rate(int64_t step) const {
+    const JobSpec& spec = job_.spec;
+    return learning_rate_at({spec.lr_scheduler_type, spec.lr_scheduler_kwargs, spec.learning_rate.value_or(0),
+                             whole_steps(spec.warmup_steps.value_or(0), progress_.total_steps), progress_.total_steps},
+                            step);
+  }
+
+  // Returns the signal that stopped it, or 0 after the last step. The last save may be under way still.
+  int run() {
+    while (!is_over()) {
+      const Sequel sequel = agree(take_step());
+      if (sequel.saves) {
+        watchdog_.enter(Stage::saving, progress_.step);
+        saver_.save(progress_, sequel.keeps);
+        last_save_ = Clock::now();
+      }
+      if (sequel.stop_signal != 0) return sequel.stop_signal;
+      saver_.check();
+    }
+    return 0;
+  }
+
+ private:
+  bool is_over() const { return progress_.step == progress_.total_steps; }
+  bool is_due(double steps) const { return progress_.step % whole_steps(steps, progress_.total_steps) == 0; }
+
+  Sequel take_step() {
+    watchdog_.enter(Stage::between_steps, progress_.step);
     std::vector<Row> rows;
-    for (const int64_t index : rows_of_step(order, step)) rows.push_back(dataset.row(index));
-    Batch batch = causal_lm::collate(rows, job.shape);
-    const double learning_rate = learning_rate_at(schedule, step);
-    add_step_inputs(batch, step, learning_rate, spec.seed);
-    const StepResults results = executor.run(batch);
-    if (!log) continue;
+    for (const int64_t index : next_rows(order_, progress_.rows_seen)) rows.push_back(dataset_.row(index));
+    Batch batch = causal_lm::collate(rows, job_.shape);
+    progress_.rows_seen += std::ssize(rows);
+    progress_.learning_rate = learning_rate(++progress_.step);
+    add_step_inputs(batch, progress_.step, progress_.learning_rate, job_.spec.seed);
 
+    watchdog_.enter(Stage::stepping, progress_.step);
+    const StepResults results = executor_.run(batch);
+    watchdog_.enter(Stage::between_steps, progress_.step);
     const Clock::time_point end = Clock::now();
-    const StepMetrics metrics{.step = step,
+    const double step_seconds = seconds_between(std::exchange(last_end_, end), end);
+    progress_.seconds += step_seconds;
+    if (!log_) return {};
+
+    const StepMetrics metrics{.step = progress_.step,
                               .loss = results.at(kLossResult),
                               .grad_norm = results.at(kGradientNormResult),
-                              .learning_rate = learning_rate,
-                              .step_seconds = seconds_between(std::exchange(last_end, end), end),
-                              .epoch = epoch_after(order, step),
+                              .learning_rate = progress_.learning_rate,
+                              .step_seconds = step_seconds,
+                              .epoch = epoch_after(order_, step_at(order_, progress_.rows_seen)),
                               .tokens = batch.tokens,
                               .trained_tokens = batch.trained_tokens};
-    if (step % logging_steps == 0 || step == steps) log->append(metrics);
-    on_step(metrics);
-    skipped_steps = std::isfinite(metrics.grad_norm) ? 0 : skipped_steps + 1;
-    if (skipped_steps == kMostSkippedSteps) {
-      fail_run("the gradients of steps {} to {} were not finite, so none was applied. Try a lower learning_rate.",
-               step - kMostSkippedSteps + 1, step);
-    }
+    if (is_due(job_.spec.logging_steps) || is_over()) log_->append(metrics);
+    hooks_.on_step(metrics);
+    count_skipped_steps(metrics);
+    return decide();
   }
+
+  void count_skipped_steps(const StepMetrics& metrics) {
+    skipped_steps_ = std::isfinite(metrics.grad_norm) ? 0 : skipped_steps_ + 1;
+    if (skipped_steps_ < kMostSkippedSteps) return;
+    saver_.wait();
+    fail_run(
+        "the gradients of steps {} to {} were not finite, so none was applied. Try a lower learning_rate, with "
+        "--restart, or with --resume-from in another output_dir.",
+        metrics.step - kMostSkippedSteps + 1, metrics.step);
+  }
+
+  Sequel decide() {
+    const JobSpec& spec = job_.spec;
+    const std::optional<Letter> letter = world_.take_letter(Topic::stop);
+    const int signal = letter ? std::stoi(letter->text) : hooks_.stop_signal();
+    const bool keeps = spec.keep_steps && is_due(*spec.keep_steps);
+    const bool is_time = spec.save_steps.steps > 0 ? is_due(spec.save_steps.steps)
+                                                   : seconds_between(last_save_, last_end_) >= spec.save_steps.seconds;
+    // Saving weights that give no finite gradient would push out older ones that do.
+    return {is_over() ? 0 : signal, is_over() || signal != 0 || keeps || (is_time && skipped_steps_ == 0), keeps};
+  }
+
+  Sequel agree(Sequel sequel) {
+    if (const int signal = hooks_.stop_signal(); signal != 0 && world_.rank() != 0) {
+      world_.post_letter(0, Topic::stop, std::to_string(signal));
+    }
+    watchdog_.enter(Stage::agreeing, progress_.step);
+    const std::string bytes = world_.broadcast({reinterpret_cast<const char*>(&sequel), sizeof sequel});
+    std::memcpy(&sequel, bytes.data(), sizeof sequel);
+    return sequel;
+  }
+
+  const Job& job_;
+  const Dataset& dataset_;
+  Executor& executor_;
+  Saver& saver_;
+  World& world_;
+  Watchdog& watchdog_;
+  const TrainingHooks& hooks_;
+  const BatchOrder order_ = batch_order(job_);
+
+  RunProgress progress_;
+  std::optional<MetricsLog> log_;  // on rank 0
+  int skipped_steps_ = 0;          // in a row
+  Clock::time_point last_end_ = Clock::now();
+  Clock::time_point last_save_ = last_end_;
+};
+
+void announce_start(const RunStart& start, uint64_t data_digest, const Loop& loop, const Notify& notify) {
+  const RunProgress& then = start.manifest.progress;
+  const int64_t steps = start.progress.total_steps;
+  notify(fmt::format("resuming after step {} of {}, from {}", then.step, steps, start.checkpoint.string()));
+  if (start.manifest.data_digest != data_digest) notify("the data is not the checkpoint's, so it starts at its beginning");
+  if (then.total_steps == steps || then.step == steps) return;
+  notify(fmt::format("the run had {} steps, and now has {}; the learning rate goes from {:.4g} at step {} to {:.4g}",
+                     then.total_steps, steps, then.learning_rate, then.step, loop.learning_rate(then.step + 1)));
 }
 
 }  // namespace
 
 Program compile_and_verify(const Graph& step, const Strategy& strategy, Target target, World& world) {
   Program program = compile_program(compile_step(step, strategy), target, world.rank());
-  verify_no_races(program);
-  verify_traffic(world.gather(describe_traffic(program)));
-  world.barrier();
-  return program;
+  return verified(std::move(program), world);
 }
 
 void add_step_inputs(Batch& batch, int64_t step, double learning_rate, uint64_t seed) {
@@ -117,23 +212,33 @@ void add_step_inputs(Batch& batch, int64_t step, double learning_rate, uint64_t 
   batch.inputs[kDropoutKeyInput] = {static_cast<int32_t>(key), static_cast<int32_t>(key >> 32)};
 }
 
-RunSummary train(const Job& job, const Strategy& strategy, const Rank& rank,
-                 const std::function<void(const StepMetrics&)>& on_step) {
-  if (!job.dataset || !job.size.steps) fail_internal("the job was not opened for training");
-  const Clock::time_point start = Clock::now();
+RunEnd train(const Job& job, const Strategy& strategy, const RunStart& start, const Rank& rank, Watchdog& watchdog,
+             const TrainingHooks& hooks) {
+  if (!job.dataset) fail_internal("the job was not opened for training");
+  const Clock::time_point start_time = Clock::now();
   World& world = rank.world;
-  Executor executor(compile_and_verify(job.step, strategy, rank.device.target(), world), rank.device, rank.communicator);
-  start_states(job, executor, rank.device.target().threads);
+  auto [program, duties] = compile_rank(job, strategy, rank);
+  Executor executor(std::move(program), rank.device, rank.communicator);
+  const auto following = watchdog.follow(executor);
+  start_states(job, start, executor, rank.device.target().threads);
+  const uint64_t data_digest = digest_of(*job.dataset);
+  Saver saver(job, data_digest, std::move(duties), executor, world);
+  hooks.on_ready();
   world.barrier();
-  run_steps(job, *job.dataset, *job.size.steps, executor, world.rank() == 0, on_step);
-  save_model(job, executor, world);
 
-  RunSummary summary{*job.size.steps, seconds_between(start, Clock::now())};
+  Loop loop(job, *job.dataset, start.progress, executor, saver, world, watchdog, hooks);
+  if (world.rank() == 0 && !start.checkpoint.empty()) announce_start(start, data_digest, loop, hooks.notify);
+  RunEnd end{.stop_signal = loop.run()};
+  saver.wait();
+  world.barrier();
+  if (end.stop_signal == 0) save_model(job, executor, world);
+
+  end.summary = {loop.progress().step, start.progress.seconds + seconds_between(start_time, Clock::now())};
   for (const std::string& peak : world.gather(std::to_string(rank.device.peak_bytes()))) {
-    summary.peak_bytes.push_back(std::stoll(peak));
+    end.summary.peak_bytes.push_back(std::stoll(peak));
   }
-  if (world.rank() == 0) write_summary(job.spec.output_dir, summary);
-  return summary;
+  if (world.rank() == 0 && end.stop_signal == 0) write_summary(job.spec.output_dir, end.summary);
+  return end;
 }
 
 }  // namespace redco

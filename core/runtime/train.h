@@ -4,7 +4,9 @@
 #include "core/device/world.h"
 #include "core/runtime/executor.h"
 #include "core/runtime/job.h"
+#include "core/runtime/resume.h"
 #include "core/runtime/run_folder.h"
+#include "core/runtime/watchdog.h"
 
 namespace redco {
 
@@ -20,8 +22,21 @@ Program compile_and_verify(const Graph& step, const Strategy& strategy, Target t
 // Adds the inputs that come from the step's number: itself, its learning rate and its random key.
 void add_step_inputs(Batch& batch, int64_t step, double learning_rate, uint64_t seed);
 
-// The run's folder has been begun. Only rank 0 hears of each step, and gets the summary.
-RunSummary train(const Job& job, const Strategy& strategy, const Rank& rank,
-                 const std::function<void(const StepMetrics&)>& on_step);
+struct TrainingHooks {
+  std::function<void()> on_ready;    // on each rank, when there is about to be work to lose
+  std::function<int()> stop_signal;  // the one that this rank has had, or 0
+  // These two on rank 0 alone.
+  std::function<void(const StepMetrics&)> on_step;
+  Notify notify;
+};
+
+struct RunEnd {
+  RunSummary summary;   // its `peak_bytes` only on rank 0
+  int stop_signal = 0;  // if one ended the run before its last step
+};
+
+// The run's folder has been begun. Whichever way this returns, the step that it reached is saved.
+RunEnd train(const Job& job, const Strategy& strategy, const RunStart& start, const Rank& rank, Watchdog& watchdog,
+             const TrainingHooks& hooks);
 
 }  // namespace redco

@@ -6,6 +6,7 @@
 
 #include "cli/launch/binding.h"
 #include "cli/launch/posix.h"
+#include "core/base/host.h"
 #include "tests/launch/process/process.h"
 
 namespace redco {
@@ -72,11 +73,12 @@ TEST(Launcher, PrintsTheFirstCauseOnce) {
   EXPECT_EQ(errors_of(job({}, 4, "all-fail"), 2), "error: bad spec\n");
   EXPECT_EQ(errors_of(job({}, 3, "one-fails"), 3), "error: too big\n");
   EXPECT_EQ(errors_of(job({}, 3, "thread-throws"), 2), "error: bad row\n");
-  EXPECT_EQ(errors_of(job({}, 3, "exits"), 1), "error: rank 1 exited with code 7\n");
-  EXPECT_EQ(errors_of(job({}, 3, "vanishes"), 1), "error: rank 1 ended unexpectedly, with exit code 7\n");
+  EXPECT_EQ(errors_of(job({}, 3, "exits"), 1), "error: rank 1 on " + host_name() + " exited with code 7\n");
+  EXPECT_EQ(errors_of(job({}, 3, "vanishes"), 1), 
+            "error: rank 1 on " + host_name() + " ended unexpectedly, with exit code 7\n");
   // A sanitizer would catch the signal itself.
   EXPECT_EQ(errors_of(job({"ASAN_OPTIONS=handle_segv=0"}, 3, "crashes"), 1),
-            "error: rank 1 was killed by signal 11 (Segmentation fault)\n");
+            "error: rank 1 on " + host_name() + " was killed by signal 11 (Segmentation fault)\n");
 }
 
 TEST(Launcher, PassesOnWhyMpirunFailed) {
@@ -137,7 +139,7 @@ TEST_F(RunningJob, AKilledRankIsNamed) {
   ::kill(ranks_[2], SIGKILL);
   EXPECT_EQ(launcher_.wait(), 1);
   EXPECT_EQ(launcher_.errors(),
-            "error: rank 2 was killed by signal 9 (Killed); if memory ran out, set a lower memory_per_device\n");
+            "error: rank 2 on " + host_name() + " was killed by signal 9 (Killed); if memory ran out, set a lower memory_per_device\n");
   EXPECT_TRUE(is_all_gone());
 }
 

@@ -1,0 +1,12 @@
+// The spec's `hosts`: which they are, and how many ranks each gets.
+#pragma once
+
+#include "cli/launch/launcher.h"
+#include "core/spec/spec.h"
+
+namespace redco {
+
+// A host whose ranks are not stated gets an even share of `devices`, or else as many as this machine would take.
+std::vector<HostRanks> place_ranks(const JobSpec& spec);
+
+}  // namespace redco

@@ -1,0 +1,160 @@
+#include "cli/prepare.h"
+
+#include <sstream>
+
+#include "cli/progress.h"
+#include "cli/report.h"
+#include "cli/terminal.h"
+#include "core/plan/provision.h"
+#include "core/runtime/disk_room.h"
+#include "core/runtime/run_folder.h"
+#include "core/spec/changes.h"
+#include "core/store/checkpoint_folder.h"
+
+namespace redco {
+namespace {
+
+void refuse_changes(const JobSpec& spec, const std::vector<SpecChange>& changes) {
+  if (changes.empty()) return;
+  std::string lines;
+  for (const auto& [key, before, after] : changes) {
+    lines += fmt::format("\n         {}{} was {}, and is now {}", spec.at(key), key, before.empty() ? "not set" : before,
+                         after.empty() ? "not set" : after);
+  }
+  fail_input("{} holds a run that this job differs from:{}\n"
+             "       Change that back to resume it, add --restart to rename it and start again, or branch off in another\n"
+             "       output_dir with --resume-from.",
+             spec.output_dir.string(), lines);
+}
+
+// Before the model and the data are opened, only the keys that the user wrote have their final values.
+void refuse_written_changes(const JobSpec& spec, const JobSpec& frozen) {
+  std::vector<SpecChange> changes = forbidden_changes(frozen, spec);
+  std::erase_if(changes, [&](const SpecChange& change) {
+    return spec.where(change.key).empty() || change.key == "model.revision";
+  });
+  refuse_changes(spec, changes);
+}
+
+Path settle_origin(const JobSpec& spec, const Path& asked, const std::optional<EarlierRun>& earlier) {
+  if (asked.empty()) return earlier ? earlier->origin : Path();
+  Path origin = std::filesystem::weakly_canonical(std::filesystem::absolute(asked) / kManifestName).parent_path();
+  if (earlier && earlier->origin != origin) {
+    fail_input("--resume-from starts a new run, and {} holds another. Set a new output_dir, or add --restart to rename it.",
+               spec.output_dir.string());
+  }
+  if (std::error_code error; !earlier && !std::filesystem::exists(origin / kManifestName, error)) {
+    fail_input("{} has no {}; --resume-from takes a checkpoint, such as RUN/checkpoints/step-100", asked.string(),
+               kManifestName);
+  }
+  return origin;
+}
+
+// `spec` is left as the ranks must have it to open the same job.
+Job open_run(JobSpec& spec, const std::optional<EarlierRun>& earlier) {
+  Job job = open_job(spec, Purpose::training, talking_hub(), print_note);
+  // Stating a max_length that would come out anyway could cost a second token cache.
+  if (earlier && !spec.max_length && job.spec.max_length != earlier->spec.max_length) {
+    spec.max_length = earlier->spec.max_length;
+    job = open_job(spec, Purpose::training, talking_hub(), print_note);
+  }
+  if (earlier) refuse_changes(job.spec, forbidden_changes(earlier->spec, job.spec));
+  spec.model.revision = job.spec.model.revision;
+  return job;
+}
+
+// With the same plan, a resumed run repeats the unbroken one bit for bit.
+std::optional<Plan> stored_plan(const Job& job, const Cluster& cluster, const EarlierRun& earlier) {
+  const JobSpec& now = job.spec;
+  const JobSpec& then = earlier.spec;
+  const bool is_free = now.parallel == ParallelPins{} && now.tactics.empty();
+  const bool has_same_pins = now.parallel == then.parallel && now.tactics == then.tactics;
+  if (earlier.plan_json.empty() || !now.plan.empty() || now.backend != then.backend || !(is_free || has_same_pins)) {
+    return std::nullopt;
+  }
+  try {
+    const std::string file = now.output_dir / kPlanName;
+    const int devices = read_plan_devices(earlier.plan_json, file);
+    if (now.fewest_devices ? devices > now.devices : devices != now.devices) return std::nullopt;
+    Plan plan = evaluate(job.step, read_strategy(earlier.plan_json, file, job.step, cluster.target.backend),
+                         cluster_for_fewer(cluster, now.devices.value_or(1), devices, now));
+    if (plan.fits()) return plan;
+    print_note("the run's plan no longer fits, so it gets a new one");
+  } catch (const Error& error) {
+    print_note(fmt::format("the run gets a new plan, since its own cannot be used: {}", error.what()));
+  }
+  return std::nullopt;
+}
+
+// Returns where `origin` is afterwards, since it may lie within.
+Path restart_folder(const Path& folder, const Path& origin) {
+  const Path inner = origin.lexically_relative(std::filesystem::canonical(folder));
+  const Path aside = set_run_aside(folder);
+  print_note(fmt::format("the earlier run is now in {}", aside.string()));
+  return inner.empty() || *inner.begin() == ".." ? origin : std::filesystem::canonical(aside) / inner;
+}
+
+}  // namespace
+
+std::string pack(const Orders& orders) {
+  return orders.spec_yaml + '\0' + orders.plan_json + '\0' + orders.lock_token + '\0' + orders.origin.string();
+}
+
+Orders unpack_orders(const std::string& bytes) {
+  std::istringstream stream(bytes);
+  const auto next = [&] {
+    std::string part;
+    std::getline(stream, part, '\0');
+    return part;
+  };
+  return {next(), next(), next(), next()};
+}
+
+std::optional<PreparedRun> prepare_run(JobSpec spec, const StartOptions& options, const std::optional<GivenRanks>& given) {
+  const Path folder = spec.output_dir;
+  check_output_dir(spec);
+  std::optional<RunLock> lock;
+  std::optional<EarlierRun> earlier;
+  if (holds_run(folder)) lock.emplace(folder, print_note);
+  if (lock && !options.restart) earlier = read_earlier_run(folder);
+  Path origin = settle_origin(spec, options.resume_from, earlier);
+  if (earlier) {
+    adopt_frozen_defaults(spec, earlier->spec);
+    refuse_written_changes(spec, earlier->spec);
+  }
+
+  const Cluster cluster = settle_machine(spec, Purpose::training, given, print_note);
+  Job job = open_run(spec, earlier);
+  const RunStart start = foresee_start(job, origin, earlier.has_value());
+  if (earlier && earlier->finished_steps == start.progress.total_steps) {
+    print_result(fmt::format("this run is finished, after {} steps; the model is in {}\n", start.progress.total_steps,
+                             (folder / kModelFolderName).string()));
+    return std::nullopt;
+  }
+  if (earlier && earlier->finished_steps && list_checkpoints(folder).empty()) {
+    fail_input("{} holds a finished run with no checkpoint to go on from. Set another output_dir, or add --restart.",
+               folder.string());
+  }
+
+  std::optional<Plan> stored = earlier ? stored_plan(job, cluster, *earlier) : std::nullopt;
+  const Plan plan = stored ? std::move(*stored) : choose_plan(job.step, job.spec, cluster, spec.devices.value_or(1));
+  if (!plan.fits()) refuse_plan(job, plan);
+  if (needs_source_weights(job, start)) fetch_weights(job);
+  spec.save_dtype = job.spec.save_dtype = job.spec.save_dtype.value_or(start.manifest.model_dtype);
+  if (lock) remove_partial_files(folder);
+  check_disk_room(job, start, plan.step_seconds, print_note);
+
+  if (lock && !earlier) origin = restart_folder(folder, origin);
+  if (!earlier) {
+    lock.emplace(folder, print_note);
+    if (holds_run(folder)) fail_input("another job has just used {}; run this command again", folder.string());
+  }
+  if (!lock) fail_internal("a run begins without its lock");
+  const std::string plan_json = to_json(plan, spec.precision.value_or(DType::f32), job.size);
+  begin_run(job.spec, plan_json, origin);
+  print_status(describe_run(job, plan));
+  // The ranks settle the other defaults as this process did, which finds them the same token cache.
+  return PreparedRun{plan.devices(), {to_yaml(spec), plan_json, lock->token(), origin}, std::move(*lock)};
+}
+
+}  // namespace redco

@@ -1,0 +1,28 @@
+// Keeps a second job out of an output_dir.
+#pragma once
+
+#include "core/base/error.h"
+#include "core/base/file.h"
+
+namespace redco {
+
+constexpr std::string_view kLockName = ".lock";
+
+// The kernel holds the lock for this process, so none is ever left behind.
+class RunLock {
+ public:
+  // Makes the folder if need be. One that another job holds is bad input.
+  RunLock(const Path& output_dir, const Notify& notify);
+
+  // Names this job, and stands in the lock's file.
+  const std::string& token() const { return token_; }
+
+ private:
+  File file_;
+  std::string token_;
+};
+
+// Of the last job to have held the lock, or empty.
+std::string read_lock_token(const Path& output_dir);
+
+}  // namespace redco
