@@ -32,7 +32,7 @@ int run_plan(const JobArguments& arguments, const PlanOptions& options) {
   if (rank && !spec.devices) spec.devices = rank->size;
   const Cluster cluster = settle_machine(spec, Purpose::dry_run, std::nullopt, print_note);
   const Job job = open_job(std::move(spec), Purpose::dry_run, talking_hub(), print_note);
-  const Plan plan = choose_plan(job.step, job.spec, cluster, job.spec.devices.value_or(1));
+  const Plan plan = choose_plan(job.step, job.spec, cluster, job.spec.devices.value_or(1), job.size.steps);
 
   if (options.json) {
     print_result(to_json(plan, job.spec.precision.value_or(DType::f32), job.size));

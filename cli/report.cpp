@@ -8,6 +8,7 @@
 #include "cli/terminal.h"
 #include "core/base/text.h"
 #include "core/device/cuda_attention.h"
+#include "core/plan/remedies.h"
 #include "core/plan/user_tactics.h"
 
 namespace redco {
@@ -23,7 +24,8 @@ std::string describe_shortfall(const Plan& plan) {
                        format_bytes(plan.cluster.host_memory_bytes));
   }
   const std::string need = format_bytes(plan.peak_bytes());
-  const std::string limit = format_bytes(plan.cluster.device_memory_bytes);
+  const std::string limit = fmt::format("{} ({} too little)", format_bytes(plan.cluster.device_memory_bytes),
+                                        format_bytes(plan.peak_bytes() - plan.cluster.device_memory_bytes));
   if (plan.devices() == 1) return fmt::format("{} on its device, which has {}", need, limit);
   return fmt::format("{} on the fullest of {} devices, and they have {}", need, plan.devices(), limit);
 }
@@ -45,7 +47,12 @@ std::string describe_mesh(const Plan& plan) {
     parts.push_back(fmt::format("{} recomputation", name_of(parallel.block.recompute)));
   }
   if (parallel.offload) parts.emplace_back("offload");
-  if (parallel.overlap) parts.emplace_back("overlap");
+  const Strategy& strategy = plan.step.strategy;
+  if (parallel.overlap) parts.emplace_back(strategy.mesh.lanes() > 1 ? "overlap in two lanes" : "overlap");
+  if (!strategy.host_axes.empty()) parts.emplace_back("collectives in two levels");
+  if (std::ranges::any_of(strategy.tactics, [](const Tactic& tactic) { return tactic.blocks != BlockRange{}; })) {
+    parts.emplace_back("some blocks otherwise (see --explain)");
+  }
   const int turns = plan.step.strategy.mesh.micro_batches();
   return fmt::format("{}; {} micro-batch{} of up to {}", join(parts, ", "), turns, turns == 1 ? "" : "es",
                      counted(parallel.micro_batch_size, "row"));
@@ -157,6 +164,19 @@ std::string memory_table(const Plan& plan) {
   return format_table(table, 1);
 }
 
+std::string offers_table(const Job& job, const Plan& plan) {
+  if (plan.offers.empty()) return {};
+  Table table{{"devices", "a step"}};
+  if (job.size.steps) table[0].insert(table[0].end(), {"in all", "device-hours"});
+  for (const auto& [devices, step_seconds] : plan.offers) {
+    table.push_back({format_count(devices), format_duration(step_seconds)});
+    if (!job.size.steps) continue;
+    const double seconds = step_seconds * static_cast<double>(*job.size.steps);
+    table.back().insert(table.back().end(), {format_duration(seconds), fmt::format("{:.1f}", seconds * devices / 3600)});
+  }
+  return fmt::format("\nThe fewest devices are {}; the times for more are rougher\n{}", plan.devices(), format_table(table, 0));
+}
+
 std::string describe_traffic(const Plan& plan) {
   std::vector<std::string> kinds;
   for (const auto& [kind, count, bytes] : plan.traffic) {
@@ -175,10 +195,11 @@ std::string describe_plan(const Job& job, const Plan& plan) {
   Table lines = job_lines(job, plan);
   lines.push_back({"time", describe_time(job, plan)});
   if (plan.cluster.target.backend == Backend::cuda) lines.push_back({"attention", describe_attention(plan)});
+  const std::string exposure = plan.traffic.empty() ? "" : fmt::format("  they take {}, of which {} is exposed\n", format_duration(plan.traffic_seconds), format_duration(plan.exposed_seconds));
   return fmt::format("{}\n{}\nWeights (a/t: dimension a is split over axis t)\n{}\nMemory at the peak\n{}\n"
-                     "Collectives in a step, on rank 0\n  {}\n",
+                     "Collectives in a step, on rank 0\n  {}\n{}{}",
                      verdict, format_table(lines, kAllText), weights_table(plan, /*with_reasons=*/false),
-                     memory_table(plan), describe_traffic(plan));
+                     memory_table(plan), describe_traffic(plan), exposure, offers_table(job, plan));
 }
 
 std::string explain_plan(const Job& job, const Plan& plan) {
@@ -203,10 +224,14 @@ std::string describe_run(const Job& job, const Plan& plan) {
 }
 
 void refuse_plan(const Job& job, const Plan& plan) {
-  const bool is_pinned = job.spec.parallel != ParallelPins{} || !job.spec.tactics.empty() || !job.spec.plan.empty();
+  std::vector<std::string> changes;
+  for (const auto& [change, peak_bytes] : find_remedies(job.model, job.step, job.spec, plan)) {
+    changes.push_back(fmt::format("with {} ({})", change, format_bytes(peak_bytes)));
+  }
   throw Error(ErrorKind::does_not_fit,
-              fmt::format("this job needs {}.\n       Try more devices, a lower max_length{}.", describe_shortfall(plan),
-                          is_pinned ? ", or fewer pins" : ""));
+              fmt::format("this job needs {}.\n       {}.", describe_shortfall(plan),
+                          changes.empty() ? "No single change makes it fit: it needs more memory, or a smaller model"
+                                          : "It fits " + join(changes, ", or ")));
 }
 
 }  // namespace redco

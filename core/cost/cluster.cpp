@@ -6,6 +6,10 @@
 
 namespace redco {
 
+double peak_flops_per_second(const Cluster& cluster, DType dtype) {
+  return dtype == DType::bf16 ? cluster.bf16_flops_per_second : cluster.f32_flops_per_second;
+}
+
 Cluster cpu_cluster(int ranks, int threads, int64_t memory_bytes) {
   return {.device_name = fmt::format("CPU rank of {}", counted(threads, "thread")),
           .target = {.backend = Backend::cpu, .threads = threads},
@@ -16,8 +20,8 @@ Cluster cpu_cluster(int ranks, int threads, int64_t memory_bytes) {
           .bf16_flops_per_second = 100e9 * threads,
           .memory_bytes_per_second = 15e9 * threads,
           .launch_seconds = 2e-6,
-          .within_host = {5e-6, 5e9},
-          .between_hosts = {50e-6, 1e9},
+          .within_host = {5e-6, 5e9, 1},
+          .between_hosts = {50e-6, 1e9, 0.3},
           .to_host_memory = {0, 10e9}};
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/base/dtype.h"
 #include "core/device/target.h"
 
 namespace redco {
@@ -12,6 +13,7 @@ namespace redco {
 struct Link {
   double latency_seconds = 0;
   double bytes_per_second = 0;  // in each direction, for one device
+  double interference = 0;      // the share of a transfer's time that computation beside it loses
 };
 
 // All its devices are alike, and so are its hosts.
@@ -32,6 +34,8 @@ struct Cluster {
   Link between_hosts;  // a device's share of its host's network
   Link to_host_memory;
 };
+
+double peak_flops_per_second(const Cluster& cluster, DType dtype);
 
 // `ranks` ranks with `threads` threads each, at the rates of a usual server core.
 Cluster cpu_cluster(int ranks, int threads, int64_t memory_bytes);

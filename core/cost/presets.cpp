@@ -9,6 +9,8 @@
 namespace redco {
 namespace {
 
+constexpr double kInterference = 0.15;  // NCCL's kernels take some of the multiprocessors
+
 struct Preset {
   std::string_view name;
   std::string_view driver_name;  // a part of it
@@ -46,7 +48,7 @@ Cluster cluster_of(const Preset& preset) {
                   .bf16_flops_per_second = preset.bf16_teraflops * 1e12,
                   .memory_bytes_per_second = preset.memory_gigabytes_per_second * 1e9,
                   .launch_seconds = 3e-6,
-                  .within_host = {3e-6, preset.peer_gigabytes_per_second * 1e9},
+                  .within_host = {3e-6, preset.peer_gigabytes_per_second * 1e9, kInterference},
                   .to_host_memory = {5e-6, preset.pcie_gigabytes_per_second * 1e9}};
   set_network(cluster, preset.network_gbps);
   return cluster;
@@ -78,7 +80,7 @@ Cluster cluster_like(std::string_view driver_name, int compute_capability) {
 }
 
 void set_network(Cluster& cluster, double host_gigabits_per_second) {
-  cluster.between_hosts = {10e-6, host_gigabits_per_second * 1e9 / 8 / cluster.devices_per_host};
+  cluster.between_hosts = {10e-6, host_gigabits_per_second * 1e9 / 8 / cluster.devices_per_host, kInterference};
 }
 
 }  // namespace redco

@@ -10,17 +10,29 @@ double kernel_seconds(const Cluster& cluster, const KernelCall& call) {
   for (const TensorView& view : call.outputs) {
     bytes += view.element_count() * element_bytes(view.dtype) * (view.accumulate ? 2 : 1);
   }
-  const bool is_narrow = !call.inputs.empty() && call.inputs[0].dtype == DType::bf16;
-  const double rate = is_narrow ? cluster.bf16_flops_per_second : cluster.f32_flops_per_second;
+  const double rate = peak_flops_per_second(cluster, call.inputs.empty() ? DType::f32 : call.inputs[0].dtype);
   return cluster.launch_seconds + flops_of(to_op(call.op), call.signature()) / rate +
          static_cast<double>(bytes) / cluster.memory_bytes_per_second;
 }
 
 double collective_seconds(const Cluster& cluster, CollectiveKind kind, std::span<const int> members, int64_t bytes) {
-  const Link& link = link_between(cluster, members.front(), members.back());
-  const auto size = static_cast<int64_t>(members.size());
-  const auto ring_steps = static_cast<double>((kind == CollectiveKind::all_reduce ? 2 : 1) * (size - 1));
-  return ring_steps * transfer_seconds(link, bytes / size);
+  const auto size = static_cast<double>(members.size());
+  const auto on_host = static_cast<double>(std::ranges::count_if(
+      members, [&](int member) { return member / cluster.devices_per_host == members[0] / cluster.devices_per_host; }));
+  const double phases = kind == CollectiveKind::all_reduce ? 2 : 1;
+  const double piece_bytes = static_cast<double>(bytes) / size;
+  const Link& near = cluster.within_host;
+  const Link& far = cluster.between_hosts;
+  if (cluster.target.backend == Backend::cpu) {
+    // Every member sends each other its piece directly.
+    return phases * ((on_host < size ? far : near).latency_seconds + piece_bytes * (on_host - 1) / near.bytes_per_second +
+                     piece_bytes * (size - on_host) / far.bytes_per_second);
+  }
+  // NCCL runs one ring through each member's share of the network, so those on a host add up their shares.
+  double rate = on_host > 1 ? near.bytes_per_second : far.bytes_per_second;
+  if (on_host < size) rate = std::min(rate, on_host * far.bytes_per_second);
+  const double latency = (size - 1) * near.latency_seconds + (size / on_host - 1) * far.latency_seconds;
+  return phases * (latency + piece_bytes * (size - 1) / rate);
 }
 
 const Link& link_between(const Cluster& cluster, int rank, int peer) {

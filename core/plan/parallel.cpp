@@ -56,23 +56,17 @@ int64_t rows_at_a_time(const Strategy& strategy, int64_t rows, int block) {
 }
 
 int commonest_block(const Graph& step, const Strategy& strategy) {
-  std::vector<BlockParallel> layers;
-  std::vector<int> indices;
-  for (int block = 0; block < std::ssize(step.blocks); ++block) {
-    if (step.blocks[block].kind != Block::Kind::layer) continue;
-    layers.push_back(parallel_of_block(step, strategy, block));
-    indices.push_back(block);
-  }
-  const auto commonest = std::ranges::max_element(
-      layers, {}, [&](const BlockParallel& layer) { return std::ranges::count(layers, layer); });
-  return layers.empty() ? 0 : indices[commonest - layers.begin()];
+  std::vector<BlockParallel> blocks;
+  for (int block = 0; block < std::ssize(step.blocks); ++block) blocks.push_back(parallel_of_block(step, strategy, block));
+  return commonest_layer(step, blocks);
 }
 
 }  // namespace
 
 Strategy empty_strategy(const Graph& step, const Parallel& parallel) {
+  const int parts = parallel.pipeline * parallel.virtual_stages;
   Strategy strategy{.micro_batch_size = parallel.micro_batch_size,
-                    .first_blocks = balance(flops_of_blocks(step), parallel.pipeline * parallel.virtual_stages),
+                    .first_blocks = parts == 1 ? std::vector{0} : balance(flops_of_blocks(step), parts),
                     .schedule = parallel.schedule,
                     .offload = parallel.offload,
                     .overlap = parallel.overlap};
@@ -158,6 +152,15 @@ std::vector<int> balance(const std::vector<double>& costs, int parts) {
   std::vector<int> begins(parts);
   for (int part = parts, end = count; part > 0; --part) end = begins[part - 1] = best[part][end].last_begin;
   return begins;
+}
+
+int commonest_layer(const Graph& step, const std::vector<BlockParallel>& blocks) {
+  std::vector<int> layers;
+  for (int block = 0; block < std::ssize(blocks); ++block) {
+    if (step.blocks[block].kind == Block::Kind::layer) layers.push_back(block);
+  }
+  const auto likes = [&](int layer) { return std::ranges::count(layers, blocks[layer], [&](int other) { return blocks[other]; }); };
+  return layers.empty() ? 0 : std::ranges::max(layers, {}, likes);
 }
 
 BlockParallel parallel_of_block(const Graph& step, const Strategy& strategy, int block) {

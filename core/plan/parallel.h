@@ -51,6 +51,9 @@ Strategy uniform_strategy(const Graph& step, const Parallel& parallel, Backend b
 // Cuts a row of costs into `parts` runs with the smallest largest sum, and returns where each begins.
 std::vector<int> balance(const std::vector<double>& costs, int parts);
 
+// The first of the layers that most others are like.
+int commonest_layer(const Graph& step, const std::vector<BlockParallel>& blocks);
+
 BlockParallel parallel_of_block(const Graph& step, const Strategy& strategy, int block);
 Parallel parallel_of(const Graph& step, const Strategy& strategy);
 

@@ -48,8 +48,9 @@ int64_t Plan::peak_host_bytes() const {
   return peak;
 }
 
-bool Plan::fits() const {
-  return peak_bytes() <= cluster.device_memory_bytes && peak_host_bytes() <= cluster.host_memory_bytes;
+double Plan::fullness() const {
+  return std::max(static_cast<double>(peak_bytes()) / static_cast<double>(cluster.device_memory_bytes),
+                  static_cast<double>(peak_host_bytes()) / static_cast<double>(cluster.host_memory_bytes));
 }
 
 Plan evaluate(const Graph& step, Strategy strategy, const Cluster& cluster) {
@@ -71,9 +72,10 @@ Plan evaluate(const Graph& step, Strategy strategy, const Cluster& cluster) {
     plan.footprints.push_back(footprint_of(plan.step, program, cluster));
     if (rank % ranks_in_stage == 0) stages.push_back(std::move(program));
   }
-  std::vector<const Program*> programs;
-  for (const Program& program : stages) programs.push_back(&program);
-  plan.step_seconds = simulate_step_seconds(cluster, programs);
+  const StepTime time = simulate_step(cluster, stages);
+  plan.step_seconds = time.seconds;
+  plan.traffic_seconds = time.traffic_seconds;
+  plan.exposed_seconds = time.exposed_seconds;
   plan.traffic = traffic_of(stages[0]);
   return plan;
 }

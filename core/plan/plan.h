@@ -23,6 +23,12 @@ struct Alternative {
   bool fits = false;
 };
 
+// What another number of devices would give, by the search's estimate.
+struct Offer {
+  int devices = 1;
+  double step_seconds = 0;
+};
+
 struct Plan {
   Cluster cluster;
   CompiledStep step;
@@ -30,13 +36,17 @@ struct Plan {
   std::vector<Footprint> footprints;  // for each rank
   std::vector<Traffic> traffic;       // rank 0's
   double step_seconds = 0;
+  double traffic_seconds = 0;  // in all, on the busiest stage
+  double exposed_seconds = 0;  // of that, what the step would save if traffic took no time
   double model_flops = 0;  // of one step, without what is recomputed
   std::vector<Alternative> alternatives;
+  std::vector<Offer> offers;
 
   int devices() const { return step.strategy.mesh.devices(); }
   int64_t peak_bytes() const;
   int64_t peak_host_bytes() const;  // of the fullest host's GPU ranks together
-  bool fits() const;
+  double fullness() const;          // of the devices or the hosts, whichever are fuller
+  bool fits() const { return fullness() <= 1; }
 };
 
 Plan evaluate(const Graph& step, Strategy strategy, const Cluster& cluster);

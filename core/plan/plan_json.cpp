@@ -189,8 +189,7 @@ class StrategyReader {
 }  // namespace
 
 double model_flops_utilization(const Plan& plan, DType precision) {
-  const double peak = precision == DType::bf16 ? plan.cluster.bf16_flops_per_second : plan.cluster.f32_flops_per_second;
-  return plan.model_flops / (plan.step_seconds * plan.devices() * peak);
+  return plan.model_flops / (plan.step_seconds * plan.devices() * peak_flops_per_second(plan.cluster, precision));
 }
 
 std::string to_json(const Plan& plan, DType precision, const RunSize& size) {
@@ -205,6 +204,8 @@ std::string to_json(const Plan& plan, DType precision, const RunSize& size) {
             {"tensors", Json::array()},
             {"collectives", Json::array()},
             {"step_seconds", plan.step_seconds},
+            {"communication_seconds", plan.traffic_seconds},
+            {"exposed_communication_seconds", plan.exposed_seconds},
             {"mfu", model_flops_utilization(plan, precision)},
             {"tokens_per_second", size.tokens_per_step / plan.step_seconds},
             {"steps", nullptr},
@@ -231,6 +232,13 @@ std::string to_json(const Plan& plan, DType precision, const RunSize& size) {
                                     {"step_seconds", step_seconds},
                                     {"peak_bytes", peak_bytes},
                                     {"fits", fits}});
+  }
+  for (const auto& [devices, step_seconds] : plan.offers) {
+    const double seconds = static_cast<double>(size.steps.value_or(0)) * step_seconds;
+    json["device_counts"].push_back({{"devices", devices},
+                                     {"step_seconds", step_seconds},
+                                     {"total_seconds", size.steps ? Json(seconds) : Json()},
+                                     {"device_hours", size.steps ? Json(seconds * devices / 3600) : Json()}});
   }
   return json.dump(2) + "\n";
 }

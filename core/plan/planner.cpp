@@ -1,68 +1,175 @@
 #include "core/plan/planner.h"
 
+#include <utility>
+
 #include "core/base/encoding.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/plan/plan_json.h"
+#include "core/plan/provision.h"
 #include "core/plan/step.h"
 #include "core/plan/user_tactics.h"
 
 namespace redco {
 namespace {
 
-Parallel pinned_parallel(const JobSpec& spec) {
-  const ParallelPins& pins = spec.parallel;
-  const bool interleaves = pins.schedule == PipelineSchedule::interleaved || pins.virtual_stages > 1;
-  return {.block = {.zero = pins.zero.value_or(0),
-                    .sequence = pins.sequence.value_or(false),
-                    .recompute = pins.recompute.value_or(Recompute::none)},
-          .pipeline = pins.pipeline.value_or(1),
-          .context = pins.context.value_or(1),
-          .schedule = pins.schedule.value_or(interleaves ? PipelineSchedule::interleaved : PipelineSchedule::one_f_one_b),
-          .virtual_stages = pins.virtual_stages.value_or(interleaves ? 2 : 1),
-          .offload = pins.offload.value_or(false),
-          .overlap = pins.overlap.value_or(false)};
-}
-
-Strategy strategy_for(const Graph& step, const JobSpec& spec, const Parallel& parallel, Backend backend) {
-  if (spec.tactics.empty()) return uniform_strategy(step, parallel, backend);
-  Strategy strategy = empty_strategy(step, parallel);
-  add_user_tactics(strategy, step, spec);
-  set_time_axes(strategy, step, backend);
-  return strategy;
-}
+constexpr size_t kMostFinalists = 6;
+constexpr int kMostRounds = 4;
 
 bool is_better(const Plan& plan, const Plan& other) {
+  // Of plans that only noise tells apart, the one that the search put first is the simpler.
+  constexpr double kClearlyFaster = 0.998;
   if (plan.fits() != other.fits()) return plan.fits();
-  return plan.fits() ? plan.step_seconds < other.step_seconds : plan.peak_bytes() < other.peak_bytes();
+  return plan.fits() ? plan.step_seconds < kClearlyFaster * other.step_seconds : plan.fullness() < other.fullness();
+}
+
+bool leaves_rest_to_search(const JobSpec& spec) {
+  return spec.tactics.empty() || spec.tactics.back().kind == TacticKind::automatic;
 }
 
 }  // namespace
 
-Plan choose_plan(const Graph& step, const JobSpec& spec, const Cluster& cluster, int devices) {
+Plan choose_plan(const Graph& step, const JobSpec& spec, const Cluster& cluster, int devices, std::optional<int64_t> steps) {
   if (!spec.plan.empty()) {
     return evaluate(step, read_strategy(read_text_file(spec.plan), spec.plan.string(), step, cluster.target.backend), cluster);
   }
-  const ParallelPins& pins = spec.parallel;
-  Parallel parallel = pinned_parallel(spec);
-  const int rest = devices / (parallel.pipeline * parallel.context);
-  std::optional<Plan> best;
-  std::vector<Alternative> tried;
-  for (int tensor = 1; tensor <= rest; ++tensor) {
-    if (rest % tensor != 0 || pins.tensor.value_or(tensor) != tensor || pins.data.value_or(rest / tensor) != rest / tensor) continue;
-    parallel.block.tensor = tensor;
-    parallel.block.data = rest / tensor;
-    parallel.micro_batch_size = pins.micro_batch_size.value_or(ceil_div(batch_shape_of(step).rows, parallel.block.data * parallel.pipeline));
-    for (;; parallel.micro_batch_size = ceil_div(parallel.micro_batch_size, 2)) {
-      Plan plan = evaluate(step, strategy_for(step, spec, parallel, cluster.target.backend), cluster);
-      tried.push_back({plan.parallel, plan.step_seconds, plan.peak_bytes(), plan.fits()});
-      if (!best || is_better(plan, *best)) best = std::move(plan);
-      if (tried.back().fits || pins.micro_batch_size || parallel.micro_batch_size == 1) break;
+  return spec.fewest_devices ? provision(step, spec, cluster, devices, steps) : Planner(step, spec, cluster).choose(devices);
+}
+
+Planner::Planner(const Graph& step, const JobSpec& spec, const Cluster& cluster)
+    : step_(step), spec_(spec), cluster_(cluster), search_(step, cluster) {}
+
+bool Planner::allows(int devices) const {
+  const ParallelPins& pins = spec_.parallel;
+  const int pinned = pins.data.value_or(1) * pins.tensor.value_or(1) * pins.pipeline.value_or(1) * pins.context.value_or(1);
+  return pins.data && pins.tensor && pins.pipeline && pins.context ? devices == pinned : devices % pinned == 0;
+}
+
+Plan Planner::choose(int devices) {
+  ensure(allows(devices), "the pinned degrees do not suit {} devices", devices);
+  if (std::optional<Plan> plan = choose_fitting(devices, Effort::ranked)) return *std::move(plan);
+  if (leaves_rest_to_search(spec_)) {
+    // The estimate may be too high, so the smallest plan is compiled whatever it says.
+    const SearchSpace space{devices, spec_.parallel, /*is_wide=*/true};
+    std::vector<Candidate> smallest;
+    for (int64_t limit = search_.least_limit_bytes(space); smallest.empty(); limit += limit / 32) {
+      ensure(limit < std::numeric_limits<int64_t>::max() / 2, "there is no plan for {} devices", devices);
+      smallest = propose(space, limit, 1);
+    }
+    try_candidate(smallest[0]);
+  }
+  return take_best();
+}
+
+std::optional<Plan> Planner::choose_fitting(int devices, Effort effort) {
+  best_.reset();
+  tried_.clear();
+  for (const bool is_wide : {false, true}) {
+    try_space({devices, spec_.parallel, is_wide}, effort);
+    if (best_ && best_->fits()) return take_best();
+  }
+  return std::nullopt;
+}
+
+std::optional<double> Planner::estimate_step_seconds(int devices) {
+  for (const bool is_wide : {false, true}) {
+    const std::vector<Candidate> best = search_.best({devices, spec_.parallel, is_wide}, cluster_.device_memory_bytes, 1);
+    if (!best.empty()) return best[0].estimated_seconds;
+  }
+  return std::nullopt;
+}
+
+// When the estimate proves too low, the search runs again with that much less memory.
+void Planner::try_space(const SearchSpace& space, Effort effort) {
+  if (!leaves_rest_to_search(spec_)) {
+    for (const Candidate& candidate : propose_meshes(space)) try_candidate(candidate);
+    return;
+  }
+  int64_t limit = cluster_.device_memory_bytes;
+  for (int round = 0; round < kMostRounds; ++round) {
+    const std::vector<Candidate> first = propose(space, limit, 1);
+    if (first.empty()) return;
+    try_candidate(first[0]);
+    const Alternative leader = std::ranges::find(tried_, first[0].strategy, &std::pair<Strategy, Alternative>::first)->second;
+    if (!leader.fits && round + 1 < kMostRounds) {
+      const int64_t excess = std::max<int64_t>(0, leader.peak_bytes - cluster_.device_memory_bytes);
+      const int64_t lower = limit - std::min(limit / 4, excess + (round + 1) * limit / 100);
+      if (!propose(space, lower, 1).empty()) {
+        limit = lower;
+        continue;
+      }
+    }
+    if (leader.fits && effort == Effort::quick) return;
+    for (const Candidate& candidate : propose(space, limit, affordable_finalists(first[0].strategy))) try_candidate(candidate);
+    return;
+  }
+}
+
+// The user's own tactics go first, so the search's get only the axes that those leave.
+std::vector<Candidate> Planner::propose(const SearchSpace& space, int64_t limit_bytes, size_t count) {
+  std::vector<Candidate> candidates = search_.best(space, limit_bytes, count);
+  if (spec_.tactics.empty()) return candidates;
+  for (Candidate& candidate : candidates) {
+    Strategy& strategy = candidate.strategy;
+    const std::vector<Tactic> searched = std::exchange(strategy.tactics, {});
+    add_user_tactics(strategy, step_, spec_);
+    strategy.tactics.insert(strategy.tactics.end(), searched.begin(), searched.end());
+    set_time_axes(strategy, step_, cluster_.target.backend);
+  }
+  return candidates;
+}
+
+// A whole list of tactics leaves only the sizes of the mesh and of the micro-batch open.
+std::vector<Candidate> Planner::propose_meshes(const SearchSpace& space) const {
+  const ParallelPins& pins = space.pins;
+  const auto uses_context = [](const TacticSpec& tactic) { return tactic.kind == TacticKind::context; };
+  SearchSpace simple = space;
+  if (!space.is_wide) {
+    simple.pins.pipeline = pins.pipeline.value_or(1);
+    if (std::ranges::none_of(spec_.tactics, uses_context)) simple.pins.context = pins.context.value_or(1);
+  }
+  simple.pins.offload = pins.offload.value_or(false);
+  simple.pins.overlap = pins.overlap.value_or(cluster_.target.backend == Backend::cuda);
+  if (!pins.virtual_stages) simple.pins.schedule = pins.schedule.value_or(PipelineSchedule::one_f_one_b);
+
+  std::vector<Candidate> candidates;
+  for (const Outline& outline : list_outlines(step_, simple, cluster_)) {
+    if (outline.lanes > 1 || outline.pipeline_slack) continue;
+    for (const int tensor : outline.tensors) {
+      const std::vector<BlockParallel> blocks(step_.blocks.size(), {outline.pool / tensor, tensor});
+      const std::vector<int> cuts = balance(flops_of_blocks(step_), outline.pipeline * outline.virtual_stages);
+      Strategy strategy = make_strategy(step_, outline, blocks, cuts, pins, cluster_);
+      strategy.tactics.clear();
+      add_user_tactics(strategy, step_, spec_);
+      set_time_axes(strategy, step_, cluster_.target.backend);
+      candidates.push_back({std::move(strategy)});
     }
   }
-  if (!best) fail_input("no degrees multiply to {}", devices);
-  best->alternatives = tried;
-  return *std::move(best);
+  return candidates;
+}
+
+void Planner::try_candidate(const Candidate& candidate) {
+  if (std::ranges::count(tried_, candidate.strategy, &std::pair<Strategy, Alternative>::first) != 0) return;
+  Plan plan = evaluate(step_, candidate.strategy, cluster_);
+  tried_.emplace_back(candidate.strategy, Alternative{plan.parallel, plan.step_seconds, plan.peak_bytes(), plan.fits()});
+  if (!best_ || is_better(plan, *best_)) best_ = std::move(plan);
+}
+
+// Compiling takes time in proportion to the nodes, and to the micro-batches that a pipeline cannot roll up.
+size_t Planner::affordable_finalists(const Strategy& strategy) const {
+  constexpr size_t kBudgetNodes = 400'000;
+  const int turns = std::min(strategy.mesh.micro_batches(), 4 * strategy.mesh.stages) * strategy.mesh.lanes();
+  return std::clamp<size_t>(kBudgetNodes / (step_.nodes.size() * (turns + 4)), 2, kMostFinalists);
+}
+
+Plan Planner::take_best() {
+  if (!best_) fail_internal("no plan was tried");
+  Plan plan = *std::exchange(best_, std::nullopt);
+  for (const auto& [strategy, alternative] : tried_) {
+    if (strategy != plan.step.strategy) plan.alternatives.push_back(alternative);
+  }
+  std::ranges::stable_sort(plan.alternatives, {}, [](const Alternative& each) { return std::pair(!each.fits, each.step_seconds); });
+  return plan;
 }
 
 }  // namespace redco

@@ -1,11 +1,49 @@
-// Chooses the plan for a job.
+// Chooses the plan for a job: the search proposes, and the compiled programs decide.
 #pragma once
 
 #include "core/plan/plan.h"
+#include "core/plan/search.h"
 
 namespace redco {
 
-// The fastest plan that fits and respects the spec's pins, or if none fits the one that comes nearest.
-Plan choose_plan(const Graph& step, const JobSpec& spec, const Cluster& cluster, int devices);
+// The fastest plan that fits and respects the spec's pins and tactics, or if none fits the one that comes nearest.
+// For a spec that asks for the fewest devices, `devices` is the most, and `steps` is what its deadline is for.
+Plan choose_plan(const Graph& step, const JobSpec& spec, const Cluster& cluster, int devices, std::optional<int64_t> steps = {});
+
+enum class Effort : uint8_t {
+  ranked,  // compiles the best few
+  quick,   // compiles only until one fits
+};
+
+// Plans for several device counts on one cluster share their work.
+class Planner {
+ public:
+  // All three outlive this.
+  Planner(const Graph& step, const JobSpec& spec, const Cluster& cluster);
+
+  Plan choose(int devices);
+  std::optional<Plan> choose_fitting(int devices, Effort effort);
+
+  // Of the best plan that the search expects to fit. It compiles nothing.
+  std::optional<double> estimate_step_seconds(int devices);
+
+  // Whether the pinned degrees can multiply to this.
+  bool allows(int devices) const;
+
+ private:
+  std::vector<Candidate> propose(const SearchSpace& space, int64_t limit_bytes, size_t count);
+  std::vector<Candidate> propose_meshes(const SearchSpace& space) const;
+  void try_space(const SearchSpace& space, Effort effort);
+  void try_candidate(const Candidate& candidate);
+  size_t affordable_finalists(const Strategy& strategy) const;
+  Plan take_best();
+
+  const Graph& step_;
+  const JobSpec& spec_;
+  const Cluster& cluster_;
+  Search search_;
+  std::optional<Plan> best_;
+  std::vector<std::pair<Strategy, Alternative>> tried_;
+};
 
 }  // namespace redco

@@ -10,7 +10,16 @@ namespace redco {
 
 double instruction_seconds(const Cluster& cluster, const Program& program, const Instruction& instruction);
 
+struct StepTime {
+  double seconds = 0;
+  double traffic_seconds = 0;  // in all, on the busiest stage
+  double exposed_seconds = 0;  // what the step would save if traffic took no time
+};
+
+// Hears of each instruction that takes time, in order for each stream of each rank.
+using SpanSink = std::function<void(const Program&, const Instruction&, double start_seconds, double seconds)>;
+
 // `stages` has the program of the first rank of each stage, which has the largest piece of everything.
-double simulate_step_seconds(const Cluster& cluster, std::span<const Program* const> stages);
+StepTime simulate_step(const Cluster& cluster, std::span<const Program> stages, const SpanSink& sink = {});
 
 }  // namespace redco

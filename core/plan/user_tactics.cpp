@@ -83,6 +83,7 @@ void add_user_tactics(Strategy& strategy, const Graph& step, const JobSpec& spec
   const ParallelPins& pins = spec.parallel;
   for (size_t index = 0; index < spec.tactics.size(); ++index) {
     const TacticSpec& given = spec.tactics[index];
+    if (given.kind == Kind::automatic) return;  // the search adds the rest, pins included
     const std::string where = spec.at(fmt::format("tactics.{}", index));
     if ((given.kind == Kind::zero && pins.zero) || (given.kind == Kind::sequence && pins.sequence) ||
         (given.kind == Kind::recompute && pins.recompute)) {

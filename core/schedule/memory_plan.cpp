@@ -9,32 +9,6 @@
 namespace redco {
 namespace {
 
-// In instructions. An unused buffer's is empty.
-std::vector<Range> find_lifetimes(const Program& program) {
-  std::vector<Range> lives(program.buffers.size());
-  std::vector<bool> is_replaced(program.buffers.size());
-  for (const Buffer& buffer : program.buffers) {
-    if (buffer.replaces >= 0) is_replaced[buffer.replaces] = true;
-  }
-  int64_t now = 0;
-  for (const Segment& segment : program.segments) {
-    const Range span{now, std::ssize(segment.instructions)};
-    for (const Instruction& instruction : segment.instructions) {
-      const auto keep_alive = [&](BufferId id) {
-        Range& life = lives[id];
-        if (life.size == 0) life.begin = now;
-        // What a loop reads from before it is needed again in the next round, unless the loop makes a new one.
-        const bool is_needed_again = segment.repeats > 1 && life.begin < span.begin && !is_replaced[id];
-        life.size = std::max(life.size, (is_needed_again ? span.end() : now + 1) - life.begin);
-      };
-      for_each_operand(instruction, [&](const Ref& ref, Access) { keep_alive(ref.buffer); });
-      if (const auto* wait = std::get_if<Wait>(&instruction.work)) std::ranges::for_each(wait->releases, keep_alive);
-      ++now;
-    }
-  }
-  return lives;
-}
-
 // Places the buffers on the host, or those on the device, and returns the bytes that they take.
 int64_t place_buffers(Program& program, const std::vector<Range>& lives, bool on_host) {
   int64_t persistent_bytes = 0;
@@ -86,6 +60,31 @@ std::array<int64_t, kUseCount> peak_bytes_by_use(const Program& program, const s
 }
 
 }  // namespace
+
+std::vector<Range> find_lifetimes(const Program& program) {
+  std::vector<Range> lives(program.buffers.size());
+  std::vector<bool> is_replaced(program.buffers.size());
+  for (const Buffer& buffer : program.buffers) {
+    if (buffer.replaces >= 0) is_replaced[buffer.replaces] = true;
+  }
+  int64_t now = 0;
+  for (const Segment& segment : program.segments) {
+    const Range span{now, std::ssize(segment.instructions)};
+    for (const Instruction& instruction : segment.instructions) {
+      const auto keep_alive = [&](BufferId id) {
+        Range& life = lives[id];
+        if (life.size == 0) life.begin = now;
+        // What a loop reads from before it is needed again in the next round, unless the loop makes a new one.
+        const bool is_needed_again = segment.repeats > 1 && life.begin < span.begin && !is_replaced[id];
+        life.size = std::max(life.size, (is_needed_again ? span.end() : now + 1) - life.begin);
+      };
+      for_each_operand(instruction, [&](const Ref& ref, Access) { keep_alive(ref.buffer); });
+      if (const auto* wait = std::get_if<Wait>(&instruction.work)) std::ranges::for_each(wait->releases, keep_alive);
+      ++now;
+    }
+  }
+  return lives;
+}
 
 void plan_memory(Program& program) {
   const std::vector<Range> lives = find_lifetimes(program);

@@ -231,7 +231,8 @@ Sharding apply_tactics(const Graph& graph, const Strategy& strategy) {
       case Tactic::Kind::zero: apply_zero(propagator, strategy, tactic.axes); break;
       case Tactic::Kind::split: apply_split(propagator, mesh, tactic); break;
       case Tactic::Kind::whole: apply_whole(propagator, mesh, tactic); break;
-      case Tactic::Kind::recompute: break;  // it changes the graph, and has been applied already
+      case Tactic::Kind::recompute:  // it changes the graph, and has been applied already
+      case Tactic::Kind::automatic: break;
     }
   }
 

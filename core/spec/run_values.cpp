@@ -16,6 +16,14 @@ constexpr int64_t kMostHostRanks = 1024;
 // Largest first, which is the order in which they are tried for writing.
 constexpr std::array<std::pair<char, double>, 4> kSecondsByUnit{{{'d', 86400}, {'h', 3600}, {'m', 60}, {'s', 1}}};
 
+std::optional<double> parse_seconds(std::string_view text) {
+  for (const auto& [unit, seconds] : kSecondsByUnit) {
+    const double amount = text.ends_with(unit) ? parse_number(text.substr(0, text.size() - 1)).value_or(0) : 0;
+    if (amount > 0 && std::isfinite(amount * seconds)) return amount * seconds;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<HostSpec> parse_host(std::string_view text) {
@@ -34,10 +42,7 @@ namespace form {
 
 Interval StepsOrTime::read(const Setting& setting) {
   const std::string_view text = setting.value.text;
-  for (const auto& [unit, seconds] : kSecondsByUnit) {
-    const double amount = text.ends_with(unit) ? parse_number(text.substr(0, text.size() - 1)).value_or(0) : 0;
-    if (amount > 0 && std::isfinite(amount * seconds)) return {.seconds = amount * seconds};
-  }
+  if (const std::optional<double> seconds = parse_seconds(text)) return {.seconds = *seconds};
   const double steps = parse_number(text).value_or(0);
   if (steps > 0 && (steps < 1 || parse_integer(text))) return {.steps = steps};
   refuse_value(setting, "whole steps, a fraction below 1, or a time such as 90s, 15m or 2h");
@@ -49,6 +54,11 @@ std::string StepsOrTime::write(const Interval& value) {
     if (std::fmod(value.seconds, seconds) == 0) return Number::write(value.seconds / seconds) + unit;
   }
   return Number::write(value.seconds) + "s";
+}
+
+double Time::read(const Setting& setting) {
+  if (const std::optional<double> seconds = parse_seconds(setting.value.text)) return *seconds;
+  refuse_value(setting, "a time with its unit, such as 90m, 12h or 3d");
 }
 
 HostsSpec Hosts::read(const Setting& setting) {

@@ -20,6 +20,13 @@ struct StepsOrTime {
   static std::string write(const Interval& value);
 };
 
+// 90m, 12h, 3d, in seconds.
+struct Time {
+  static constexpr ValueKind kKind = ValueKind::text;
+  static double read(const Setting& setting);
+  static std::string write(double seconds) { return StepsOrTime::write({.seconds = seconds}); }
+};
+
 // A list of hosts, or a hostfile's path.
 struct Hosts {
   static constexpr ValueKind kKind = ValueKind::list;

@@ -21,6 +21,7 @@ Options options_of(TacticKind kind) {
     case TacticKind::recompute: return {{"mode"}, {"mode", "blocks"}};
     case TacticKind::split: return {{"values", "dim", "over"}, {"values", "dim", "over", "blocks"}};
     case TacticKind::whole: return {{"values"}, {"values", "over", "blocks"}};
+    case TacticKind::automatic: return {};
     default: return {{}, {"over", "blocks"}};
   }
 }
@@ -50,7 +51,7 @@ TacticSpec read_tactic(const YamlNode& item) {
   }
   const YamlNode name{.kind = Kind::scalar, .where = item.where, .text = has_options ? item.children[0].key : item.text};
   using enum TacticKind;
-  TacticSpec tactic{Choice{data, tensor, sequence, context, zero, recompute, split, whole}.read({"tactic", name})};
+  TacticSpec tactic{Choice{data, tensor, sequence, context, zero, recompute, split, whole, automatic}.read({"tactic", name})};
   const Options options = options_of(tactic.kind);
   const YamlNode given = has_options ? item.children[0] : YamlNode{};
   if (given.kind != Kind::map && given.kind != Kind::null) {
@@ -59,7 +60,7 @@ TacticSpec read_tactic(const YamlNode& item) {
   for (const YamlNode& option : given.children) {
     if (std::ranges::count(options.all, option.key) == 0) {
       fail_input("{}: the {} tactic has no option '{}'; it takes {}", option.where, name.text, option.key,
-                 join(options.all, ", "));
+                 options.all.empty() ? "none" : join(options.all, ", "));
     }
     read_option(option, tactic);
   }
@@ -75,7 +76,12 @@ TacticSpec read_tactic(const YamlNode& item) {
 std::vector<TacticSpec> Tactics::read(const Setting& setting) {
   if (setting.value.kind != Kind::list) refuse_value(setting, "a list, such as [data, {zero: {stage: 1}}]");
   std::vector<TacticSpec> tactics;
-  for (const YamlNode& item : setting.value.children) tactics.push_back(read_tactic(item));
+  for (const YamlNode& item : setting.value.children) {
+    if (!tactics.empty() && tactics.back().kind == TacticKind::automatic) {
+      fail_input("{}: auto takes all the axes that are left, so it must be the last tactic", item.where);
+    }
+    tactics.push_back(read_tactic(item));
+  }
   return tactics;
 }
 

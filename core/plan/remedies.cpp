@@ -1,0 +1,118 @@
+#include "core/plan/remedies.h"
+
+#include <bit>
+
+#include "core/base/error.h"
+#include "core/base/units.h"
+#include "core/plan/provision.h"
+#include "core/plan/step.h"
+
+namespace redco {
+namespace {
+
+class RemedyFinder {
+ public:
+  RemedyFinder(const Model& model, const Graph& step, const JobSpec& spec, const Plan& nearest)
+      : model_(model), step_(step), spec_(spec), nearest_(nearest) {}
+
+  std::vector<Remedy> run() && {
+    try_raising_cap();
+    try_dropping_pins();
+    try_more_devices();
+    try_lower_precision();
+    try_shorter_rows();
+    return std::move(remedies_);
+  }
+
+ private:
+  std::optional<Plan> fit(const Graph& step, const JobSpec& spec) const {
+    return Planner(step, spec, nearest_.cluster).choose_fitting(nearest_.devices(), Effort::quick);
+  }
+
+  bool add(const std::string& change, const std::optional<Plan>& plan) {
+    if (plan) remedies_.push_back({change, plan->peak_bytes()});
+    return plan.has_value();
+  }
+
+  // Only a CPU's limit is known apart from the cap.
+  void try_raising_cap() {
+    const Cluster& cluster = nearest_.cluster;
+    const int64_t needed = round_up(nearest_.peak_bytes(), kMiB);
+    if (!spec_.memory_per_device_bytes || cluster.target.backend != Backend::cpu ||
+        needed > cluster.host_memory_bytes / cluster.devices_per_host) {
+      return;
+    }
+    remedies_.push_back({fmt::format("memory_per_device: {}MiB", needed / kMiB), nearest_.peak_bytes()});
+  }
+
+  void try_dropping_pins() {
+    if (!spec_.plan.empty() || !spec_.tactics.empty()) {
+      JobSpec freed = spec_;
+      freed.tactics.clear();
+      add(spec_.plan.empty() ? "no 'tactics'" : "no 'plan'", fit(step_, freed));
+      return;
+    }
+    if (spec_.parallel == ParallelPins{}) return;
+    const auto without = [&](auto pin, std::string_view name) {
+      JobSpec freed = spec_;
+      freed.parallel.*pin = std::nullopt;
+      return freed.parallel != spec_.parallel && add(fmt::format("parallel.{} unpinned", name), fit(step_, freed));
+    };
+    if (without(&ParallelPins::micro_batch_size, "micro_batch_size") || without(&ParallelPins::zero, "zero") ||
+        without(&ParallelPins::recompute, "recompute") || without(&ParallelPins::schedule, "schedule") ||
+        without(&ParallelPins::offload, "offload")) {
+      return;
+    }
+    JobSpec freed = spec_;
+    freed.parallel = {};
+    add("no 'parallel' pins", fit(step_, freed));
+  }
+
+  // More CPU ranks on one machine help only under a cap.
+  void try_more_devices() {
+    const Cluster& cluster = nearest_.cluster;
+    if (!spec_.plan.empty() || !spec_.tactics.empty()) return;
+    int most = std::min(kMostDevices, 256 * nearest_.devices());
+    if (cluster.target.backend == Backend::cpu) {
+      const int64_t shares = cluster.host_memory_bytes / cluster.device_memory_bytes;
+      most = static_cast<int>(std::min<int64_t>(shares, 8 * nearest_.devices()));
+    }
+    JobSpec spec = spec_;
+    spec.devices = nearest_.devices();
+    const std::optional<Plan> plan = find_fewest(step_, spec, cluster, nearest_.devices() + 1, most,
+                                                 std::numeric_limits<double>::infinity(), Effort::quick);
+    add(fmt::format("devices: {}", plan ? plan->devices() : 0), plan);
+  }
+
+  void try_lower_precision() {
+    if (spec_.precision == DType::bf16 || !spec_.plan.empty()) return;
+    JobSpec spec = spec_;
+    spec.precision = DType::bf16;
+    add("precision: bf16", fit(build_training_step(model_, batch_shape_of(step_), spec), spec));
+  }
+
+  void try_shorter_rows() {
+    constexpr int64_t kShortest = 64;
+    BatchShape shape = batch_shape_of(step_);
+    const Footprint fullest = std::ranges::max(nearest_.footprints, {}, &Footprint::peak_bytes);
+    const int64_t excess = fullest.peak_bytes() - nearest_.cluster.device_memory_bytes;
+    if (!spec_.plan.empty() || excess > fullest.peak_bytes() - fullest.bytes(Use::parameters) - fullest.bytes(Use::optimizer)) return;
+    while ((shape.length = static_cast<int64_t>(std::bit_floor<uint64_t>(shape.length - 1))) >= kShortest) {
+      if (add(fmt::format("max_length: {}", shape.length), fit(build_training_step(model_, shape, spec_), spec_))) return;
+    }
+  }
+
+  const Model& model_;
+  const Graph& step_;
+  const JobSpec& spec_;
+  const Plan& nearest_;
+  std::vector<Remedy> remedies_;
+};
+
+}  // namespace
+
+std::vector<Remedy> find_remedies(const Model& model, const Graph& step, const JobSpec& spec, const Plan& nearest) {
+  return RemedyFinder(model, step, spec, nearest).run();
+}
+
+}  // namespace redco

@@ -1,0 +1,17 @@
+// What would make a job fit.
+#pragma once
+
+#include "core/models/model.h"
+#include "core/plan/plan.h"
+
+namespace redco {
+
+struct Remedy {
+  std::string change;  // as it is written in a job: "devices: 4"
+  int64_t peak_bytes = 0;
+};
+
+// Single changes, each the smallest of its kind, and each checked by compiling a plan that fits.
+std::vector<Remedy> find_remedies(const Model& model, const Graph& step, const JobSpec& spec, const Plan& nearest);
+
+}  // namespace redco
