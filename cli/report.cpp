@@ -7,7 +7,6 @@
 
 #include "cli/terminal.h"
 #include "core/base/text.h"
-#include "core/device/cuda_attention.h"
 #include "core/plan/remedies.h"
 #include "core/plan/user_tactics.h"
 
@@ -88,19 +87,6 @@ std::string describe_time(const Job& job, const Plan& plan) {
                         format_duration(plan.step_seconds * static_cast<double>(*job.size.steps)));
   }
   return text + " (predicted from usual rates, not measured)";
-}
-
-std::string describe_attention(const Plan& plan) {
-  const Program program = compile_program(plan.step, plan.cluster.target, 0);
-  for (const Segment& segment : program.segments) {
-    for (const Instruction& instruction : segment.instructions) {
-      const auto* launch = std::get_if<Launch>(&instruction.work);
-      if (launch == nullptr || !std::holds_alternative<Attention>(launch->call.op)) continue;
-      const AttentionChoice choice = cuda_attention_choice(plan.cluster.target, launch->call);
-      return choice.path == AttentionPath::fused ? "fused, by cuDNN" : fmt::format("tiled, because {}", choice.reason);
-    }
-  }
-  return "none on rank 0";
 }
 
 // "model.layers.3.mlp" is of the kind "model.layers.*.mlp".
@@ -194,8 +180,8 @@ std::string describe_plan(const Job& job, const Plan& plan) {
                   : fmt::format("This job does not fit: it needs {}.", describe_shortfall(plan));
   Table lines = job_lines(job, plan);
   lines.push_back({"time", describe_time(job, plan)});
-  if (plan.cluster.target.backend == Backend::cuda) lines.push_back({"attention", describe_attention(plan)});
-  const std::string exposure = plan.traffic.empty() ? "" : fmt::format("  they take {}, of which {} is exposed\n", format_duration(plan.traffic_seconds), format_duration(plan.exposed_seconds));
+  if (!plan.attention.empty()) lines.push_back({"attention", plan.attention});
+  const std::string exposure = plan.traffic.empty() ? "" : fmt::format("  the busiest rank spends {} on them; what is not hidden lengthens the step by {}\n", format_duration(plan.traffic_seconds), format_duration(plan.exposed_seconds));
   return fmt::format("{}\n{}\nWeights (a/t: dimension a is split over axis t)\n{}\nMemory at the peak\n{}\n"
                      "Collectives in a step, on rank 0\n  {}\n{}{}",
                      verdict, format_table(lines, kAllText), weights_table(plan, /*with_reasons=*/false),

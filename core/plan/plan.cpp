@@ -6,6 +6,8 @@
 #include <numeric>
 
 #include "core/base/text.h"
+#include "core/base/workers.h"
+#include "core/device/cuda_attention.h"
 #include "core/plan/simulate.h"
 #include "core/plan/step.h"
 
@@ -35,6 +37,18 @@ int64_t count_pieces(const Mesh& mesh, const Shape& shape, const Layout& layout)
   return pieces;
 }
 
+std::string describe_attention(std::span<const Program> programs, Target target) {
+  for (const Program& program : programs) {
+    for (const Instruction& instruction : program.segments[0].instructions) {
+      const auto* launch = std::get_if<Launch>(&instruction.work);
+      if (launch == nullptr || !std::holds_alternative<Attention>(launch->call.op)) continue;
+      const AttentionChoice choice = cuda_attention_choice(target, launch->call);
+      return choice.path == AttentionPath::fused ? "fused, by cuDNN" : fmt::format("tiled, because {}", choice.reason);
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
 int64_t Plan::peak_bytes() const { return std::ranges::max(footprints, {}, &Footprint::peak_bytes).peak_bytes(); }
@@ -62,21 +76,23 @@ Plan evaluate(const Graph& step, Strategy strategy, const Cluster& cluster) {
 
   const std::vector<int> twins = find_twins(plan.step.sharded);
   const int ranks_in_stage = plan.devices() / plan.parallel.pipeline;
-  std::vector<Program> stages;
-  for (int rank = 0; rank < plan.devices(); ++rank) {
-    if (twins[rank] != rank) {
-      plan.footprints.push_back(Footprint(plan.footprints[twins[rank]]));
-      continue;
-    }
+  std::vector<Program> stages(plan.parallel.pipeline);
+  plan.footprints.resize(plan.devices());
+  for_each_in_parallel(plan.devices(), [&](int rank) {
+    if (twins[rank] != rank) return;
     Program program = compile_program(plan.step, cluster.target, rank);
-    plan.footprints.push_back(footprint_of(plan.step, program, cluster));
-    if (rank % ranks_in_stage == 0) stages.push_back(std::move(program));
-  }
+    plan.footprints[rank] = footprint_of(plan.step, program, cluster);
+    if (rank % ranks_in_stage == 0) stages[rank / ranks_in_stage] = std::move(program);
+  });
+  for (int rank = 0; rank < plan.devices(); ++rank) plan.footprints[rank] = plan.footprints[twins[rank]];
   const StepTime time = simulate_step(cluster, stages);
   plan.step_seconds = time.seconds;
   plan.traffic_seconds = time.traffic_seconds;
   plan.exposed_seconds = time.exposed_seconds;
   plan.traffic = traffic_of(stages[0]);
+  if (cluster.target.backend == Backend::cuda) plan.attention = describe_attention(stages, cluster.target);
+  // Freeing millions of small blocks takes a good part of the time that making them did.
+  for_each_in_parallel(plan.parallel.pipeline, [&](int stage) { stages[stage] = {}; });
   return plan;
 }
 

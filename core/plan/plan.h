@@ -35,6 +35,7 @@ struct Plan {
   Parallel parallel;
   std::vector<Footprint> footprints;  // for each rank
   std::vector<Traffic> traffic;       // rank 0's
+  std::string attention;              // on a GPU, which way it runs
   double step_seconds = 0;
   double traffic_seconds = 0;  // in all, on the busiest stage
   double exposed_seconds = 0;  // of that, what the step would save if traffic took no time

@@ -86,22 +86,16 @@ void Planner::try_space(const SearchSpace& space, Effort effort) {
     return;
   }
   int64_t limit = cluster_.device_memory_bytes;
-  for (int round = 0; round < kMostRounds; ++round) {
-    const std::vector<Candidate> first = propose(space, limit, 1);
-    if (first.empty()) return;
-    try_candidate(first[0]);
-    const Alternative leader = std::ranges::find(tried_, first[0].strategy, &std::pair<Strategy, Alternative>::first)->second;
-    if (!leader.fits && round + 1 < kMostRounds) {
-      const int64_t excess = std::max<int64_t>(0, leader.peak_bytes - cluster_.device_memory_bytes);
-      const int64_t lower = limit - std::min(limit / 4, excess + (round + 1) * limit / 100);
-      if (!propose(space, lower, 1).empty()) {
-        limit = lower;
-        continue;
-      }
+  for (int round = 1; round <= kMostRounds; ++round) {
+    const std::vector<Candidate> candidates = propose(space, limit, effort == Effort::quick ? 2 : kMostFinalists);
+    int64_t least_excess = limit / 4;
+    for (size_t index = 0; index < candidates.size() && index < affordable_finalists(candidates[0].strategy); ++index) {
+      const Alternative tried = try_candidate(candidates[index]);
+      if (tried.fits && effort == Effort::quick) return;
+      least_excess = std::min(least_excess, tried.peak_bytes - cluster_.device_memory_bytes);
     }
-    if (leader.fits && effort == Effort::quick) return;
-    for (const Candidate& candidate : propose(space, limit, affordable_finalists(first[0].strategy))) try_candidate(candidate);
-    return;
+    if (candidates.empty() || (best_ && best_->fits())) return;
+    limit -= std::max<int64_t>(0, least_excess) + round * limit / 100;
   }
 }
 
@@ -148,16 +142,18 @@ std::vector<Candidate> Planner::propose_meshes(const SearchSpace& space) const {
   return candidates;
 }
 
-void Planner::try_candidate(const Candidate& candidate) {
-  if (std::ranges::count(tried_, candidate.strategy, &std::pair<Strategy, Alternative>::first) != 0) return;
+Alternative Planner::try_candidate(const Candidate& candidate) {
+  const auto known = std::ranges::find(tried_, candidate.strategy, &std::pair<Strategy, Alternative>::first);
+  if (known != tried_.end()) return known->second;
   Plan plan = evaluate(step_, candidate.strategy, cluster_);
   tried_.emplace_back(candidate.strategy, Alternative{plan.parallel, plan.step_seconds, plan.peak_bytes(), plan.fits()});
   if (!best_ || is_better(plan, *best_)) best_ = std::move(plan);
+  return tried_.back().second;
 }
 
 // Compiling takes time in proportion to the nodes, and to the micro-batches that a pipeline cannot roll up.
 size_t Planner::affordable_finalists(const Strategy& strategy) const {
-  constexpr size_t kBudgetNodes = 400'000;
+  constexpr size_t kBudgetNodes = 300'000;
   const int turns = std::min(strategy.mesh.micro_batches(), 4 * strategy.mesh.stages) * strategy.mesh.lanes();
   return std::clamp<size_t>(kBudgetNodes / (step_.nodes.size() * (turns + 4)), 2, kMostFinalists);
 }

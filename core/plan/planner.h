@@ -34,7 +34,7 @@ class Planner {
   std::vector<Candidate> propose(const SearchSpace& space, int64_t limit_bytes, size_t count);
   std::vector<Candidate> propose_meshes(const SearchSpace& space) const;
   void try_space(const SearchSpace& space, Effort effort);
-  void try_candidate(const Candidate& candidate);
+  Alternative try_candidate(const Candidate& candidate);
   size_t affordable_finalists(const Strategy& strategy) const;
   Plan take_best();
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/base/units.h"
+#include "core/base/workers.h"
 #include "core/cost/times.h"
 #include "core/plan/footprint.h"
 #include "core/plan/repeats.h"
@@ -169,23 +170,37 @@ std::vector<WeightCost> read_weight_costs(const Probe& probe, const Cluster& clu
 
 }  // namespace
 
+void Prober::prepare(const std::set<ActivationSetting>& activations, const std::set<WeightSetting>& weights) {
+  std::vector<std::function<void()>> jobs;
+  for (const ActivationSetting& setting : activations) {
+    if (activations_.contains(setting)) continue;
+    jobs.emplace_back([&, &costs = activations_[setting]] {
+      const Parallel parallel{.block = {1, setting.tensor, 0, setting.sequence, setting.recompute},
+                              .context = setting.context,
+                              .micro_batch_size = setting.rows};
+      costs = read_activation_costs(Probe(folded_, parallel, cluster_), cluster_);
+    });
+  }
+  for (const WeightSetting& setting : weights) {
+    if (weights_.contains(setting)) continue;
+    jobs.emplace_back([&, &costs = weights_[setting]] {
+      const Parallel parallel{
+          .block = {setting.data, setting.tensor, setting.zero}, .context = setting.context, .offload = setting.offload};
+      const Probe probe(folded_, parallel, cluster_);
+      costs = {read_weight_costs(probe, cluster_), footprint_of(probe.step, probe.program, cluster_).reserved_bytes};
+    });
+  }
+  for_each_in_parallel(static_cast<int>(jobs.size()), [&](int index) { jobs[index](); });
+}
+
 const std::vector<ActivationCost>& Prober::activations(const ActivationSetting& setting) {
-  const auto [entry, is_new] = activations_.try_emplace(setting);
-  if (!is_new) return entry->second;
-  const Parallel parallel{.block = {1, setting.tensor, 0, setting.sequence, setting.recompute},
-                          .context = setting.context,
-                          .micro_batch_size = setting.rows};
-  return entry->second = read_activation_costs(Probe(folded_, parallel, cluster_), cluster_);
+  if (!activations_.contains(setting)) prepare({setting}, {});
+  return activations_.at(setting);
 }
 
 const WeightProbe& Prober::weights(const WeightSetting& setting) {
-  const auto [entry, is_new] = weights_.try_emplace(setting);
-  if (!is_new) return entry->second;
-  const Parallel parallel{
-      .block = {setting.data, setting.tensor, setting.zero}, .context = setting.context, .offload = setting.offload};
-  const Probe probe(folded_, parallel, cluster_);
-  entry->second = {read_weight_costs(probe, cluster_), footprint_of(probe.step, probe.program, cluster_).reserved_bytes};
-  return entry->second;
+  if (!weights_.contains(setting)) prepare({}, {setting});
+  return weights_.at(setting);
 }
 
 AxisSet choose_host_axes(const Mesh& mesh, const Cluster& cluster) {

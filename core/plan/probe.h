@@ -5,6 +5,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "core/cost/cluster.h"
 #include "core/plan/parallel.h"
@@ -64,6 +65,9 @@ class Prober {
 
   const Graph& folded() const { return folded_; }
   const Cluster& cluster() const { return cluster_; }
+
+  // Makes those that are missing, on all cores.
+  void prepare(const std::set<ActivationSetting>& activations, const std::set<WeightSetting>& weights);
 
   const std::vector<ActivationCost>& activations(const ActivationSetting& setting);
   const WeightProbe& weights(const WeightSetting& setting);

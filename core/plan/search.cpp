@@ -15,10 +15,42 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 double turns_in_flight(const Outline& outline, double turns, int stage) {
   const int later = outline.pipeline - 1 - stage;
   double held = (outline.pipeline_slack ? 2 * later : later) + 1;
-  // A weight gradient that is put off keeps most of its micro-batch's activations.
-  if (outline.schedule == PipelineSchedule::zero_bubble) held += stage;
+  // A weight gradient that is put off keeps the inputs and the output gradients of all the products.
+  constexpr double kPutOffShare = 1.5;
+  const double put_off = outline.schedule == PipelineSchedule::zero_bubble ? std::min<double>(stage + 1, turns) : 0;
   if (outline.virtual_stages > 1) held = outline.pipeline + (2.0 * later - outline.pipeline + 1) / outline.virtual_stages;
-  return outline.schedule == PipelineSchedule::gpipe ? turns : std::min(held, turns);
+  return outline.schedule == PipelineSchedule::gpipe ? turns : std::min(held, turns - put_off) + kPutOffShare * put_off;
+}
+
+ActivationSetting activation_setting(const Outline& outline, const BlockParallel& block) {
+  const int64_t rows = ceil_div(ceil_div(outline.turn_rows, outline.lanes), block.data);
+  return {outline.context, block.tensor, rows, block.sequence, block.recompute};
+}
+
+WeightSetting weight_setting(const Outline& outline, const BlockParallel& block) {
+  return {block.data, outline.context, block.tensor, block.zero, outline.offload};
+}
+
+// The options that differ in their work on activations, without recomputation.
+std::vector<BlockParallel> quickest_options(const Outline& outline, ParallelPins pins) {
+  pins.zero = 0;
+  pins.recompute = Recompute::none;
+  return list_block_options(outline, pins, Block::Kind::layer);
+}
+
+// Like layers in one layout can swap options at no cost, so those that are alike are put together. A stage's last
+// block stays, since it is charged more.
+void tidy(Assignment& assignment, const AssignmentProblem& problem) {
+  const auto traits = [&](size_t block) {
+    const int kind = problem.blocks[block];
+    return std::tuple(kind, problem.kinds[kind].options[assignment.options[block]].layout,
+                      std::ranges::upper_bound(assignment.first_blocks, static_cast<int>(block)),
+                      std::ranges::upper_bound(assignment.first_blocks, static_cast<int>(block) + 1));
+  };
+  for (size_t begin = 0, end = 0; begin < problem.blocks.size(); begin = end) {
+    while (end < problem.blocks.size() && traits(end) == traits(begin)) ++end;
+    std::sort(assignment.options.begin() + begin, assignment.options.begin() + end, std::greater{});
+  }
 }
 
 // An outline, with a bound on its time that is sharpened only while it is the most promising.
@@ -47,6 +79,11 @@ Search::Search(const Graph& step, FoldedStep folded, const Cluster& cluster)
 
 std::vector<Candidate> Search::best(const SearchSpace& space, int64_t limit_bytes, size_t count) {
   const std::vector<Outline> outlines = list_outlines(step_, space, prober_.cluster());
+  std::set<ActivationSetting> settings;
+  for (const Outline& outline : outlines) {
+    for (const BlockParallel& block : quickest_options(outline, space.pins)) settings.insert(activation_setting(outline, block));
+  }
+  prober_.prepare(settings, {});
   std::priority_queue<Lead> leads;
   for (size_t index = 0; index < outlines.size(); ++index) leads.push({quick_bound(outlines[index], space.pins), index});
 
@@ -60,8 +97,10 @@ std::vector<Candidate> Search::best(const SearchSpace& space, int64_t limit_byte
       const double seconds = least_seconds(problem_of(outline, space.pins, limit_bytes));
       if (seconds < kInfinity) leads.push({seconds, lead.outline, Lead::Known::relaxed_bound});
     } else if (lead.known == Lead::Known::relaxed_bound) {
-      std::optional<Assignment> assignment = assign(problem_of(outline, space.pins, limit_bytes));
+      const AssignmentProblem problem = problem_of(outline, space.pins, limit_bytes);
+      std::optional<Assignment> assignment = assign(problem);
       if (!assignment) continue;
+      tidy(*assignment, problem);
       leads.push({assignment->seconds, lead.outline, Lead::Known::assignment});
       assignments[lead.outline] = *std::move(assignment);
     } else {
@@ -91,6 +130,14 @@ int64_t Search::least_limit_bytes(const SearchSpace& space) {
 
 AssignmentProblem Search::problem_of(const Outline& outline, const ParallelPins& pins, int64_t limit_bytes) {
   const Cluster& cluster = prober_.cluster();
+  std::set<ActivationSetting> activations;
+  std::set<WeightSetting> weights;
+  for (const BlockParallel& block : list_block_options(outline, pins, Block::Kind::layer)) {
+    activations.insert(activation_setting(outline, block));
+    weights.insert(weight_setting(outline, block));
+  }
+  prober_.prepare(activations, weights);
+
   AssignmentProblem problem{.blocks = kinds_};
   int64_t switched_bytes = 0;
   int64_t reserved_bytes = 0;
@@ -101,7 +148,7 @@ AssignmentProblem Search::problem_of(const Outline& outline, const ParallelPins&
       priced.options.push_back(price(outline, block, kind));
       if (kind > 0) continue;
       switched_bytes = std::max(switched_bytes, activations_of(outline, block, kind).output_bytes);
-      const WeightProbe& probe = prober_.weights({block.data, outline.context, block.tensor, block.zero, outline.offload});
+      const WeightProbe& probe = prober_.weights(weight_setting(outline, block));
       reserved_bytes = reserved_bytes == 0 ? probe.reserved_bytes : std::min(reserved_bytes, probe.reserved_bytes);
     }
   }
@@ -123,7 +170,7 @@ std::vector<BlockParallel> Search::options_of(const Outline& outline, const Para
   if (!outline.offload) return options;
   const Cluster& cluster = prober_.cluster();
   const auto host_bytes = [&](const BlockParallel& block) {
-    const WeightProbe& probe = prober_.weights({block.data, outline.context, block.tensor, block.zero, true});
+    const WeightProbe& probe = prober_.weights(weight_setting(outline, block));
     int64_t bytes = 0;
     for (size_t each = 0; each < kind_counts_.size(); ++each) bytes += kind_counts_[each] * probe.blocks[each].host_bytes;
     return bytes / outline.pipeline * std::min(cluster.devices_per_host, outline.pipeline * outline.context * outline.pool);
@@ -134,8 +181,7 @@ std::vector<BlockParallel> Search::options_of(const Outline& outline, const Para
 }
 
 ActivationCost Search::activations_of(const Outline& outline, const BlockParallel& block, int kind) {
-  const int64_t rows = ceil_div(ceil_div(outline.turn_rows, outline.lanes), block.data);
-  ActivationCost cost = prober_.activations({outline.context, block.tensor, rows, block.sequence, block.recompute})[kind];
+  ActivationCost cost = prober_.activations(activation_setting(outline, block))[kind];
   cost.compute_seconds *= outline.lanes;
   cost.traffic_seconds *= outline.lanes;
   cost.saved_bytes *= outline.lanes;
@@ -146,7 +192,7 @@ ActivationCost Search::activations_of(const Outline& outline, const BlockParalle
 Option Search::price(const Outline& outline, const BlockParallel& block, int kind) {
   const Cluster& cluster = prober_.cluster();
   const ActivationCost activations = activations_of(outline, block, kind);
-  const WeightCost& weights = prober_.weights({block.data, outline.context, block.tensor, block.zero, outline.offload}).blocks[kind];
+  const WeightCost& weights = prober_.weights(weight_setting(outline, block)).blocks[kind];
   const int stage_devices = outline.pool * outline.context;
 
   const double compute = activations.compute_seconds + weights.turn_compute_seconds;
@@ -178,16 +224,16 @@ Option Search::price(const Outline& outline, const BlockParallel& block, int kin
 
 // From the activations' work alone, shared perfectly among the stages.
 double Search::quick_bound(const Outline& outline, const ParallelPins& pins) {
+  const std::vector<BlockParallel> options = quickest_options(outline, pins);
+  const double interference = link_between(prober_.cluster(), 0, outline.pool * outline.context - 1).interference;
   double total = 0;
   for (int kind = 0; kind < std::ssize(kind_counts_); ++kind) {
     double least = kInfinity;
-    for (const int tensor : outline.tensors) {
-      for (const bool sequence : {false, true}) {
-        if (pins.sequence.value_or(sequence && tensor > 1) != sequence) continue;
-        const ActivationCost cost = activations_of(outline, {outline.pool / tensor, tensor, 0, sequence}, kind);
-        const double exposed = !outline.overlap ? cost.traffic_seconds : (outline.lanes > 1 ? 0 : cost.traffic_seconds / 2);
-        least = std::min(least, std::max(cost.compute_seconds + exposed, cost.traffic_seconds));
-      }
+    for (const BlockParallel& block : options) {
+      const ActivationCost cost = activations_of(outline, block, kind);
+      const double exposed = !outline.overlap ? cost.traffic_seconds : (outline.lanes > 1 ? 0 : cost.traffic_seconds / 2);
+      const double hidden = cost.traffic_seconds - exposed;
+      least = std::min(least, std::max(cost.compute_seconds + exposed + interference * hidden, cost.traffic_seconds));
     }
     total += kind_counts_[kind] * least;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/schedule/arena.h"
 
@@ -11,6 +12,7 @@ namespace {
 
 // Places the buffers on the host, or those on the device, and returns the bytes that they take.
 int64_t place_buffers(Program& program, const std::vector<Range>& lives, bool on_host) {
+  if (std::ranges::count(program.buffers, on_host, &Buffer::on_host) == 0) return 0;
   int64_t persistent_bytes = 0;
   std::vector<Allocation> allocations(program.buffers.size());
   for (BufferId id = 0; id < std::ssize(program.buffers); ++id) {
@@ -22,6 +24,9 @@ int64_t place_buffers(Program& program, const std::vector<Range>& lives, bool on
       persistent_bytes += bytes;
     } else if (lives[id].size > 0) {
       Allocation& allocation = allocations[first_in_place(program, id)];
+      // Buffers take each other's place in the order in which they were made.
+      ensure(allocation.lifetimes.empty() || allocation.lifetimes.back().end() <= lives[id].begin,
+             "buffer {} replaces one that is still in use", id);
       allocation.bytes = std::max(allocation.bytes, bytes);
       allocation.lifetimes.push_back(lives[id]);
     }

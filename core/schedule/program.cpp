@@ -71,20 +71,8 @@ std::string to_string(const Program& program, const Instruction& instruction) {
       instruction.work);
 }
 
-}  // namespace
-
-int64_t Collect::bytes() const {
-  int64_t count = 0;
-  for (const Part& part : parts) count += std::reduce(part.counts.begin(), part.counts.end());
-  return count * element_bytes(dtype);
-}
-
-BufferId first_in_place(const Program& program, BufferId id) {
-  while (program.buffers[id].replaces >= 0) id = program.buffers[id].replaces;
-  return id;
-}
-
-void for_each_operand(Instruction& instruction, const std::function<void(Ref&, Access)>& visit) {
+template <typename Visit>
+void visit_operands(Instruction& instruction, const Visit& visit) {
   const auto touch = [&](Ref& ref, Access access) {
     if (ref.bytes > 0) visit(ref, access);
   };
@@ -120,8 +108,25 @@ void for_each_operand(Instruction& instruction, const std::function<void(Ref&, A
              instruction.work);
 }
 
+}  // namespace
+
+int64_t Collect::bytes() const {
+  int64_t count = 0;
+  for (const Part& part : parts) count += std::reduce(part.counts.begin(), part.counts.end());
+  return count * element_bytes(dtype);
+}
+
+BufferId first_in_place(const Program& program, BufferId id) {
+  while (program.buffers[id].replaces >= 0) id = program.buffers[id].replaces;
+  return id;
+}
+
+void for_each_operand(Instruction& instruction, const std::function<void(Ref&, Access)>& visit) {
+  visit_operands(instruction, visit);
+}
+
 void for_each_operand(const Instruction& instruction, const std::function<void(const Ref&, Access)>& visit) {
-  for_each_operand(const_cast<Instruction&>(instruction), [&](Ref& ref, Access access) { visit(ref, access); });
+  visit_operands(const_cast<Instruction&>(instruction), visit);
 }
 
 std::string_view name_of(CollectiveKind kind) {

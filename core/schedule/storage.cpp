@@ -92,10 +92,16 @@ class StorageAssignment {
       const ValueId output = node.outputs[output_position];
       const ValueId input = node.inputs[input_position];
       const bool is_homeless = storage_.homes[output] == output && sums_[output] < 0;
-      if (is_homeless && sums_[input] < 0 && has_same_type(input, output) && is_spent(input, id, first_write)) {
+      if (is_homeless && !leaves_late(output, input) && sums_[input] < 0 && has_same_type(input, output) && is_spent(input, id, first_write)) {
         share(output, input);
       }
     }
+  }
+
+  // A gradient may still be on its way out when the next micro-batch needs the forward pass's buffers.
+  bool leaves_late(ValueId output, ValueId input) const {
+    return graph_.producer(output).site.phase != graph_.producer(storage_.homes[input]).site.phase &&
+           std::ranges::any_of(users_[output], [&](NodeId user) { return reshard_kind(graph_.nodes[user]) == Kind::send; });
   }
 
   // Whether node `id`, whose output is first written at `first_write`, is the last to need the input's buffer.

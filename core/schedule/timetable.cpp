@@ -53,13 +53,13 @@ class Clock {
   int update_start_ = 0;
 };
 
-// The fewest turns after which nothing of the first one is left.
+// The fewest turns after which nothing of the first one is left but what it has yet to send.
 int turns_in_flight(const std::vector<Step>& steps, int turns) {
   int newest = 0;
   int span = 1;
   for (const Step& step : steps) {
     for (const Task& task : step.tasks) newest = std::max(newest, task.turn);
-    for (const Task& task : step.tasks) span = std::max(span, newest - task.turn + 1);
+    if (!step.transfers) span = std::max(span, newest - step.tasks[0].turn + 1);
   }
   return std::min(span, turns);
 }

@@ -16,10 +16,13 @@ int64_t padded_pitch(int64_t columns) {
   return columns >= kWorthPadding ? round_up(columns, 8) : columns;
 }
 
-TensorView view_of_box(DType dtype, Shape shape, const Box& box, int64_t row_pitch) {
-  for (size_t dim = 0; dim < box.size(); ++dim) shape[dim].size = box[dim].size;
-  TensorView view = dense_view({dtype, std::move(shape)}, row_pitch);
-  for (size_t dim = 0; dim < box.size(); ++dim) view.extents[dim].origin = box[dim].begin;
+TensorView view_of_box(DType dtype, const Shape& shape, const Box& box, int64_t row_pitch) {
+  TensorView view{.dtype = dtype, .extents = std::vector<Extent>(box.size())};
+  int64_t stride = 1;
+  for (size_t dim = box.size(); dim-- > 0;) {
+    view.extents[dim] = {shape[dim].name, box[dim].size, stride, box[dim].begin};
+    stride *= dim + 1 == box.size() ? std::max(box[dim].size, row_pitch) : box[dim].size;
+  }
   return view;
 }
 
@@ -42,6 +45,7 @@ ProgramWriter::ProgramWriter(const ShardedGraph& sharded, const Agenda& agenda, 
                              int rank)
     : sharded_(sharded), agenda_(agenda), storage_(storage), target_(target), place_(sharded.mesh.place_of(rank)) {
   program_.rank = rank;
+  instances_.resize(sharded.graph.values.size());
   // All ranks make their groups together, so each lists those of every stage.
   for (const NodeId id : sharded.order) {
     const Node& node = sharded.graph.nodes[id];
@@ -76,10 +80,11 @@ void ProgramWriter::end_segment(int repeats, int period, int64_t row_step) {
       if (ref.buffer < segment_first_buffer_) is_carried_in[ref.buffer] = true;
     });
   }
-  for (const auto& [key, instance] : instances_) {
-    const auto [home, turn, inner_turn] = key;
-    if (turn < 0 || instance.buffer >= segment_first_buffer_ || !is_carried_in[instance.buffer]) continue;
-    program_.buffers[instances_.at({home, turn + period, inner_turn}).buffer].replaces = instance.buffer;
+  for (const std::map<Turns, Instance>& of_home : instances_) {
+    for (const auto& [turns, instance] : of_home) {
+      if (turns.first < 0 || instance.buffer >= segment_first_buffer_ || !is_carried_in[instance.buffer]) continue;
+      program_.buffers[of_home.at({turns.first + period, turns.second}).buffer].replaces = instance.buffer;
+    }
   }
 }
 
@@ -98,7 +103,7 @@ ProgramWriter::Instance& ProgramWriter::instance_of(ValueId value) {
   const AxisSet loops = sharded_.loops_of(home);
   const auto turn_of = [&](Axis axis, int skipped) { return loops.has(axis) ? place_.index[axis] - skipped : -1; };
   const int inner_turn = turn_of(kLossChunkAxis, 0) * sharded_.mesh.lanes() + turn_of(kLaneAxis, 0);
-  Instance& instance = instances_[{home, turn_of(kMicroBatchAxis, skipped_turns_), inner_turn}];
+  Instance& instance = instances_[home][{turn_of(kMicroBatchAxis, skipped_turns_), inner_turn}];
   if (instance.buffer < 0) instance.buffer = add_buffer(view_of(home, box_of(home, place_)).span_bytes(), use_of(home));
   return instance;
 }
@@ -141,6 +146,8 @@ void ProgramWriter::launch(const KernelOp& op, const std::vector<Operand>& input
     return;
   }
   Launch launch{{op}};
+  launch.call.inputs.reserve(inputs.size());
+  launch.inputs.reserve(inputs.size());
   for (const Operand& input : inputs) {
     launch.call.inputs.push_back(input.view);
     launch.call.inputs.back().accumulate = false;

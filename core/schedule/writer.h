@@ -59,9 +59,9 @@ class ProgramWriter {
     BufferId buffer = -1;
     bool is_written = false;
   };
-  // A value's home, its micro-batch less the turns that repeats have skipped, and its lane and loss chunk as one number.
+  // A micro-batch less the turns that repeats have skipped, and a lane and a loss chunk as one number.
   // A loop that the value is outside of counts as turn -1.
-  using InstanceKey = std::tuple<ValueId, int, int>;
+  using Turns = std::pair<int, int>;
 
   Instance& instance_of(ValueId value);
   TensorView view_of(ValueId value, const Box& box) const;
@@ -76,7 +76,7 @@ class ProgramWriter {
   NodeId node_ = -1;
   Program program_;
   std::vector<AxisSet> group_axes_;
-  std::map<InstanceKey, Instance> instances_;
+  std::vector<std::map<Turns, Instance>> instances_;  // for each home
   int skipped_turns_ = 0;
   BufferId segment_first_buffer_ = 0;
 };
