@@ -99,7 +99,7 @@ def main() -> None:
     choice.add_argument(
         "--large",
         action="store_true",
-        help="instead, gpt2-large's shape on four ranks of 4 GiB; needs 16 GiB of free memory and 6 GiB of disk",
+        help="instead, gpt2-large's shape on four ranks of 4 GiB; needs 16 GiB of free memory and 16 GiB of disk",
     )
     options = parser.parse_args()
 

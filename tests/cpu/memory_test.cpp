@@ -43,12 +43,12 @@ TEST_F(CpuPeakMemory, CountsOnlyPagesThatWereTouched) {
 }
 
 // A vocabulary's worth of padded rows is what makes oneDNN pack the most.
-TEST_F(CpuPeakMemory, StaysWithinTheLibraryBound) {
+void expect_within_library_bound(int threads) {
   using List = KernelCaseList;
   const Extent token = List::dim("token", 128);
   const Extent hidden = List::dim("hidden", 384);
   const Extent word = List::dim("word", 40001);
-  const auto device = make_cpu_device(2);
+  const auto device = make_cpu_device(threads);
   constexpr int64_t kOperandBytes = 64 * kMiB;
   const Memory arena = device->allocate(4 * kOperandBytes);
   std::memset(arena.get(), 0, 4 * kOperandBytes);
@@ -74,6 +74,10 @@ TEST_F(CpuPeakMemory, StaysWithinTheLibraryBound) {
   }
   EXPECT_LE(device->peak_bytes() - before, library_bytes(device->target()));
 }
+
+TEST_F(CpuPeakMemory, StaysWithinTheLibraryBoundOnOneThread) { expect_within_library_bound(1); }
+
+TEST_F(CpuPeakMemory, StaysWithinTheLibraryBoundOnEightThreads) { expect_within_library_bound(8); }
 
 }  // namespace
 }  // namespace redco
