@@ -5,6 +5,7 @@
 
 #include "core/base/units.h"
 #include "core/cost/times.h"
+#include "core/device/cuda_memory.h"
 #include "core/plan/step.h"
 
 namespace redco {
@@ -18,7 +19,8 @@ double turns_in_flight(const Outline& outline, double turns, int stage) {
   // A weight gradient that is put off keeps the inputs and the output gradients of all the products.
   constexpr double kPutOffShare = 1.5;
   const double put_off = outline.schedule == PipelineSchedule::zero_bubble ? std::min<double>(stage + 1, turns) : 0;
-  if (outline.virtual_stages > 1) held = outline.pipeline + (2.0 * later - outline.pipeline + 1) / outline.virtual_stages;
+  // Virtual stages leave gaps in the arena, of about one micro-batch.
+  if (outline.virtual_stages > 1) held = outline.pipeline + 1 + (2.0 * later - outline.pipeline + 1) / outline.virtual_stages;
   return outline.schedule == PipelineSchedule::gpipe ? turns : std::min(held, turns - put_off) + kPutOffShare * put_off;
 }
 
@@ -149,7 +151,7 @@ AssignmentProblem Search::problem_of(const Outline& outline, const ParallelPins&
       if (kind > 0) continue;
       switched_bytes = std::max(switched_bytes, activations_of(outline, block, kind).output_bytes);
       const WeightProbe& probe = prober_.weights(weight_setting(outline, block));
-      reserved_bytes = reserved_bytes == 0 ? probe.reserved_bytes : std::min(reserved_bytes, probe.reserved_bytes);
+      reserved_bytes = std::max(reserved_bytes, probe.reserved_bytes);
     }
   }
   const auto turns = static_cast<double>(ceil_div(rows_, outline.turn_rows));
@@ -160,6 +162,8 @@ AssignmentProblem Search::problem_of(const Outline& outline, const ParallelPins&
   // The hidden state changes layout on the way forward, and its gradient on the way back.
   const Link& link = link_between(cluster, 0, outline.tensors.back() * outline.context - 1);
   problem.switch_seconds = turns_with_bubble(outline) * 2 * transfer_seconds(link, switched_bytes);
+  // A probe has one stage, so its largest group is its whole world.
+  if (outline.pipeline > 1 && cluster.target.backend == Backend::cuda) reserved_bytes += kNcclGroupBytes;
   problem.limit_bytes = limit_bytes - reserved_bytes;
   return problem;
 }

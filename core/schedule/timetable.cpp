@@ -53,15 +53,20 @@ class Clock {
   int update_start_ = 0;
 };
 
-// The fewest turns after which nothing of the first one is left but what it has yet to send.
-int turns_in_flight(const std::vector<Step>& steps, int turns) {
+// For each step, the turns from the oldest that has a task left to the newest that has begun.
+std::vector<int> turns_in_flight(const std::vector<Step>& steps) {
+  std::vector<int> spans;
   int newest = 0;
-  int span = 1;
   for (const Step& step : steps) {
     for (const Task& task : step.tasks) newest = std::max(newest, task.turn);
-    if (!step.transfers) span = std::max(span, newest - step.tasks[0].turn + 1);
+    spans.push_back(newest + 1);
   }
-  return std::min(span, turns);
+  int oldest = newest;
+  for (size_t index = steps.size(); index-- > 0;) {
+    if (!steps[index].transfers) oldest = std::min(oldest, steps[index].tasks[0].turn);
+    spans[index] = std::max(1, spans[index] - oldest);
+  }
+  return spans;
 }
 
 }  // namespace
@@ -127,10 +132,14 @@ std::vector<Step> steps_of_stage(const ShardedGraph& sharded, const Agenda& agen
 
 std::vector<Stretch> roll_up(const std::vector<Step>& steps, std::span<const int64_t> turn_rows, int granule) {
   const auto turns = static_cast<int>(turn_rows.size());
-  const auto period = static_cast<int>(round_up(turns_in_flight(steps, turns), granule));
+  // Each turn of a period has buffers of its own, so it is no longer than the steady state needs.
+  const std::vector<int> spans = turns_in_flight(steps);
+  const size_t third = spans.size() / 3;
+  const auto period = static_cast<int>(round_up(*std::max_element(spans.begin() + third, spans.end() - third), granule));
   // The first and last turns also run what lies outside the loop, so they are like no other.
   const auto is_repeat = [&](size_t first, size_t second) {
-    return second < steps.size() && steps[first].transfers == steps[second].transfers &&
+    return second < steps.size() && std::max(spans[first], spans[second]) <= period &&
+           steps[first].transfers == steps[second].transfers &&
            std::ranges::equal(steps[first].tasks, steps[second].tasks, [&](Task a, Task b) {
              return a.unit == b.unit && b.turn == a.turn + period && a.turn > 0 && b.turn < turns - 1 &&
                     turn_rows[a.turn] == turn_rows[b.turn];
