@@ -1,0 +1,128 @@
+// Whole training runs through the real CUDA device and NCCL communicator, over the doubles.
+#include <gmock/gmock.h>
+
+#include "backends/cuda/cuda_device.h"
+#include "backends/nccl/communicator.h"
+#include "backends/threads/threads.h"
+#include "tests/cuda/doubles/fake_gpus.h"
+#include "tests/harness/random_plan.h"
+
+namespace redco {
+namespace {
+
+void start_gpu_ranks(int ranks, const std::function<void(const Rank&)>& body) {
+  run_on_threads(ranks, [&](World& world, Communicator&) {
+    const auto device = make_cuda_device(world.host_rank(), world.host_size(), /*deterministic=*/false);
+    body({world, *device, *make_nccl_communicator(world, *device)});
+  });
+}
+
+Outcome train_on_doubles(const TinyJob& job, const Strategy& strategy, uint64_t order,
+                         const std::function<void(Program&)>& tamper = {}) {
+  const FakeGpus gpus({.count = strategy.mesh.devices(), .seed = order});
+  Outcome outcome = train_tiny(job, strategy, start_gpu_ranks, tamper);
+  EXPECT_THAT(gpus.faults(), testing::IsEmpty());
+  return outcome;
+}
+
+Strategy strategy_of(const TinyJob& job, const Parallel& parallel) {
+  return uniform_strategy(step_of(job), parallel, Backend::cuda);
+}
+
+const TinyJob kSmall{.layers = 2, .kv_heads = 2, .group = 1, .head_dim = 8, .vocab = 23, .shape = {5, 6}};
+
+TEST(TrainingOnDoubles, MatchesTheCpuOnOneTwoAndFourRanks) {
+  const std::vector<Parallel> plans{
+      {.micro_batch_size = 5},
+      {.block = {.data = 2}, .micro_batch_size = 2},
+      {.block = {.tensor = 2}, .micro_batch_size = 5, .overlap = true},
+      {.block = {.data = 2, .tensor = 2, .zero = 3, .sequence = true}, .micro_batch_size = 3, .overlap = true},
+      {.block = {.data = 2, .zero = 1}, .pipeline = 2, .micro_batch_size = 2},
+  };
+  uint64_t order = 0;
+  for (const char* family : {"gpt2", "llama"}) {
+    TinyJob job = kSmall;
+    job.family = family;
+    job.dropout = 0.1;
+    const Outcome expected = train_on_one_device(job);
+    for (const Parallel& parallel : plans) {
+      ++order;
+      EXPECT_EQ(difference(train_on_doubles(job, strategy_of(job, parallel), order), expected, 1e-4), "")
+          << family << ", order " << order;
+    }
+  }
+}
+
+// Each side rounds to 8 bits after every op, and they round at different points inside attention and collectives.
+TEST(TrainingOnDoubles, MatchesTheCpuInBf16WithFusedAttention) {
+  TinyJob job = kSmall;
+  job.precision = DType::bf16;
+  const Outcome expected = train_on_one_device(job);
+  for (const int data : {1, 2}) {
+    const FakeGpus gpus({.count = data, .seed = 3});
+    const Strategy strategy = strategy_of(job, {.block = {.data = data, .zero = 1}, .micro_batch_size = 5, .overlap = true});
+    EXPECT_EQ(difference(train_tiny(job, strategy, start_gpu_ranks), expected, 0x1p-6), "");
+    EXPECT_GT(gpus.counts().fused_attentions, 0);
+  }
+}
+
+TEST(TrainingOnDoubles, OffloadEqualsOneDevice) {
+  TinyJob job = kSmall;
+  job.optimizer = OptimizerKind::adamw;
+  job.learning_rate = 0.01;
+  const Outcome expected = train_on_one_device(job);
+  for (const bool overlap : {false, true}) {
+    const Parallel parallel{.block = {.data = 2, .zero = 3, .recompute = Recompute::full},
+                            .micro_batch_size = 2,
+                            .offload = true,
+                            .overlap = overlap};
+    EXPECT_EQ(difference(train_on_doubles(job, strategy_of(job, parallel), overlap ? 1 : 2), expected, 1e-4), "");
+  }
+}
+
+TEST(TrainingOnDoubles, RandomPlansEqualOneDevice) {
+  int tried = 0;
+  for (uint64_t seed = 0; tried < 10; ++seed) {
+    const RandomPlan plan = draw_plan(seed, /*most_ranks=*/4);
+    // Every GPU thread is a fiber here, so the large jobs are left to the CPU's test.
+    if (plan.strategy.mesh.micro_batches() * plan.strategy.mesh.lanes() * plan.job.layers > 8) continue;
+    ++tried;
+    EXPECT_EQ(difference(train_on_doubles(plan.job, plan.strategy, seed), train_on_one_device(plan.job), 1e-4), "")
+        << plan.description;
+  }
+}
+
+TEST(TrainingOnDoubles, AMissingWaitSpoilsTheResult) {
+  const Strategy strategy = strategy_of(kSmall, {.block = {.tensor = 2}, .micro_batch_size = 5});
+  // The wait that keeps the computation from reading a sum before its all-reduce has ended.
+  const auto remove_one_wait = [](Program& program) {
+    std::vector<Instruction>& instructions = program.segments[0].instructions;
+    const auto is_collective = [](const Instruction& each) { return std::holds_alternative<Collect>(each.work); };
+    const auto is_wait = [](const Instruction& each) { return std::holds_alternative<Wait>(each.work); };
+    instructions.erase(std::find_if(std::ranges::find_if(instructions, is_collective), instructions.end(), is_wait));
+  };
+  const Outcome expected = train_on_one_device(kSmall);
+  int spoilt = 0;
+  for (uint64_t order = 0; order < 3; ++order) {
+    spoilt += difference(train_on_doubles(kSmall, strategy, order, remove_one_wait), expected, 1e-4).empty() ? 0 : 1;
+  }
+  EXPECT_GT(spoilt, 0);
+}
+
+TEST(TrainingOnDoubles, AStepAllocatesNothingAndWaitsOnce) {
+  const auto counts_after = [](int steps) {
+    TinyJob job = kSmall;
+    job.steps = steps;
+    const FakeGpus gpus;
+    train_tiny(job, strategy_of(job, {.micro_batch_size = 2}), start_gpu_ranks);
+    return gpus.counts();
+  };
+  const FakeGpuCounts one = counts_after(1);
+  const FakeGpuCounts two = counts_after(2);
+  EXPECT_EQ(two.allocations, one.allocations);
+  EXPECT_EQ(two.plans, one.plans);
+  EXPECT_EQ(two.host_waits, one.host_waits + 1);
+}
+
+}  // namespace
+}  // namespace redco

@@ -1,0 +1,139 @@
+#include "core/plan/planner.h"
+
+#include <gmock/gmock.h>
+
+#include "core/base/units.h"
+#include "core/plan/remedies.h"
+#include "core/plan/step.h"
+#include "tests/harness/tiny_job.h"
+#include "tests/support/errors.h"
+
+namespace redco {
+namespace {
+
+Model llama(int layers, int hidden, int ffn, int heads, int kv_heads, int vocab) {
+  return read_model(Config(fmt::format(R"({{"model_type": "llama", "num_hidden_layers": {}, "hidden_size": {},
+      "intermediate_size": {}, "num_attention_heads": {}, "num_key_value_heads": {}, "vocab_size": {}}})",
+                                       layers, hidden, ffn, heads, kv_heads, vocab),
+                           "config.json"));
+}
+
+Model llama_7b() { return llama(32, 4096, 11008, 32, 32, 32000); }
+Model llama_1b() { return llama(8, 2048, 8192, 32, 8, 32000); }
+
+Cluster preset(std::string_view name) { return preset_cluster(name).value_or(Cluster{}); }
+
+TEST(Folding, KeepsOneOfEachRunOfLikeLayers) {
+  for (const char* family : {"gpt2", "llama"}) {
+    const TinyJob job{.family = family, .dropout = 0.1, .optimizer = OptimizerKind::adamw, .precision = DType::bf16};
+    TinyJob single = job;
+    single.layers = 1;
+    const FoldedStep folded = fold_repeated_layers(step_of(job));
+    EXPECT_THAT(folded.kinds, testing::ElementsAre(0, 1, 1, 1, 1, 1, 2, 3));
+    EXPECT_EQ(folded.graph.nodes.size(), step_of(single).nodes.size());
+    EXPECT_EQ(flops_of_blocks(folded.graph), flops_of_blocks(step_of(single)));
+    EXPECT_EQ(parameter_count(folded.graph), parameter_count(step_of(single)));
+  }
+}
+
+TEST(Planner, KeepsEveryPin) {
+  JobSpec spec{.precision = DType::bf16};
+  spec.parallel = {.tensor = 2, .pipeline = 2, .zero = 2, .sequence = false, .recompute = Recompute::selective,
+                   .micro_batch_size = 3, .schedule = PipelineSchedule::gpipe, .overlap = false};
+  const Graph step = build_training_step(llama_1b(), {24, 512}, spec);
+  const Plan plan = choose_plan(step, spec, preset("a100-40gb"), 12);
+  EXPECT_EQ(plan.parallel, (Parallel{{3, 2, 2, false, Recompute::selective}, 2, 1, 3, PipelineSchedule::gpipe}));
+  EXPECT_EQ(plan.step.strategy.tactics.size(), 4);
+}
+
+TEST(Planner, UnderATightLimitBlocksThatDifferBeatEveryUniformPlan) {
+  const JobSpec spec{.precision = DType::bf16, .parallel = {.offload = false}};
+  const Graph step = build_training_step(llama_1b(), {1, 16384}, spec);
+  Cluster cluster = preset("h100-80gb");
+  const auto uniform = [&](Recompute recompute) {
+    return evaluate(step, uniform_strategy(step, {.block = {.recompute = recompute}}, Backend::cuda), cluster);
+  };
+  cluster.device_memory_bytes = (uniform(Recompute::selective).peak_bytes() + uniform(Recompute::full).peak_bytes()) / 2;
+  const Plan plan = choose_plan(step, spec, cluster, 1);
+  ASSERT_TRUE(plan.fits());
+  for (const Recompute recompute : {Recompute::none, Recompute::selective, Recompute::full}) {
+    const Plan other = uniform(recompute);
+    EXPECT_TRUE(!other.fits() || plan.step_seconds < 0.97 * other.step_seconds) << name_of(recompute);
+  }
+}
+
+TEST(Planner, OffloadFitsLlama8bOnTwoDesktopCards) {
+  const JobSpec spec{.precision = DType::bf16};
+  const Graph step = build_training_step(llama(32, 4096, 14336, 32, 8, 128256), {8, 2048}, spec);
+  const Plan plan = choose_plan(step, spec, preset("rtx4090"), 2);
+  EXPECT_TRUE(plan.parallel.offload);
+  EXPECT_LE(plan.peak_bytes(), 24 * kGiB);
+  EXPECT_THAT(plan.peak_host_bytes(), testing::AllOf(testing::Ge(16 * parameter_count(step)), testing::Le(256 * kGiB)));
+}
+
+TEST(Provision, PutsLlama7bInFp32OnThreeCards) {
+  const JobSpec spec{.fewest_devices = true, .precision = DType::f32, .parallel = {.offload = false}};
+  const Plan plan = choose_plan(build_training_step(llama_7b(), {8, 1024}, spec), spec, preset("a100-40gb"), 64);
+  EXPECT_TRUE(plan.fits());
+  EXPECT_EQ(plan.devices(), 3);
+  EXPECT_THAT(plan.offers, testing::SizeIs(4));
+}
+
+TEST(Provision, TakesJustEnoughDevicesForADeadline) {
+  JobSpec spec{.precision = DType::bf16};
+  const Graph step = build_training_step(llama_1b(), {64, 1024}, spec);
+  const Cluster cluster = preset("a100-80gb");
+  const double on_four = choose_plan(step, spec, cluster, 4).step_seconds;
+  spec.fewest_devices = true;
+  spec.deadline_seconds = 1000 * on_four * 1.02;
+  EXPECT_EQ(choose_plan(step, spec, cluster, 64, 1000).devices(), 4);
+  spec.deadline_seconds = on_four;
+  EXPECT_THAT(error_of([&] { choose_plan(step, spec, cluster, 64, 1000); }, ErrorKind::does_not_fit),
+              testing::HasSubstr("no number of devices up to 64"));
+  EXPECT_THAT(error_of([&] { choose_plan(step, spec, cluster, 64); }), testing::HasSubstr("needs the run's length"));
+}
+
+TEST(Remedies, EachOneFits) {
+  const JobSpec spec{.precision = DType::bf16, .parallel = {.recompute = Recompute::none, .offload = false}};
+  const Graph step = build_training_step(llama_1b(), {2, 65536}, spec);
+  const Cluster cluster = preset("a100-40gb");
+  const Plan nearest = choose_plan(step, spec, cluster, 1);
+  ASSERT_FALSE(nearest.fits());
+  std::vector<std::string> changes;
+  for (const Remedy& remedy : find_remedies(llama_1b(), step, spec, nearest)) {
+    changes.push_back(remedy.change);
+    EXPECT_LE(remedy.peak_bytes, cluster.device_memory_bytes);
+  }
+  EXPECT_THAT(changes, testing::ElementsAre("parallel.recompute unpinned", "devices: 2", "max_length: 32768"));
+}
+
+// Simulated, on a link that makes the traffic take about as long as the computation.
+TEST(Overlap, HidesMostOfTheTrafficOfEachStrategy) {
+  const Graph step = build_training_step(llama(8, 512, 1408, 8, 8, 257), {8, 256}, JobSpec{});
+  for (const BlockParallel& block : {BlockParallel{2, 1, 1}, BlockParallel{2, 1, 3}, BlockParallel{1, 2}}) {
+    Cluster cluster = cpu_cluster(2, 1, 64 * kGiB);
+    cluster.within_host.interference = 0;
+    Strategy strategy = uniform_strategy(step, {.block = block, .micro_batch_size = 8}, Backend::cpu);
+    const Plan fast = evaluate(step, strategy, cluster);
+    cluster.within_host.bytes_per_second *= fast.traffic_seconds / (fast.step_seconds - fast.traffic_seconds);
+    const Plan serial = evaluate(step, strategy, cluster);
+    EXPECT_NEAR(serial.exposed_seconds, serial.traffic_seconds, 1e-9);
+    strategy.overlap = true;
+    strategy.mesh.axes[kLaneAxis].size = block.tensor;
+    EXPECT_GT(serial.step_seconds / evaluate(step, strategy, cluster).step_seconds, 1.45) << block.zero;
+  }
+}
+
+TEST(Overlap, TwoLevelsAreChosenOnlyAcrossHosts) {
+  const JobSpec spec{.parallel = {.data = 4}};
+  const Graph step = build_training_step(llama(2, 512, 1408, 8, 8, 257), {8, 256}, spec);
+  const Cluster two_hosts = cpu_cluster(2, 1, 64 * kGiB);
+  const Plan plan = choose_plan(step, spec, two_hosts, 4);
+  Strategy flat = plan.step.strategy;
+  flat.host_axes = {};
+  EXPECT_LT(plan.traffic_seconds, 0.7 * evaluate(step, flat, two_hosts).traffic_seconds);
+  EXPECT_TRUE(choose_plan(step, spec, cpu_cluster(4, 1, 64 * kGiB), 4).step.strategy.host_axes.empty());
+}
+
+}  // namespace
+}  // namespace redco
