@@ -73,8 +73,9 @@ class Job {
         keeper_(
             mpirun_command(count, hosts, arguments),
             [this] {
-              if (relay_) return prepare_for_mpirun_across_hosts(folder_.path());
-              prepare_for_mpirun(folder_.path());
+              prepare_for_mpirun();
+              if (relay_) return;
+              prepare_for_one_host(folder_.path());
               ::setenv(kLauncherVariable, folder_.socket().c_str(), 1);
             },
             relay_ ? relay_->mpirun_end() : log_.descriptor(), folder_.path(),

@@ -78,18 +78,6 @@ std::vector<std::string> flags_for(std::span<const HostRanks> hosts) {
   return flags;
 }
 
-void prepare_for_failures() {
-  // It would pause twice, for a second, before it reports a rank's death.
-  suggest_mpi_setting("odls_base_sigkill_timeout", "0");
-  // A rank that crashes would print MPI's own report.
-  suggest_mpi_setting("opal_signal", "");
-  // Slurm and systemd signal every process of a job, and mpirun would kill the ranks before they have saved.
-  sigset_t shielded;
-  sigemptyset(&shielded);
-  for (const int signal : {SIGINT, SIGTERM}) sigaddset(&shielded, signal);
-  ::sigprocmask(SIG_BLOCK, &shielded, nullptr);
-}
-
 }  // namespace
 
 std::vector<std::string> mpirun_command(int count, std::span<const HostRanks> hosts,
@@ -108,21 +96,27 @@ std::vector<std::string> mpirun_command(int count, std::span<const HostRanks> ho
   return command;
 }
 
-void prepare_for_mpirun(const Path& folder) {
+void prepare_for_mpirun() {
+  // It would pause twice, for a second, before it reports a rank's death.
+  suggest_mpi_setting("odls_base_sigkill_timeout", "0");
+  // A rank that crashes would print MPI's own report.
+  suggest_mpi_setting("opal_signal", "");
+  // Slurm and systemd signal every process of a job, and mpirun would kill the ranks before they have saved.
+  sigset_t shielded;
+  sigemptyset(&shielded);
+  for (const int signal : {SIGINT, SIGTERM}) sigaddset(&shielded, signal);
+  ::sigprocmask(SIG_BLOCK, &shielded, nullptr);
+}
+
+void prepare_for_one_host(const Path& folder) {
   suggest_one_host_settings();
   for (const char* name : {"orte_tmpdir_base", "btl_vader_backing_directory", "osc_sm_backing_directory"}) {
     suggest_mpi_setting(name, folder);
   }
   // Inside a batch job, mpirun would spread the ranks over the job's hosts.
   suggest_mpi_setting("ras", "^slurm,gridengine,tm,lsf");
-  prepare_for_failures();
   // The other stores take several megabytes of /dev/shm, which is small in a container.
   ::setenv("PMIX_MCA_gds", "hash", 0);
-}
-
-void prepare_for_mpirun_across_hosts(const Path& folder) {
-  suggest_mpi_setting("orte_local_tmpdir_base", folder);
-  prepare_for_failures();
 }
 
 bool tells_of_killed_rank(const std::string& log) { return find_killed_rank(log).has_value(); }

@@ -15,11 +15,11 @@ namespace redco {
 std::vector<std::string> mpirun_command(int count, std::span<const HostRanks> hosts,
                                         std::span<const std::string> arguments);
 
-// Sets up this process's environment for a quick start, with all of MPI's files in `folder`.
-void prepare_for_mpirun(const Path& folder);
+// Sets up this process so that, once it is mpirun, it leaves signals and the reports of failures to the launcher.
+void prepare_for_mpirun();
 
-// The same for a job on several hosts, to which `folder` is of no use.
-void prepare_for_mpirun_across_hosts(const Path& folder);
+// And for a quick start on one host, with all of MPI's files in `folder`.
+void prepare_for_one_host(const Path& folder);
 
 // Whether mpirun's output tells of a rank that a signal has killed.
 bool tells_of_killed_rank(const std::string& log);

@@ -123,9 +123,22 @@ void write_bytes_tokenizer(const Path& folder) {
   write_file(folder / "tokenizer_config.json", kBytesTokenizerConfig);
 }
 
+// A tokenizer can be tens of megabytes, and a checkpoint copies it while training has all its memory.
+void copy_in_blocks(const Path& from, const Path& to) {
+  const File source(from, File::Mode::read);
+  const File target(to, File::Mode::create);
+  std::array<char, 65536> block{};
+  for (int64_t done = 0, size = source.size_bytes(); done < size; done += std::ssize(block)) {
+    const int64_t bytes = std::min<int64_t>(std::ssize(block), size - done);
+    source.read_at(done, block.data(), bytes);
+    target.write_at(done, block.data(), bytes);
+  }
+  target.sync();
+}
+
 void copy_tokenizer(const Path& source, const Path& folder) {
   for (const std::string_view name : kTokenizerFileNames) {
-    if (is_file(source / name)) write_file(folder / name, read_file(source / name));
+    if (is_file(source / name)) copy_in_blocks(source / name, folder / name);
   }
 }
 

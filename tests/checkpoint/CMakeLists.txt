@@ -1,0 +1,1 @@
+redco_test(checkpoint USES redco_runtime redco_threads)

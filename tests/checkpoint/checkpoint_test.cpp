@@ -1,0 +1,155 @@
+#include <gmock/gmock.h>
+
+#include <random>
+#include <set>
+
+#include "backends/threads/threads.h"
+#include "core/base/hash.h"
+#include "core/runtime/agreement.h"
+#include "core/runtime/data_place.h"
+#include "core/runtime/hang.h"
+#include "core/runtime/run_folder.h"
+#include "core/store/checkpoint_shards.h"
+#include "tests/support/errors.h"
+#include "tests/support/scratch.h"
+
+namespace redco {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::Optional;
+
+// Each element is its own number in a state of 5 x 4 x 7.
+std::vector<float> numbers_in(const StatePiece& piece) {
+  std::vector<float> values;
+  for (int64_t index = 0; index < 5 * 4 * 7; ++index) {
+    if (overlap(piece, {piece.state, {index / 28, index / 7 % 4, index % 7}, {1, 1, 1}})) values.push_back(index);
+  }
+  return values;
+}
+
+TEST(Shards, AnyBoxIsReadFromThoseThatWereWritten) {
+  const ScratchFolder folder;
+  const std::vector<StatePiece> pieces{{"a[0]:q", {0, 0, 0}, {2, 4, 7}},
+                                       {"a[0]:q", {2, 0, 0}, {3, 4, 3}},
+                                       {"a[0]:q", {2, 0, 3}, {3, 1, 4}},
+                                       {"a[0]:q", {2, 1, 3}, {3, 3, 4}}};
+  Manifest manifest{.files = {ShardWriter(folder.path(), 9, {}).finish()}};
+  for (int rank = 0; rank < 4; ++rank) {
+    ShardWriter writer(folder.path(), rank, std::span(pieces).subspan(rank, 1));
+    writer.append(numbers_in(pieces[rank]));
+    manifest.files.push_back(writer.finish());
+    verify_file(folder.path(), manifest.files.back());
+  }
+  const auto all = [](const StatePiece&) { return true; };
+  const ShardReader reader(folder.path(), manifest, all);
+  std::mt19937 draw(1);
+  for (int trial = 0; trial < 200; ++trial) {
+    StatePiece box{"a[0]:q"};
+    for (const int64_t size : {5, 4, 7}) {
+      box.origin.push_back(draw() % size);
+      box.sizes.push_back(1 + draw() % (size - box.origin.back()));
+    }
+    std::vector<float> values(numbers_in(box).size());
+    reader.read(box, values);
+    ASSERT_EQ(values, numbers_in(box));
+  }
+  manifest.files.pop_back();
+  std::vector<float> whole(140);
+  EXPECT_THAT(error_of([&] { ShardReader(folder.path(), manifest, all).read({"a[0]:q", {0, 0, 0}, {5, 4, 7}}, whole); }),
+              HasSubstr("holds 104 of the 140 elements"));
+}
+
+TEST(Manifest, EveryFlippedByteIsDamage) {
+  const ScratchFolder folder;
+  write_manifest(folder.path(), {{3, 21, 12, 0.25, 1.5}, 7, DType::bf16, {{"w", {2}}}, {{"rank-0", 8, 1}}});
+  EXPECT_EQ(read_manifest(folder.path()).progress.rows_seen, 21);
+  const std::string text = read_file(folder.path() / kManifestName);
+  for (size_t index = 0; index < text.size(); ++index) {
+    std::string flipped = text;
+    flipped[index] ^= 1;
+    File(folder.path() / kManifestName, File::Mode::create).append(flipped);
+    EXPECT_THROW(read_manifest(folder.path()), DamagedCheckpoint) << index;
+  }
+}
+
+TEST(Manifest, ALaterFormatIsNoDamage) {
+  const ScratchFolder folder;
+  const std::string rest = R"(", "format": 2})";
+  folder.write(kManifestName, fmt::format(R"({{"checksum":"{:016x}{})", hash_bytes(rest), rest));
+  try {
+    read_manifest(folder.path());
+    ADD_FAILURE() << "it was read";
+  } catch (const Error& error) {
+    EXPECT_EQ(dynamic_cast<const DamagedCheckpoint*>(&error), nullptr);
+    EXPECT_THAT(error.what(), HasSubstr("use a newer redco"));
+  }
+}
+
+TEST(DataPlace, FollowsTheStepsAndSurvivesAnotherBatchSize) {
+  BatchOrder order{.rows = 31, .global_batch_size = 7, .seed = 5};
+  int64_t rows_seen = 0;
+  for (int64_t step = 1; step <= 12; ++step) {
+    const std::vector<int64_t> rows = next_rows(order, rows_seen);
+    EXPECT_EQ(rows, rows_of_step(order, step));
+    EXPECT_EQ(step_at(order, rows_seen += std::ssize(rows)), step);
+  }
+  std::vector<int64_t> epoch = next_rows(order, 0);
+  order.global_batch_size = 5;
+  while (epoch.size() < 31) std::ranges::copy(next_rows(order, std::ssize(epoch)), std::back_inserter(epoch));
+  EXPECT_EQ(epoch.size(), 31);
+  EXPECT_EQ(std::set(epoch.begin(), epoch.end()).size(), 31);
+}
+
+TEST(Metrics, LaterAndTornLinesAreDropped) {
+  const ScratchFolder folder;
+  const std::string whole = "{\"step\": 2}\n{\"step\": 10}\n";
+  for (const auto& [last_step, kept] : {std::pair<int, size_t>{0, 0}, {9, 12}, {20, whole.size()}}) {
+    const Path file = folder.write(kMetricsName, whole + "{\"step\": 1");
+    const MetricsLog log(folder.path(), last_step);
+    EXPECT_EQ(read_file(file), whole.substr(0, kept));
+  }
+}
+
+TEST(Agreement, NamesTheRankThatDiffers) {
+  const auto agree = [](World& world, Communicator&) {
+    require_agreement(world, {{"plan", "same"}, {"version of redco", world.rank() == 2 ? "0.2" : "0.1"}});
+  };
+  run_on_threads(2, agree);
+  EXPECT_THAT(error_of([&] { run_on_threads(3, agree); }),
+              testing::ContainsRegex("rank 2 on .* has another version of redco than rank 0 \\('0.2', not '0.1'\\)"));
+}
+
+TEST(Hang, SlowWorkIsNoneAndAStuckRankIsNamed) {
+  std::vector<RankStatus> ranks{{0, "a", Doing::waiting, "waiting in step 3 for all_reduce", 0, 5000},
+                                {1, "b", Doing::slow_work, "saving step 2", 0, 5000}};
+  EXPECT_FALSE(find_silent_rank(ranks, 30));
+  EXPECT_FALSE(find_standstill(ranks, 600));
+  ranks[1] = {1, "b", Doing::computing, "computing step 3", 0, 599};
+  EXPECT_FALSE(find_standstill(ranks, 600));
+  ranks[1].still_seconds = 600;
+  EXPECT_THAT(find_standstill(ranks, 600), Optional(HasSubstr("rank 1 on b is stuck computing step 3")));
+  ranks[1].doing = Doing::waiting;
+  EXPECT_THAT(find_standstill(ranks, 600), Optional(HasSubstr("all wait for each other")));
+  ranks[1].silent_seconds = 30;
+  EXPECT_THAT(find_silent_rank(ranks, 30),
+              Optional(testing::AllOf(testing::StartsWith("rank 1 on b has not answered"),
+                                      HasSubstr("Rank 0 on a is waiting in step 3 for all_reduce"))));
+}
+
+TEST(Hang, AWaitForAnEventIsOneForTheTrafficBeforeIt) {
+  const Program program{.segments = {{{{Collect{.kind = CollectiveKind::all_gather}, Stream::communication},
+                                       {Record{4}, Stream::communication},
+                                       {Exchange{.receives = {{.peer = 5}}, .crosses_stages = true}, Stream::communication},
+                                       {Launch{}},
+                                       {Wait{4}}}}},
+                        .groups = {{0, 2}}};
+  const std::vector<Instruction>& instructions = program.segments[0].instructions;
+  EXPECT_THAT(describe_awaited(program, &instructions[4]), testing::MatchesRegex("all_gather of .* among ranks 0, 2"));
+  EXPECT_EQ(describe_awaited(program, &instructions[3]), "");
+  EXPECT_EQ(describe_awaited(program, &instructions[2]), "send and receive with rank 5");
+  EXPECT_THAT(describe_awaited(program, nullptr), HasSubstr("up to send and receive"));
+}
+
+}  // namespace
+}  // namespace redco

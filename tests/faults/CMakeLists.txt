@@ -1,0 +1,6 @@
+# Tests that run the whole program, and stop, kill, damage and move its runs.
+
+add_test(NAME faults COMMAND ${PROJECT_SOURCE_DIR}/tests/oracle/run ${CMAKE_CURRENT_SOURCE_DIR}
+         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(faults PROPERTIES
+                     ENVIRONMENT "REDCO_BUILD=${PROJECT_BINARY_DIR}" SKIP_RETURN_CODE 77 TIMEOUT 900)
