@@ -39,7 +39,8 @@ void print_result(std::string_view text) {
 }
 
 void print_status(const std::string& message) {
-  write_status(fmt::format("{}{}{}", status_is_terminal() ? kClearLine : "", message, message.ends_with('\n') ? "" : "\n"));
+  write_status(
+      fmt::format("{}{}{}", status_is_terminal() ? kClearLine : "", message, message.ends_with('\n') ? "" : "\n"));
 }
 
 void print_note(const std::string& message) { print_status(label("note", 33) + message); }
@@ -66,7 +67,9 @@ std::string format_table(const std::vector<std::vector<std::string>>& rows, size
   std::vector<size_t> widths;
   for (const std::vector<std::string>& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
-    for (size_t column = 0; column < row.size(); ++column) widths[column] = std::max(widths[column], row[column].size());
+    for (size_t column = 0; column < row.size(); ++column) {
+      widths[column] = std::max(widths[column], row[column].size());
+    }
   }
   std::string text;
   for (const std::vector<std::string>& row : rows) {
