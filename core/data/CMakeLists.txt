@@ -1,3 +1,14 @@
 pkg_check_modules(oniguruma REQUIRED IMPORTED_TARGET oniguruma)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
-redco_library(data USES redco_base PRIVATE nlohmann_json::nlohmann_json PkgConfig::oniguruma PkgConfig::utf8proc)
+pkg_check_modules(compression REQUIRED IMPORTED_TARGET zlib libzstd)
+redco_library(data USES redco_base
+              PRIVATE nlohmann_json::nlohmann_json PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::compression)
+
+# Arrow is optional. Parquet_ROOT may name the folder that it is installed in.
+find_package(Parquet CONFIG QUIET)
+if(Parquet_FOUND)
+  target_link_libraries(redco_data PRIVATE Parquet::parquet_shared)
+  set_property(SOURCE parquet.cpp PROPERTY COMPILE_DEFINITIONS REDCO_HAS_ARROW)
+elseif(Parquet_ROOT)
+  message(FATAL_ERROR "Found no usable Parquet library in ${Parquet_ROOT}")
+endif()

@@ -14,6 +14,8 @@ namespace {
 constexpr int kFeistelRounds = 6;
 constexpr int kLeastHalfBits = 4;  // narrower halves reach some orders much more often than others
 constexpr double kMostSteps = 1e15;
+// More would delay the start, and their mean is as good as exact.
+constexpr double kMostMeasuredRows = 1e6;
 
 // A Feistel network permutes the numbers below a power of four. Applying it again until the result is below `size`
 // permutes those, in a few tries on average and with no table.
@@ -37,10 +39,9 @@ int64_t steps_to_see(int64_t tokens, const BatchOrder& order, int64_t epoch_toke
   int64_t step = whole_epochs * steps_per_epoch(order);
   int64_t missing = tokens - whole_epochs * epoch_tokens;
   if (missing == epoch_tokens) return step + steps_per_epoch(order);
-  if (!row_length) {
-    const double rows = static_cast<double>(missing) * order.rows / epoch_tokens;
+  const double rows = static_cast<double>(missing) * order.rows / epoch_tokens;
+  if (!row_length || (order.shuffle && rows > kMostMeasuredRows))
     return step + whole_steps(rows / order.global_batch_size);
-  }
   while (missing > 0) {
     for (const int64_t row : rows_of_step(order, ++step)) missing -= row_length(row);
   }

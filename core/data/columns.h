@@ -2,11 +2,12 @@
 #pragma once
 
 #include "core/data/dataset_types.h"
+#include "core/data/findings.h"
 #include "core/data/records.h"
 
 namespace redco {
 
-enum class Form { token_ids, text };
+enum class Form { token_ids, chat, prompt_and_completion, instruction, text };
 
 // A record's columns under our names. It points into the record.
 struct MatchedRecord {
@@ -14,9 +15,17 @@ struct MatchedRecord {
   Place place;
   std::map<std::string_view, const Datum::Member*> columns;
 
-  // Null for an optional column that the record lacks.
+  // For a column that the form requires.
+  const Datum::Member& at(std::string_view our_name) const { return *columns.at(our_name); }
+  // Null for an optional column that the record lacks, or leaves empty.
   const Datum::Member* find(std::string_view our_name) const;
 };
+
+// Null unless there is such a member, in any letter case and with any spaces around it. An exact spelling wins.
+const Datum::Member* find_in_any_case(const Datum::Map& members, std::string_view name, const Place& place);
+
+// An empty row of a spreadsheet, after it was exported.
+bool is_blank(const Record& record);
 
 struct ColumnForm;
 
@@ -24,20 +33,19 @@ class ColumnMatcher {
  public:
   explicit ColumnMatcher(const DatasetOptions& options);
 
-  MatchedRecord match(const Record& record);
+  MatchedRecord match(const Record& record, Findings& findings) const;
 
-  // Over all the records so far, as the files spell them.
-  const std::vector<std::string>& used() const { return used_; }
-  std::vector<std::string> ignored() const;
+  // Whether a record with these columns has a known form, be it one that is refused.
+  bool knows(std::span<const std::string> names) const;
 
  private:
+  // The name that one of ours has in the files, or nothing if it has none.
+  std::optional<std::string_view> their_name(std::string_view our_name) const;
   const Datum::Member* find(const Record& record, std::string_view our_name) const;
   const ColumnForm& form_of(const Record& record) const;
 
   std::map<std::string, std::string, std::less<>> mapping_;
   std::vector<const ColumnForm*> candidates_;
-  std::vector<std::string> used_;
-  std::vector<std::string> seen_;
 };
 
 }  // namespace redco

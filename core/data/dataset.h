@@ -14,29 +14,41 @@ class TokenCache;
 // Rows in file order. Copies share one mapping, which a Row points into, and any thread may read it.
 class Dataset {
  public:
-  explicit Dataset(std::shared_ptr<const TokenCache> cache) : cache_(std::move(cache)) {}
+  // Without `held_out`, any held-out rows are those of `cache`.
+  explicit Dataset(std::shared_ptr<const TokenCache> cache, std::shared_ptr<const TokenCache> held_out = nullptr);
 
-  const DatasetSummary& summary() const;
-  int64_t rows() const { return summary().totals.rows; }
+  const DatasetSummary& summary() const { return summary_; }
+  int64_t rows() const { return summary_.totals.rows; }
   Row row(int64_t index) const;
+
+  // Those of `eval_paths` or `eval_fraction`, which `row` never gives.
+  int64_t held_out_rows() const { return summary_.held_out.rows; }
+  Row held_out_row(int64_t index) const;
 
   // Reads no tokens, and keeps the mapping alive.
   RowLength row_length() const;
 
  private:
   std::shared_ptr<const TokenCache> cache_;
+  std::shared_ptr<const TokenCache> held_out_;
+  DatasetSummary summary_;
 };
 
 // Maps the cache, after filling it if need be. Many processes may call this at once: one works and the others wait.
-// `notify` hears of whatever was skipped or cut, on a cache hit too.
+// If that one is killed, the next goes on from its last checkpoint. `notify` hears of whatever was skipped or cut, on a
+// cache hit too.
 Dataset prepare_dataset(const DatasetOptions& options, const Notify& notify);
 
 struct DatasetSurvey {
   DatasetSummary summary;
-  RowLength row_length;  // empty when the summary is estimated
+  RowLength row_length;                  // empty when the summary is estimated
+  std::vector<int64_t> sampled_lengths;  // of rows to train on, in rising order
 };
 
 // For a dry run: writes nothing. Exact if the data is cached or no larger than `sample_bytes`.
 DatasetSurvey survey_dataset(const DatasetOptions& options, const Notify& notify, int64_t sample_bytes = 4 * kMiB);
+
+// The first rows to train on. It writes nothing, and reads little more than they need.
+void preview_dataset(const DatasetOptions& options, int64_t rows, const std::function<void(const Row& row)>& visit);
 
 }  // namespace redco

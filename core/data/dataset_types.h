@@ -19,24 +19,60 @@ constexpr int32_t kIgnoredLabel = -100;
 // What becomes of a table's example that has more than `max_length` tokens.
 enum class Overlong { split, truncate, drop, error };
 
+// Which turns of a chat are trained. With `all`, a prompt is too.
+enum class TrainOn { assistant, last_assistant, all };
+
+struct ChatTemplateSource {
+  std::string text;        // empty when the model has none
+  std::string tools_text;  // for chats with tools, if the model has a template apart for them
+  std::string origin;      // for messages
+  std::string variables_json = "{}";
+};
+
+// Called often, by one thread at a time, and last with `done_bytes == total_bytes`. It may throw.
+using PreparationProgress = std::function<void(int64_t done_bytes, int64_t total_bytes)>;
+
 struct DatasetOptions {
   std::vector<Path> paths;                     // files, folders and globs
   std::map<std::string, std::string> columns;  // our names to the file's
   std::optional<Overlong> overlong;            // unset: `split` for text, else `truncate`
-  std::optional<int64_t> max_length;           // unset: 1024, or a table's longest example up to 8192
+  std::optional<int64_t> max_length;           // unset: 1024, or an unpacked table's longest example up to 8192
   std::optional<int64_t> model_max_length;     // caps the default; a larger `max_length` is an error
   int64_t vocab_size = 0;                      // the model's
   bool task_is_causal_lm = false;              // the job says so itself, so a `label` column is not a class
   TokenizerSource tokenizer;
   Path cache_dir;  // empty: redco/tokens in the user's cache folder
+  ChatTemplateSource chat_template;
+  TrainOn train_on = TrainOn::assistant;
+  bool packing = false;
+
+  // Either gives the held-out rows.
+  std::vector<Path> eval_paths;
+  double eval_fraction = 0;  // of the examples, or of the rows of plain text
+
+  // These do not change the rows.
+  int threads = 0;                // 0: one for each CPU that this process may use
+  double checkpoint_seconds = 2;  // the most work that a kill loses
+  PreparationProgress progress;   // may be empty
 };
 
 // `labels` is as long as `input_ids` and is not shifted: position i is trained to predict labels[i + 1], unless
-// that is kIgnoredLabel.
+// that is kIgnoredLabel or belongs to the next example.
 struct Row {
   std::span<const int32_t> input_ids;
   std::span<const int32_t> labels;
+  std::span<const int32_t> later_starts;  // in a packed row, where the second example begins, and the third...
+
+  int32_t examples() const { return static_cast<int32_t>(later_starts.size()) + 1; }
+
+  // Where one of them begins and ends.
+  std::pair<int32_t, int32_t> range_of(int32_t example) const {
+    return {example == 0 ? 0 : later_starts[example - 1],
+            example + 1 < examples() ? later_starts[example] : static_cast<int32_t>(input_ids.size())};
+  }
 };
+
+enum class Part : uint8_t { training, held_out };
 
 // The number of tokens in a row, by its index.
 using RowLength = std::function<int64_t(int64_t row)>;
@@ -56,13 +92,17 @@ struct DatasetTotals {
 };
 
 struct DatasetSummary {
-  DatasetTotals totals;
+  DatasetTotals totals;  // of the rows to train on
+  DatasetTotals held_out;
   bool estimated = false;  // the totals are scaled from a sample, and the two lengths are upper bounds
   int64_t files = 0;
-  int64_t max_length = 0;  // the one that was used
-  int64_t longest_row = 0;
-  std::optional<int32_t> end_token;       // the tokenizer's; its fallback when no text was tokenized
-  std::vector<std::string> used_columns;  // as the files spell them; none for plain text
+  int64_t max_length = 0;                    // the one that was used
+  int64_t longest_row = 0;                   // held out or not
+  int64_t examples = 0;                      // the records of tables
+  int64_t longest_example = 0;               // before it was fitted to max_length
+  std::optional<int32_t> end_token;          // the tokenizer's; its fallback when no text was tokenized
+  std::optional<int32_t> end_of_turn_token;  // the chat template's, if that was used
+  std::vector<std::string> used_columns;     // as the files spell them; none for plain text
   std::vector<std::string> ignored_columns;
   std::vector<std::string> notes;  // about how the files were read; Notify gets them too
 

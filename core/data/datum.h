@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -38,6 +39,16 @@ inline const Datum* find_member(const Datum& datum, std::string_view name) {
     }
   }
   return nullptr;
+}
+
+// Data frames write whole numbers as 7.0 in a column that once had a gap.
+inline std::optional<int64_t> whole_number(const Datum& datum) {
+  constexpr double kLargestExact = 0x1p53;
+  if (const auto* whole = datum.as<int64_t>()) return *whole;
+  const auto* real = datum.as<double>();
+  if (real == nullptr || !(*real >= -kLargestExact && *real <= kLargestExact)) return std::nullopt;
+  const auto whole = static_cast<int64_t>(*real);
+  return static_cast<double>(whole) == *real ? std::optional(whole) : std::nullopt;
 }
 
 // For messages.

@@ -11,6 +11,7 @@
 #include "core/base/hash.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
+#include "core/data/byte_reader.h"
 #include "core/data/letter_case.h"
 
 namespace redco {
@@ -21,41 +22,44 @@ namespace fs = std::filesystem;
 constexpr int64_t kMostHashedBytes = 64 * kMiB;
 constexpr int64_t kOpeningBytes = 8 * kKiB;
 
-struct UnbuiltFormat {
-  std::string_view extension;
-  std::string_view name;
-  std::string_view remedy;
-};
+// In lower case, and without the ending of a compressed file.
+Path plain_name(const Path& path) {
+  const Path name = to_lower(path.filename().string());
+  const Path ending = name.extension();
+  return ending == ".gz" || ending == ".gzip" || ending == ".zst" || ending == ".zstd" ? name.stem() : name;
+}
 
-constexpr std::string_view kConvert = "save it as JSONL (.jsonl), with one JSON object on each line";
-constexpr std::array<UnbuiltFormat, 7> kUnbuiltFormats{{{".json", "JSON", kConvert},
-                                                        {".csv", "CSV", kConvert},
-                                                        {".tsv", "TSV", kConvert},
-                                                        {".parquet", "Parquet", kConvert},
-                                                        {".arrow", "Arrow", kConvert},
-                                                        {".gz", "gzip", "unpack it first"},
-                                                        {".zst", "zstd", "unpack it first"}}};
+bool is_among(const Path& name, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, name.string()) != names.end();
+}
 
-Format format_of(const Path& path) {
-  const std::string extension = to_lower(path.extension().string());
-  for (const UnbuiltFormat& format : kUnbuiltFormats) {
-    if (extension != format.extension) continue;
-    fail_input("{}: {} files are not supported yet; {}", path.string(), format.name, format.remedy);
-  }
-  return extension == ".jsonl" || extension == ".ndjson" ? Format::jsonl : Format::text;
+// What to do about a kind of file that may hold data, and that is not read. Empty for all others.
+std::string_view remedy_for(const Path& path) {
+  const Path ending = plain_name(path).extension();
+  if (is_among(ending, {".xlsx", ".xls", ".xlsm", ".ods", ".numbers"})) return "save the sheet as CSV";
+  if (is_among(ending, {".arrow", ".feather", ".pkl"})) return "save the table as JSONL, as Dataset.to_json does";
+  if (is_among(ending, {".zip", ".tar", ".tgz", ".bz2", ".xz", ".7z", ".rar"})) return "unpack it first";
+  if (is_among(ending, {".pdf", ".doc", ".docx", ".odt", ".rtf"})) return "save it as plain text";
+  return "";
 }
 
 DataFile describe(const Path& path) { return {path, format_of(path), File(path, File::Mode::read).size_bytes()}; }
 
-bool is_binary(const DataFile& file) {
-  std::string opening(std::min(file.size_bytes, kOpeningBytes), '\0');
-  File(file.path, File::Mode::read).read_at(0, opening.data(), std::ssize(opening));
-  return !looks_like_text(opening);
+DataFile describe_named(const Path& path) {
+  if (const std::string_view remedy = remedy_for(path); !remedy.empty()) {
+    fail_input("{}: {} files are not read; {}", path.string(), plain_name(path).extension().string(), remedy);
+  }
+  return describe(path);
 }
 
-bool is_about_the_data(const DataFile& file) {
-  const std::string stem = to_lower(file.path.stem().string());
-  return file.format == Format::text && (stem == "readme" || stem == "license" || stem == "licence");
+bool is_binary(const DataFile& file) {
+  return !remedy_for(file.path).empty() || !looks_like_text(ByteReader(file.path).read(kOpeningBytes));
+}
+
+bool is_about_the_data(const Path& path) {
+  const Path name = plain_name(path);
+  return is_among(name, {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}) ||
+         (format_of(path) == Format::text && is_among(name.stem(), {"readme", "license", "licence"}));
 }
 
 fs::file_type type_of(const Path& path) {
@@ -120,13 +124,16 @@ std::vector<DataFile> search(const Path& pattern, const Notify& notify) {
   std::vector<DataFile> kept;
   std::vector<Path> left_out;
   for (const DataFile& file : files) {
-    if ((file.format == Format::text && is_binary(file)) || (has_tables && is_about_the_data(file))) {
+    if ((file.format == Format::text && is_binary(file)) || (has_tables && is_about_the_data(file.path))) {
       left_out.push_back(file.path);
     } else {
       kept.push_back(file);
     }
   }
-  if (kept.empty()) fail_input("{}: there is no text or JSONL file with anything in it here", pattern.string());
+  if (kept.empty()) {
+    for (const Path& path : left_out) describe_named(path);
+    fail_input("{}: there is no text or table with anything in it here", pattern.string());
+  }
   if (!left_out.empty()) {
     notify(fmt::format("{}: left out {} as not being data, starting with {}", pattern.string(),
                        counted(std::ssize(left_out), "file"), left_out[0].string()));
@@ -136,17 +143,27 @@ std::vector<DataFile> search(const Path& pattern, const Notify& notify) {
 
 }  // namespace
 
+Format format_of(const Path& path) {
+  const Path ending = plain_name(path).extension();
+  if (is_among(ending, {".jsonl", ".ndjson", ".jsonlines"})) return Format::jsonl;
+  if (ending == ".json") return Format::json;
+  if (ending == ".csv") return Format::csv;
+  if (is_among(ending, {".tsv", ".tab"})) return Format::tsv;
+  return is_among(ending, {".parquet", ".pq"}) ? Format::parquet : Format::text;
+}
+
+bool is_named_like_data(const Path& path) {
+  return (format_of(path) != Format::text || plain_name(path).extension() == ".txt") && !is_about_the_data(path);
+}
+
 std::vector<DataFile> find_data_files(std::span<const Path> paths, const Notify& notify) {
   if (paths.empty()) fail_input("the job has no dataset; set 'dataset' to a file, a folder or a glob");
   std::vector<DataFile> files;
   for (const Path& path : paths) {
     if (path.empty()) fail_input("a path of the dataset is empty");
-    if (std::ranges::find(path, Path("hf:")) != path.end()) {
-      fail_input("{}: hf:// data sets are not supported yet; download the files and give their path", path.string());
-    }
     switch (type_of(path)) {
       case fs::file_type::regular:
-      case fs::file_type::none: files.push_back(describe(path)); break;  // opening it names the cause
+      case fs::file_type::none: files.push_back(describe_named(path)); break;  // opening it names the cause
       case fs::file_type::directory:
       case fs::file_type::not_found:
         for (DataFile& file : search(path, notify)) files.push_back(std::move(file));

@@ -9,13 +9,19 @@
 
 namespace redco {
 
-enum class Format { text, jsonl };
+enum class Format { text, jsonl, json, csv, tsv, parquet };
 
 struct DataFile {
   Path path;
   Format format = Format::text;
   int64_t size_bytes = 0;
 };
+
+// By the name's ending, before any .gz or .zst.
+Format format_of(const Path& path);
+
+// Whether a file of a published data set holds data, going by its name alone.
+bool is_named_like_data(const Path& path);
 
 // In the order of `paths`, and sorted by name within each. Folders and globs leave out hidden, empty and binary files.
 std::vector<DataFile> find_data_files(std::span<const Path> paths, const Notify& notify);

@@ -1,36 +1,58 @@
 // Fits examples and running text into rows of at most max_length, and counts what that costs.
 #pragma once
 
+#include <array>
+
 #include "core/data/examples.h"
 
 namespace redco {
 
 // The row is valid only during the call.
-using EmitRow = std::function<void(const Row& row)>;
+using EmitRow = std::function<void(Part part, const Row& row)>;
 
+struct OpenRow {
+  std::vector<int32_t> input_ids;
+  std::vector<int32_t> labels;
+  std::vector<int32_t> later_starts;
+};
+
+// All that a cutter remembers, from which another can go on. The arrays are by Part.
+struct CutterState {
+  OpenRow text;
+  std::array<OpenRow, 2> packs;
+  std::array<DatasetTotals, 2> totals;
+  int64_t assigned = 0;  // the examples and rows of text that have been given a part
+  int64_t examples = 0;
+  int64_t longest_example = 0;
+  int64_t longest_row = 0;
+};
+
+// The options and the state outlive it.
 class RowCutter {
  public:
-  RowCutter(int64_t max_length, std::optional<Overlong> overlong, EmitRow emit)
-      : max_length_(max_length), overlong_(overlong), emit_(std::move(emit)) {}
+  RowCutter(const DatasetOptions& options, int64_t max_length, CutterState& state, EmitRow emit)
+      : options_(options), max_length_(max_length), state_(state), emit_(std::move(emit)) {}
 
   void add_example(const Example& example);
 
-  // Running text fills rows across calls, and so across files, until `end_text` or an example.
-  void add_text(std::span<const int32_t> ids);
-  void end_text();
+  // Running text fills rows across calls, and so across files, until an example or the end.
+  void add_text(std::span<const int32_t> ids, bool opens_file);
 
-  const DatasetTotals& totals() const { return totals_; }
-  int64_t longest_row() const { return longest_row_; }
+  void finish();
 
  private:
-  void add_row(const Row& row);
+  Part assign_part();
+  DatasetTotals& totals_of(Part part) { return state_.totals[static_cast<size_t>(part)]; }
+  void add_piece(Part part, const Row& piece);
+  void end_text();
+  void end_packs();
+  void end_pack(Part part);
+  void add_row(Part part, const Row& row);
 
+  const DatasetOptions& options_;
   int64_t max_length_;
-  std::optional<Overlong> overlong_;
+  CutterState& state_;
   EmitRow emit_;
-  std::vector<int32_t> open_row_;
-  DatasetTotals totals_;
-  int64_t longest_row_ = 0;
 };
 
 }  // namespace redco

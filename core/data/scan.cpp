@@ -1,11 +1,13 @@
 #include "core/data/scan.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <utility>
 
 #include "core/base/text.h"
-#include "core/base/units.h"
+#include "core/data/in_order.h"
 
 namespace redco {
 namespace {
@@ -13,14 +15,19 @@ namespace {
 constexpr int64_t kTextRowLength = 1024;
 constexpr int64_t kLongestDefaultRow = 8192;
 constexpr int64_t kLongestRow = 1 << 28;
-constexpr int64_t kLeastSampleBytes = 128 * kKiB;  // of one file
-constexpr int64_t kWholeFile = std::numeric_limits<int64_t>::max();
+// Reading is serial, and feeds no more threads than this.
+constexpr int kMostThreads = 32;
+constexpr int64_t kLeastBytesForThread = 64 * kKiB;
 
 bool is_text(const DataFile& file) { return file.format == Format::text; }
 
+bool has_one_example_in_each_row(const DatasetOptions& options, std::span<const DataFile> files) {
+  return !options.packing && std::ranges::none_of(files, is_text);
+}
+
 int64_t row_capacity(const DatasetOptions& options, std::span<const DataFile> files) {
   const int64_t limit = std::min(options.model_max_length.value_or(kLongestRow), kLongestRow);
-  const int64_t by_default = std::ranges::any_of(files, is_text) ? kTextRowLength : kLongestDefaultRow;
+  const int64_t by_default = has_one_example_in_each_row(options, files) ? kLongestDefaultRow : kTextRowLength;
   const int64_t capacity = options.max_length.value_or(std::min(by_default, limit));
   if (capacity > limit) fail_input("max_length is {}, and the model takes at most {} tokens", capacity, limit);
   if (capacity < 2) fail_input("max_length is {}, and it takes 2 tokens to learn one from the other", capacity);
@@ -30,8 +37,9 @@ int64_t row_capacity(const DatasetOptions& options, std::span<const DataFile> fi
 void refuse_table_options(const DatasetOptions& options, const DataFile& text) {
   const bool cuts_otherwise = options.overlong.value_or(Overlong::split) != Overlong::split;
   if (options.columns.empty() && !cuts_otherwise) return;
-  fail_input("{}: this is read as plain text, and dataset.{} is for tables; remove it, or name a JSONL file *.jsonl",
-             text.path.string(), cuts_otherwise ? "overlong" : "columns");
+  fail_input(
+      "{}: this is read as plain text, and dataset.{} is for tables; remove it, or name the file *.jsonl or *.csv",
+      text.path.string(), cuts_otherwise ? "overlong" : "columns");
 }
 
 DatasetTotals scaled(DatasetTotals totals, double factor) {
@@ -52,113 +60,134 @@ DatasetTotals scaled(DatasetTotals totals, double factor) {
                format_count(totals.truncated_examples));
   }
   if (totals.skipped_rows == 0) fail_input("{}: there is no data in it", where);
-  fail_input("{}: no row has a trained token ({} skipped); a row needs a label other than -100 after its first token",
-             where, counted(totals.skipped_rows, "row"));
+  fail_input(
+      "{}: no row has a trained token ({} skipped); a chat needs an assistant's turn, and a row of ids needs a label "
+      "other than -100 after its first token",
+      where, counted(totals.skipped_rows, "row"));
 }
 
-class Scanner {
- public:
-  Scanner(const DatasetOptions& options, std::span<const DataFile> files, const EmitRow& emit)
-      : files_(files),
-        capacity_(row_capacity(options, files)),
-        fits_longest_row_(!options.max_length && std::ranges::none_of(files, is_text)),
-        matcher_(options),
-        encoder_(options),
-        cutter_(capacity_, options.overlong, emit) {}
+int count_threads(const DatasetOptions& options, int64_t bytes) {
+  if (options.threads > 0) return options.threads;
+  cpu_set_t allowed;
+  const int cpus = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : kMostThreads;
+  return static_cast<int>(std::min<int64_t>({cpus, kMostThreads, 1 + bytes / kLeastBytesForThread}));
+}
 
-  void read_all() {
-    for (const DataFile& file : files_) read(file, kWholeFile);
-  }
-
-  // Every file earns its share of the sample, and is read when enough has been saved up to be worth opening it.
-  void read_sample(int64_t sample_bytes) {
-    const double rate = static_cast<double>(sample_bytes) / static_cast<double>(total_bytes(files_));
-    double earned_bytes = 0;
-    for (const DataFile& file : files_) {
-      earned_bytes += rate * static_cast<double>(file.size_bytes);
-      const int64_t saved_bytes = std::llround(earned_bytes) - read_bytes_;
-      const bool is_affordable = saved_bytes >= std::min(file.size_bytes, kLeastSampleBytes);
-      if (is_affordable || cutter_.totals().rows == 0) read(file, saved_bytes);
-    }
-  }
-
-  DatasetSummary finish() {
-    cutter_.end_text();
-    const DatasetTotals& totals = cutter_.totals();
-    if (totals.rows == 0) fail_without_rows(totals, capacity_, files_);
-    DatasetSummary summary{.totals = totals,
-                           .estimated = read_bytes_ < total_bytes(files_),
-                           .files = std::ssize(files_),
-                           .max_length = capacity_,
-                           .longest_row = cutter_.longest_row(),
-                           .end_token = encoder_.end_token(),
-                           .used_columns = matcher_.used(),
-                           .ignored_columns = matcher_.ignored()};
-    if (summary.estimated) {
-      summary.totals = scaled(totals, static_cast<double>(total_bytes(files_)) / static_cast<double>(read_bytes_));
-      summary.longest_row = capacity_;
-      if (fits_longest_row_) {
-        summary.notes.push_back(
-            fmt::format("a sample of the data has rows of up to {} tokens, and the rest may reach {}; set max_length "
-                        "to plan for less",
-                        format_count(cutter_.longest_row()), format_count(capacity_)));
-      }
-    } else if (fits_longest_row_ && totals.dropped_examples == 0) {
-      summary.max_length = summary.longest_row;
-    }
-    if (!in_windows1252_.empty()) {
-      summary.notes.push_back(fmt::format("{} is not UTF-8, and was read as Windows-1252 ({} in all)",
-                                          in_windows1252_[0]->path.string(),
-                                          counted(std::ssize(in_windows1252_), "file")));
-    }
-    return summary;
-  }
-
- private:
-  void read(const DataFile& file, int64_t enough_bytes) {
-    TextFile text(file.path);
-    // Only all of the data can show that there is nothing to train on.
-    const auto wants_more = [&] { return text.offset_bytes() < enough_bytes || cutter_.totals().rows == 0; };
-    switch (file.format) {
-      case Format::text:
-        encoder_.encode_plain_text(text, [&](std::span<const int32_t> ids) {
-          cutter_.add_text(ids);
-          return wants_more();
-        });
-        break;
-      case Format::jsonl:
-        while (const std::optional<Record> record = next_jsonl_record(text)) {
-          cutter_.add_example(encoder_.encode(matcher_.match(*record)));
-          if (!wants_more()) break;
-        }
-        break;
-    }
-    read_bytes_ += text.offset_bytes();
-    if (text.encoding() == Encoding::windows1252) in_windows1252_.push_back(&file);
-  }
-
-  std::span<const DataFile> files_;
-  int64_t capacity_;
-  bool fits_longest_row_;
-  ColumnMatcher matcher_;
-  ExampleEncoder encoder_;
-  RowCutter cutter_;
-  int64_t read_bytes_ = 0;
-  std::vector<const DataFile*> in_windows1252_;
+struct EncodedChunk {
+  Chunk chunk;
+  std::vector<int32_t> text_ids;
+  std::vector<Example> examples;
 };
+
+EncodedChunk encode(Chunk chunk, const ColumnMatcher& matcher, ExampleEncoder& encoder) {
+  EncodedChunk encoded;
+  if (chunk.passage) encoded.text_ids = encoder.encode(*chunk.passage, chunk.findings);
+  for (Record& record : std::exchange(chunk.records, {})) {
+    parse_columns(record);
+    if (is_blank(record)) continue;
+    encoded.examples.push_back(encoder.encode(matcher.match(record, chunk.findings), chunk.findings));
+  }
+  encoded.chunk = std::move(chunk);
+  return encoded;
+}
+
+void commit(const EncodedChunk& encoded, RowCutter& cutter, ScanState& state) {
+  const Chunk& chunk = encoded.chunk;
+  if (chunk.passage) cutter.add_text(encoded.text_ids, chunk.passage->opens_file);
+  for (const Example& example : encoded.examples) cutter.add_example(example);
+  state.findings.add(chunk.findings);
+  if (chunk.ends_windows1252 && state.windows1252_files++ == 0) state.first_windows1252_file = chunk.end.file - 1;
+  state.position = chunk.end;
+  state.done_bytes = chunk.done_bytes;
+}
+
+DatasetSummary summarize(const ScanState& state, const DatasetOptions& options, std::span<const DataFile> files) {
+  const auto& [training, held_out] = state.cutter.totals;
+  const Findings& findings = state.findings;
+  const int64_t capacity = row_capacity(options, files);
+  if (training.rows == 0 && held_out.rows == 0) fail_without_rows(training, capacity, files);
+  if (options.eval_fraction > 0 && (training.rows == 0 || held_out.rows == 0)) {
+    fail_input("{}: dataset.eval_fraction leaves no row to {}; change it, or add data", files[0].path.string(),
+               training.rows == 0 ? "train on" : "evaluate");
+  }
+  DatasetSummary summary{.totals = training,
+                         .held_out = held_out,
+                         .estimated = state.done_bytes < total_bytes(files),
+                         .files = std::ssize(files),
+                         .max_length = capacity,
+                         .longest_row = state.cutter.longest_row,
+                         .examples = state.cutter.examples,
+                         .longest_example = state.cutter.longest_example,
+                         .end_token = findings.end_token ? findings.end_token : presumed_end_token(options.tokenizer),
+                         .end_of_turn_token = findings.end_of_turn_token,
+                         .used_columns = findings.used_columns,
+                         .notes = findings.notes};
+  for (const std::string& name : findings.seen_columns) {
+    if (std::ranges::count(findings.used_columns, name) == 0) summary.ignored_columns.push_back(name);
+  }
+  const bool fits_longest_row = !options.max_length && has_one_example_in_each_row(options, files);
+  if (summary.estimated) {
+    const double factor =
+        static_cast<double>(total_bytes(files)) / std::max(1.0, static_cast<double>(state.done_bytes));
+    summary.totals = scaled(training, factor);
+    summary.held_out = scaled(held_out, factor);
+    summary.examples = std::llround(static_cast<double>(summary.examples) * factor);
+    summary.longest_row = capacity;
+    if (fits_longest_row) {
+      summary.notes.push_back(
+          fmt::format("a sample of the data has rows of up to {} tokens, and the rest may reach {}; set max_length "
+                      "to plan for less",
+                      format_count(state.cutter.longest_row), format_count(capacity)));
+    }
+  } else if (fits_longest_row && training.dropped_examples + held_out.dropped_examples == 0) {
+    summary.max_length = summary.longest_row;
+  }
+  if (state.windows1252_files > 0) {
+    summary.notes.push_back(fmt::format("{} is not UTF-8, and was read as Windows-1252 ({} in all)",
+                                        files[state.first_windows1252_file].path.string(),
+                                        counted(state.windows1252_files, "file")));
+  }
+  return summary;
+}
 
 }  // namespace
 
-DatasetSummary scan_dataset(const DatasetOptions& options, std::span<const DataFile> files, const EmitRow& emit,
-                            std::optional<int64_t> sample_bytes) {
-  if (std::ranges::all_of(files, is_text)) refuse_table_options(options, files[0]);
-  Scanner scanner(options, files, emit);
-  if (sample_bytes && total_bytes(files) > *sample_bytes) {
-    scanner.read_sample(*sample_bytes);
-  } else {
-    scanner.read_all();
+void transfer(Archive& archive, ScanState& state) {
+  CutterState& cutter = state.cutter;
+  Findings& findings = state.findings;
+  archive(state.position, state.done_bytes, state.windows1252_files, state.first_windows1252_file);
+  for (OpenRow* row : {&cutter.text, &cutter.packs[0], &cutter.packs[1]}) {
+    archive(row->input_ids, row->labels, row->later_starts);
   }
-  return scanner.finish();
+  archive(cutter.totals, cutter.assigned, cutter.examples, cutter.longest_example, cutter.longest_row);
+  archive(findings.used_columns, findings.seen_columns, findings.notes, findings.end_token, findings.end_of_turn_token);
+}
+
+DatasetSummary scan_dataset(const DatasetOptions& options, std::span<const DataFile> files, const Scan& scan) {
+  if (std::ranges::all_of(files, is_text)) refuse_table_options(options, files[0]);
+  const bool is_sample = scan.sample_bytes && total_bytes(files) > *scan.sample_bytes;
+  const ColumnMatcher matcher(options);
+  TokenizerLoader loader(options.tokenizer);
+  ScanState state = scan.start;
+  RowCutter cutter(options, row_capacity(options, files), state.cutter, scan.emit);
+  ChunkReader reader(files, matcher, loader, is_sample ? scan.sample_bytes : std::nullopt);
+  reader.skip_to(state.position);
+
+  work_in_order(
+      count_threads(options, total_bytes(files)), [&] { return reader.next(); },
+      [&] {
+        return [&, encoder = std::make_unique<ExampleEncoder>(options, loader)](Chunk chunk) {
+          return encode(std::move(chunk), matcher, *encoder);
+        };
+      },
+      [&](const EncodedChunk& encoded) {
+        commit(encoded, cutter, state);
+        return !scan.after_chunk || scan.after_chunk(state);
+      });
+  cutter.finish();
+  // Only all of the data can show that there is nothing to train on.
+  if (is_sample && state.cutter.totals[0].rows == 0) return scan_dataset(options, files, {.emit = scan.emit});
+  return summarize(state, options, files);
 }
 
 }  // namespace redco

@@ -1,14 +1,34 @@
-// One pass from data files to rows, in memory that does not grow with the data.
+// One pass from data files to rows, on several threads, in memory that does not grow with the data.
 #pragma once
 
-#include "core/data/files.h"
+#include "core/data/archive.h"
+#include "core/data/chunks.h"
 #include "core/data/rows.h"
 
 namespace redco {
 
-// With `sample_bytes`, larger data is read only in part, from the starts of files spread over the list, and the
-// summary is an estimate.
-DatasetSummary scan_dataset(const DatasetOptions& options, std::span<const DataFile> files, const EmitRow& emit,
-                            std::optional<int64_t> sample_bytes = std::nullopt);
+// All that a scan remembers between two chunks, from which another can go on.
+struct ScanState {
+  ChunkPosition position;
+  int64_t done_bytes = 0;
+  CutterState cutter;
+  Findings findings;
+  int64_t windows1252_files = 0;
+  int64_t first_windows1252_file = 0;
+};
+
+void transfer(Archive& archive, ScanState& state);
+
+struct Scan {
+  EmitRow emit;
+  // Data larger than this is read only in part.
+  std::optional<int64_t> sample_bytes;
+  ScanState start;
+  // Returns whether to go on. May be empty.
+  std::function<bool(const ScanState& state)> after_chunk;
+};
+
+// The summary is an estimate unless all of the data was read.
+DatasetSummary scan_dataset(const DatasetOptions& options, std::span<const DataFile> files, const Scan& scan);
 
 }  // namespace redco

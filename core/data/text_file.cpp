@@ -11,24 +11,24 @@ constexpr int64_t kBlockBytes = 64 * kKiB;
 
 }  // namespace
 
-TextFile::TextFile(const Path& path) : file_(path, File::Mode::read), decoder_(path), size_bytes_(file_.size_bytes()) {}
+TextFile::TextFile(const Path& path) : bytes_(path), decoder_(path) {}
 
 int64_t TextFile::offset_bytes() const {
-  if (window().empty()) return read_bytes_;
-  const double file_bytes_per_byte = static_cast<double>(read_bytes_) / static_cast<double>(decoded_bytes_);
-  return read_bytes_ - static_cast<int64_t>(static_cast<double>(window().size()) * file_bytes_per_byte);
+  if (window().empty()) return bytes_.offset_bytes();
+  const double consumed_share = 1 - static_cast<double>(window().size()) / static_cast<double>(decoded_bytes_);
+  return static_cast<int64_t>(consumed_share * static_cast<double>(bytes_.offset_bytes()));
 }
 
 bool TextFile::read_more() {
-  if (read_bytes_ == size_bytes_) return false;
-  std::string block(std::min(kBlockBytes, size_bytes_ - read_bytes_), '\0');
-  file_.read_at(read_bytes_, block.data(), std::ssize(block));
-  read_bytes_ += std::ssize(block);
-
+  if (is_at_end_) return false;
   text_.erase(0, consumed_);
   consumed_ = 0;
   const int64_t kept_bytes = std::ssize(text_);
-  decoder_.decode(block, read_bytes_ == size_bytes_, text_);
+  do {
+    const std::string block = bytes_.read(kBlockBytes);
+    is_at_end_ = std::ssize(block) < kBlockBytes;
+    decoder_.decode(block, is_at_end_, text_);
+  } while (!is_at_end_ && std::ssize(text_) < 2 * kept_bytes);
   decoded_bytes_ += std::ssize(text_) - kept_bytes;
   return true;
 }

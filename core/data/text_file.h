@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/base/encoding.h"
-#include "core/base/file.h"
+#include "core/data/byte_reader.h"
 
 namespace redco {
 
@@ -10,7 +10,7 @@ class TextFile {
  public:
   explicit TextFile(const Path& path);
 
-  const Path& path() const { return file_.path(); }
+  const Path& path() const { return bytes_.path(); }
   Encoding encoding() const { return decoder_.encoding(); }
 
   // What has been read and not yet consumed. It is valid until `read_more`.
@@ -20,15 +20,17 @@ class TextFile {
   // About where in the file the window begins.
   int64_t offset_bytes() const;
 
-  // Extends the window; false at the end of the file.
+  // Whether the window reaches the end of the file.
+  bool is_at_end() const { return is_at_end_; }
+
+  // At least doubles the window, so that searching it anew each time stays linear. False at the end of the file.
   bool read_more();
   void consume(size_t bytes);
 
  private:
-  File file_;
+  ByteReader bytes_;
   TextDecoder decoder_;
-  int64_t size_bytes_;
-  int64_t read_bytes_ = 0;
+  bool is_at_end_ = false;
   int64_t decoded_bytes_ = 0;
   std::string text_;
   size_t consumed_ = 0;

@@ -1,6 +1,7 @@
 #include "core/data/token_cache.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -8,13 +9,15 @@
 #include "core/base/error.h"
 #include "core/base/hash.h"
 #include "core/base/units.h"
+#include "core/data/archive.h"
 
 namespace redco {
 namespace {
 
 // Numbers are in the machine's own byte order, so on a machine of the other order this does not match.
-constexpr uint64_t kMagicAndVersion = 0x01'00'00'6f'63'64'65'72;  // "redco", then the layout's version
+constexpr uint64_t kMagicAndVersion = 0x02'00'00'6f'63'64'65'72;  // "redco", then the layout's version
 
+constexpr const char* kCheckpointName = "checkpoint";
 constexpr int64_t kBufferBytes = kMiB;
 constexpr int64_t kCheckedOnOpenBytes = 32 * kMiB;
 constexpr int64_t kSpotChecks = 256;
@@ -26,11 +29,12 @@ struct Header {
   uint64_t summary_checksum;
 };
 
-// A row's labels follow its ids, and are stored only if they differ.
+// A row is its ids; then its labels, if they differ; then, if it is packed, the number of later starts, and those.
 struct IndexEntry {
   int64_t offset;
-  uint32_t length : 31;
+  uint32_t length : 30;
   uint32_t has_labels : 1;
+  uint32_t has_starts : 1;
   uint32_t checksum;
 };
 static_assert(sizeof(IndexEntry) == 16);
@@ -54,48 +58,25 @@ Plain read_plain(std::string_view bytes, int64_t offset) {
 }
 
 uint32_t checksum_of(const Row& row, bool has_labels) {
-  const uint64_t of_ids = hash_bytes(bytes_of(row.input_ids));
-  return static_cast<uint32_t>(has_labels ? hash_bytes(bytes_of(row.labels), of_ids) : of_ids);
+  uint64_t hash = hash_bytes(bytes_of(row.input_ids));
+  if (has_labels) hash = hash_bytes(bytes_of(row.labels), hash);
+  return static_cast<uint32_t>(hash_bytes(bytes_of(row.later_starts), hash));
 }
 
-struct FixedSummary {
-  DatasetTotals totals;
-  int64_t files;
-  int64_t max_length;
-  int64_t longest_row;
-  int64_t end_token;  // negative: none
-};
-
-std::string serialize(const DatasetSummary& summary) {
-  std::string bytes(bytes_of(FixedSummary{summary.totals, summary.files, summary.max_length, summary.longest_row,
-                                          summary.end_token.value_or(-1)}));
-  for (const auto* list : {&summary.used_columns, &summary.ignored_columns, &summary.notes}) {
-    bytes += bytes_of(list->size());
-    for (const std::string& text : *list) bytes.append(bytes_of(text.size())).append(text);
-  }
-  return bytes;
-}
-
-DatasetSummary deserialize(std::string_view bytes) {
-  const auto take = [&](size_t count) {
-    const std::string_view taken = bytes.substr(0, count);
-    bytes.remove_prefix(taken.size());
-    return taken;
-  };
-  const auto take_size = [&] { return read_plain<size_t>(take(sizeof(size_t)), 0); };
-  const auto fixed = read_plain<FixedSummary>(take(sizeof(FixedSummary)), 0);
-  DatasetSummary summary{
-      .totals = fixed.totals, .files = fixed.files, .max_length = fixed.max_length, .longest_row = fixed.longest_row};
-  if (fixed.end_token >= 0) summary.end_token = static_cast<int32_t>(fixed.end_token);
-  for (auto* list : {&summary.used_columns, &summary.ignored_columns, &summary.notes}) {
-    for (size_t left = take_size(); left > 0; --left) list->emplace_back(take(take_size()));
-  }
-  return summary;
+void transfer(Archive& archive, DatasetSummary& summary) {
+  archive(summary.totals, summary.held_out, summary.files, summary.max_length, summary.longest_row, summary.examples,
+          summary.longest_example, summary.end_token, summary.end_of_turn_token, summary.used_columns,
+          summary.ignored_columns, summary.notes);
 }
 
 void remove_quietly(const Path& path) {
   std::error_code ignored;
-  std::filesystem::remove(path, ignored);
+  std::filesystem::remove_all(path, ignored);
+}
+
+File open_or_create(const Path& path) {
+  std::error_code ignored;
+  return {path, std::filesystem::exists(path, ignored) ? File::Mode::update : File::Mode::create};
 }
 
 }  // namespace
@@ -123,23 +104,24 @@ bool TokenCache::load() {
   if (header.summary_offset < 0 || header.summary_offset > std::ssize(bytes_)) return false;
   const std::string_view summary = bytes_.substr(header.summary_offset);
   if (hash_bytes(summary, header.index_offset) != header.summary_checksum) return false;
-  summary_ = deserialize(summary);
+  Archive archive(summary);
+  transfer(archive, summary_);
   index_offset_ = header.index_offset;
 
-  const int64_t stride = std::ssize(bytes_) <= kCheckedOnOpenBytes ? 1 : ceil_div(summary_.totals.rows, kSpotChecks);
-  for (int64_t index = summary_.totals.rows - 1; index >= 0; index -= stride) {
+  const int64_t stride = std::ssize(bytes_) <= kCheckedOnOpenBytes ? 1 : ceil_div(rows(), kSpotChecks);
+  for (int64_t index = rows() - 1; index >= 0; index -= stride) {
     if (!intact_row(index)) return false;
   }
   return true;
 }
 
 int64_t TokenCache::row_length(int64_t index) const {
-  ensure(index >= 0 && index < summary_.totals.rows, "row {} of {}", index, summary_.totals.rows);
+  ensure(index >= 0 && index < rows(), "row {} of {}", index, rows());
   return read_plain<IndexEntry>(bytes_, index_offset_ + index * sizeof(IndexEntry)).length;
 }
 
 Row TokenCache::row(int64_t index) const {
-  ensure(index >= 0 && index < summary_.totals.rows, "row {} of {}", index, summary_.totals.rows);
+  ensure(index >= 0 && index < rows(), "row {} of {}", index, rows());
   if (const std::optional<Row> row = intact_row(index)) return *row;
   remove_quietly(path_);
   fail_run("{}: this token cache is damaged; run again to rebuild it", path_.string());
@@ -147,15 +129,19 @@ Row TokenCache::row(int64_t index) const {
 
 std::optional<Row> TokenCache::intact_row(int64_t index) const {
   const auto entry = read_plain<IndexEntry>(bytes_, index_offset_ + index * sizeof(IndexEntry));
-  const size_t length = entry.length;
-  const size_t labels_start = entry.has_labels != 0 ? length : 0;
-  const auto row_bytes = static_cast<int64_t>((labels_start + length) * sizeof(int32_t));
-  if (entry.offset < 0 || entry.offset > index_offset_ - row_bytes || entry.offset % sizeof(int32_t) != 0) {
-    return std::nullopt;
-  }
-  const auto* ids = reinterpret_cast<const int32_t*>(bytes_.data() + entry.offset);
-  const Row row{{ids, length}, {ids + labels_start, length}};
-  if (checksum_of(row, entry.has_labels != 0) != entry.checksum) return std::nullopt;
+  if (entry.offset < 0 || entry.offset > index_offset_ || entry.offset % sizeof(int32_t) != 0) return std::nullopt;
+  std::span rest(reinterpret_cast<const int32_t*>(bytes_.data() + entry.offset),
+                 (index_offset_ - entry.offset) / sizeof(int32_t));
+  const auto take = [&](size_t count) {
+    const std::span taken = rest.first(std::min(count, rest.size()));
+    rest = rest.subspan(taken.size());
+    return taken;
+  };
+  Row row{take(entry.length)};
+  row.labels = entry.has_labels != 0 ? take(entry.length) : row.input_ids;
+  if (entry.has_starts != 0 && !rest.empty()) row.later_starts = take(std::min<uint32_t>(take(1)[0], entry.length));
+  const bool is_whole = row.labels.size() == entry.length && row.later_starts.empty() == (entry.has_starts == 0);
+  if (!is_whole || checksum_of(row, entry.has_labels != 0) != entry.checksum) return std::nullopt;
   return row;
 }
 
@@ -170,45 +156,90 @@ void TokenCacheWriter::BufferedFile::flush() {
   buffer.clear();
 }
 
-TokenCacheWriter::TokenCacheWriter(Path path, const Path& aside)
-    : path_(std::move(path)),
-      body_{File(aside, File::Mode::create)},
-      index_{File(aside.string() + "-index", File::Mode::create)} {
-  body_.append(bytes_of(Header{}));
-}
-
-TokenCacheWriter::~TokenCacheWriter() {
-  remove_quietly(body_.file.path());
-  remove_quietly(index_.file.path());
-}
-
-void TokenCacheWriter::add(const Row& row) {
-  const bool has_labels = !std::ranges::equal(row.labels, row.input_ids);
-  index_.append(bytes_of(IndexEntry{body_.size_bytes, static_cast<uint32_t>(row.input_ids.size()), has_labels,
-                                    checksum_of(row, has_labels)}));
-  body_.append(bytes_of(row.input_ids));
-  if (has_labels) body_.append(bytes_of(row.labels));
-}
-
-void TokenCacheWriter::finish(const DatasetSummary& summary) {
-  const int64_t index_offset = body_.size_bytes;
-  index_.flush();
-  std::string block;
-  for (int64_t offset = 0; offset < index_.size_bytes; offset += kBufferBytes) {
-    block.resize(std::min(kBufferBytes, index_.size_bytes - offset));
-    index_.file.read_at(offset, block.data(), std::ssize(block));
-    body_.append(block);
+TokenCacheWriter::TokenCacheWriter(Path path, Path folder) : path_(std::move(path)), folder_(std::move(folder)) {
+  make_folder(folder_);
+  for (const char* name : {"training-index", "held-out-index", "rows"})
+    files_.push_back({open_or_create(folder_ / name)});
+  restore();
+  for (const BufferedFile& each : files_) {
+    if (::ftruncate(each.file.descriptor(), each.size_bytes) != 0) {
+      fail_run("{}: cannot write it: {}", each.file.path().string(), std::strerror(errno));
+    }
   }
-  const std::string summary_bytes = serialize(summary);
-  const Header header{kMagicAndVersion, index_offset, body_.size_bytes, hash_bytes(summary_bytes, index_offset)};
-  body_.append(summary_bytes);
-  body_.flush();
-  body_.file.write_at(0, &header, sizeof header);
-  body_.file.sync();
+  if (body().size_bytes == 0) body().append(bytes_of(Header{}));
+}
+
+// A checkpoint is a checksum, then the size of each file, then the caller's state.
+void TokenCacheWriter::restore() {
+  std::error_code ignored;
+  if (!std::filesystem::exists(folder_ / kCheckpointName, ignored)) return;
+  const std::string saved = read_file(folder_ / kCheckpointName);
+  if (saved.size() < sizeof(uint64_t)) return;
+  const std::string_view contents = std::string_view(saved).substr(sizeof(uint64_t));
+  if (read_plain<uint64_t>(saved, 0) != hash_bytes(contents, kMagicAndVersion)) return;
+  std::vector<int64_t> sizes;
+  std::string state;
+  Archive{contents}(sizes, state);
+  for (size_t index = 0; index < files_.size(); ++index) {
+    if (files_[index].file.size_bytes() < sizes[index]) return;
+  }
+  for (size_t index = 0; index < files_.size(); ++index) files_[index].size_bytes = sizes[index];
+  restored_state_ = std::move(state);
+}
+
+void TokenCacheWriter::checkpoint(std::string state) {
+  std::vector<int64_t> sizes;
+  for (BufferedFile& each : files_) {
+    each.flush();
+    each.file.sync();
+    sizes.push_back(each.size_bytes);
+  }
+  Archive archive;
+  archive(sizes, state);
+  write_file(folder_ / kCheckpointName,
+             std::string(bytes_of(hash_bytes(archive.bytes(), kMagicAndVersion))) + archive.bytes());
+}
+
+void TokenCacheWriter::add(Part part, const Row& row) {
+  const bool has_labels = !std::ranges::equal(row.labels, row.input_ids);
+  const IndexEntry entry{body().size_bytes, static_cast<uint32_t>(row.input_ids.size()), has_labels,
+                         !row.later_starts.empty(), checksum_of(row, has_labels)};
+  files_[static_cast<size_t>(part)].append(bytes_of(entry));
+  body().append(bytes_of(row.input_ids));
+  if (has_labels) body().append(bytes_of(row.labels));
+  if (row.later_starts.empty()) return;
+  body().append(bytes_of(static_cast<int32_t>(row.later_starts.size())));
+  body().append(bytes_of(row.later_starts));
+}
+
+void TokenCacheWriter::finish(DatasetSummary summary) {
+  const int64_t index_offset = body().size_bytes;
+  std::string block;
+  for (BufferedFile& index : std::span(files_).first(2)) {
+    index.flush();
+    for (int64_t offset = 0; offset < index.size_bytes; offset += kBufferBytes) {
+      block.resize(std::min(kBufferBytes, index.size_bytes - offset));
+      index.file.read_at(offset, block.data(), std::ssize(block));
+      body().append(block);
+    }
+  }
+  Archive archive;
+  transfer(archive, summary);
+  const Header header{kMagicAndVersion, index_offset, body().size_bytes, hash_bytes(archive.bytes(), index_offset)};
+  body().append(archive.bytes());
+  body().flush();
+  body().file.write_at(0, &header, sizeof header);
+  body().file.sync();
 
   std::error_code error;
-  std::filesystem::rename(body_.file.path(), path_, error);
+  std::filesystem::rename(body().file.path(), path_, error);
   if (error) fail_run("{}: cannot write it: {}", path_.string(), error.message());
+  discard();
+}
+
+void TokenCacheWriter::discard() {
+  files_.clear();
+  remove_quietly(folder_);
 }
 
 }  // namespace redco

@@ -13,6 +13,8 @@ class TokenCache {
   static std::shared_ptr<const TokenCache> open(const Path& path);
 
   const DatasetSummary& summary() const { return summary_; }
+  // The held-out rows come after the others.
+  int64_t rows() const { return summary_.totals.rows + summary_.held_out.rows; }
   int64_t row_length(int64_t index) const;
 
   // Checks the row against its checksum.
@@ -29,17 +31,22 @@ class TokenCache {
   DatasetSummary summary_;
 };
 
-// Streams rows into a file beside `path`, which `finish` renames. An unfinished file is removed.
+// Streams rows into files in a folder of its own, from which `finish` makes the cache.
 class TokenCacheWriter {
  public:
-  // No other process may be writing under the same `aside` name.
-  TokenCacheWriter(Path path, const Path& aside);
-  TokenCacheWriter(const TokenCacheWriter&) = delete;
-  TokenCacheWriter& operator=(const TokenCacheWriter&) = delete;
-  ~TokenCacheWriter();
+  // No other process may be writing in `folder`. If a checkpoint is there, this goes on from it.
+  TokenCacheWriter(Path path, Path folder);
 
-  void add(const Row& row);
-  void finish(const DatasetSummary& summary);
+  // What that checkpoint was given; empty for a fresh start.
+  const std::string& restored_state() const { return restored_state_; }
+
+  void add(Part part, const Row& row);
+  // The rows so far survive a kill, or a loss of power.
+  void checkpoint(std::string state);
+
+  // Each removes the folder, and is the last call.
+  void finish(DatasetSummary summary);
+  void discard();
 
  private:
   struct BufferedFile {
@@ -51,9 +58,13 @@ class TokenCacheWriter {
     void flush();
   };
 
+  void restore();
+  BufferedFile& body() { return files_.back(); }
+
   Path path_;
-  BufferedFile body_;
-  BufferedFile index_;  // spooled apart, since its place is known only at the end
+  Path folder_;
+  std::vector<BufferedFile> files_;  // each Part's index, whose place is known only at the end; then the rows
+  std::string restored_state_;
 };
 
 }  // namespace redco

@@ -9,6 +9,7 @@
 #include "core/data/json.h"
 #include "core/data/tokenizer/added_tokens.h"
 #include "core/data/tokenizer/stages.h"
+#include "core/data/unicode.h"
 
 namespace redco {
 namespace {
@@ -34,25 +35,32 @@ Datum read_json(const Path& path) { return parse_json(read_text_file(path), path
 
 TokenModel load_model(const Component& component) {
   // The oldest files give no type.
-  const bool untyped_bpe = component["type"].is_null() && !component["merges"].is_null();
-  if (untyped_bpe || component.type() == "BPE") return load_bpe(component);
-  component.fail_unsupported(component.type());
+  const std::string type = !component["type"].is_null()                              ? component.type()
+                           : !component["merges"].is_null()                          ? "BPE"
+                           : !component["max_input_chars_per_word"].is_null()        ? "WordPiece"
+                           : component["vocab"].datum().as<Datum::List>() != nullptr ? "Unigram"
+                                                                                     : component.type();
+  if (type == "BPE") return load_bpe(component);
+  if (type == "Unigram") return load_unigram(component);
+  if (type == "WordPiece") return load_word_piece(component);
+  if (type == "WordLevel") return load_word_level(component);
+  component.fail_unsupported(type);
 }
 
-std::optional<int32_t> find_end_token(const TokenizerSource& source, const std::vector<std::string>& tokens) {
-  for (const char* name : {kConfigFile, kSpecialTokensFile}) {
-    const Path path = source.folder / name;
+// Of two files that name one token, the first counts.
+std::map<std::string, std::string> read_named_tokens(const Path& folder) {
+  std::map<std::string, std::string> tokens;
+  for (const char* file : {kConfigFile, kSpecialTokensFile}) {
+    const Path path = folder / file;
     if (!is_file(path)) continue;
     const Datum config = read_json(path);
-    const Component entry = Component(config, path.string())["eos_token"];
-    if (entry.is_null()) continue;
-    const std::string& token = (entry.datum().as<Datum::Map>() != nullptr ? entry["content"] : entry).text();
-    if (token.empty()) continue;
-    const auto found = std::find(tokens.rbegin(), tokens.rend(), token);
-    if (found == tokens.rend()) entry.fail(fmt::format("'{}' is not a token of {}", token, kPipelineFile));
-    return static_cast<int32_t>(tokens.rend() - found - 1);
+    for (const auto& [name, entry] : Component(config, path.string()).map()) {
+      const Datum* content = find_member(entry, "content");
+      const auto* text = (content == nullptr ? entry : *content).as<std::string>();
+      if (name.ends_with("_token") && text != nullptr && !text->empty()) tokens.emplace(name, *text);
+    }
   }
-  return source.fallback_end_token;
+  return tokens;
 }
 
 // Kinds of place to cut at, the safest first.
@@ -70,6 +78,7 @@ struct Tokenizer::Pipeline {
         normalize(load_normalizer(root["normalizer"])),
         pre_tokenize(load_pre_tokenizer(root["pre_tokenizer"])),
         decode(load_decoder(root["decoder"])) {
+    if (model.word_opener) pre_tokenize = with_cuts_before(std::move(pre_tokenize), *model.word_opener);
     tokens.reserve(model.vocabulary->size());
     for (const auto& [token, id] : *model.vocabulary) name_token(id, token);
     if (!root["added_tokens"].is_null()) load_added_tokens(root["added_tokens"]);
@@ -83,12 +92,15 @@ struct Tokenizer::Pipeline {
   void load_added_tokens(const Component& list) {
     std::vector<AddedToken> raw;
     std::vector<AddedToken> normalized;
+    std::vector<AddedToken> visible;
     for (const Component& item : list.items()) {
       AddedToken token{.content = item["content"].text(),
                        .id = item["id"].token_id(),
                        .single_word = item["single_word"].flag(false),
                        .strip_left = item["lstrip"].flag(false),
                        .strip_right = item["rstrip"].flag(false)};
+      if (!strip_white_space(token.content).empty()) visible.push_back({token.content, token.id});
+      added_ids[token.content] = token.id;
       const bool is_normalized = item["normalized"].flag(false);
       if (is_normalized) token.content = normalize(token.content);
       name_token(token.id, token.content);
@@ -96,6 +108,14 @@ struct Tokenizer::Pipeline {
     }
     added_to_raw = AddedTokens(std::move(raw));
     added_to_normalized = AddedTokens(std::move(normalized));
+    added_as_spelt = AddedTokens(std::move(visible));
+  }
+
+  std::optional<int32_t> id_of(const std::string& token) const {
+    for (const StringMap<int32_t>* ids : {&added_ids, model.vocabulary.get()}) {
+      if (const auto found = ids->find(token); found != ids->end()) return found->second;
+    }
+    return std::nullopt;
   }
 
   TokenModel model;
@@ -104,6 +124,8 @@ struct Tokenizer::Pipeline {
   Decoder decode;
   AddedTokens added_to_raw;
   AddedTokens added_to_normalized;
+  AddedTokens added_as_spelt;
+  StringMap<int32_t> added_ids;
   std::vector<std::string> tokens;  // by id; empty where there is none
 };
 
@@ -125,6 +147,7 @@ Tokenizer::Tokenizer(const TokenizerSource& source) {
   if (source.bytes) {
     vocab_size_ = kBytesEndToken + 1;
     end_token_ = kBytesEndToken;
+    named_tokens_ = {{"bos_token", ""}, {"eos_token", ""}};  // no text spells them
     return;
   }
   constexpr std::string_view kRemedy = "set 'tokenizer' to a model that has one, or to 'bytes'";
@@ -138,19 +161,62 @@ Tokenizer::Tokenizer(const TokenizerSource& source) {
   pipeline_ = std::make_shared<const Pipeline>(root);
   frame_ = load_post_processor(root["post_processor"]);
   vocab_size_ = static_cast<int32_t>(pipeline_->tokens.size());
-  end_token_ = find_end_token(source, pipeline_->tokens);
+  named_tokens_ = read_named_tokens(source.folder);
+  const auto end = named_tokens_.find("eos_token");
+  end_token_ = end == named_tokens_.end() ? source.fallback_end_token : pipeline_->id_of(end->second);
+  if (end != named_tokens_.end() && !end_token_) {
+    fail_input("{}: the eos_token '{}' is not a token of {}", source.folder.string(), end->second, kPipelineFile);
+  }
+  // GPT-2's files leave its end token to the model's config.
+  if (end_token_ && *end_token_ < vocab_size_) named_tokens_.emplace("eos_token", pipeline_->tokens[*end_token_]);
 }
 
-void Tokenizer::encode(std::string_view text, std::vector<int32_t>& ids) {
+void Tokenizer::encode(std::string_view text, std::vector<int32_t>& ids, std::span<size_t> marks) {
   if (pipeline_ == nullptr) {
+    for (size_t& mark : marks) mark += ids.size();
     for (const char byte : text) ids.push_back(static_cast<uint8_t>(byte));
     return;
   }
-  const EmitWord emit = [&](std::string_view word) { encode_word(word, ids); };
-  pipeline_->added_to_raw.encode(text, ids, [&](std::string_view raw) {
-    pipeline_->added_to_normalized.encode(pipeline_->normalize(std::string(raw)), ids,
-                                          [&](std::string_view rest) { pipeline_->pre_tokenize(rest, emit); });
-  });
+  size_t done = 0;
+  const auto encode_until = [&](size_t end) {
+    const size_t first = ids.size();
+    if (end > done) encode_stretch(text.substr(done, end - done), done == 0, ids);
+    // The tokens before a mark are those that the text up to it has too.
+    for (; !marks.empty() && marks[0] <= end; marks = marks.subspan(1)) {
+      std::vector<int32_t> before;
+      if (marks[0] > done) encode_stretch(text.substr(done, marks[0] - done), done == 0, before);
+      marks[0] = std::mismatch(ids.begin() + first, ids.end(), before.begin(), before.end()).first - ids.begin();
+    }
+  };
+  for (const TokenMatch& match : pipeline_->added_to_raw.find(text)) {
+    encode_until(match.begin);
+    ids.push_back(match.id);
+    done = match.end;
+  }
+  encode_until(text.size());
+}
+
+std::vector<TokenMatch> Tokenizer::find_added_tokens(std::string_view text) const {
+  return pipeline_ == nullptr ? std::vector<TokenMatch>{} : pipeline_->added_as_spelt.find(text);
+}
+
+// `text` holds none of the added tokens that are matched before normalizing.
+void Tokenizer::encode_stretch(std::string_view text, bool opens_text, std::vector<int32_t>& ids) {
+  // Nothing opens the text if its first character is normalized away.
+  opens_text = opens_text && !pipeline_->normalize(std::string(text.substr(0, first_character(text).bytes))).empty();
+  const std::string normalized = pipeline_->normalize(std::string(text));
+  const EmitWord emit = [&](const Word& word) { encode_word(word.text, ids); };
+  size_t done = 0;
+  const auto encode_until = [&](size_t end) {
+    if (end <= done) return;
+    pipeline_->pre_tokenize({std::string_view(normalized).substr(done, end - done), opens_text && done == 0}, emit);
+  };
+  for (const TokenMatch& match : pipeline_->added_to_normalized.find(normalized)) {
+    encode_until(match.begin);
+    ids.push_back(match.id);
+    done = match.end;
+  }
+  encode_until(normalized.size());
 }
 
 void Tokenizer::encode_word(std::string_view word, std::vector<int32_t>& ids) {
@@ -183,29 +249,31 @@ std::string Tokenizer::decode(std::span<const int32_t> ids) const {
   return text;
 }
 
-// No rule holds for every pipeline, so a place is put to the test: the text around it must give the same ids
-// whole and cut.
-std::optional<size_t> Tokenizer::find_seam(std::string_view text) {
+// No rule holds for every pipeline, so a place is put to the test: the text before it must give the same ids with
+// and without what follows. The overlap absorbs whatever a pipeline does to the start of a text.
+std::optional<Seam> Tokenizer::find_seam(std::string_view text) {
   if (text.size() <= 2 * kSeamContextBytes) return std::nullopt;
   const auto character_start = [&](size_t offset) {
     while (offset > 0 && continues_character(text[offset])) --offset;
     return offset;
   };
-  const auto is_seam = [&](size_t cut) {
+  const auto ids_of = [&](size_t begin, size_t end) {
+    std::vector<int32_t> ids;
+    encode(text.substr(begin, end - begin), ids);
+    return ids;
+  };
+  const auto try_seam = [&](size_t cut) -> std::optional<Seam> {
     const size_t begin = character_start(cut - kSeamContextBytes);
-    const size_t end = character_start(cut + kSeamContextBytes);
-    std::vector<int32_t> whole;
-    std::vector<int32_t> halves;
-    encode(text.substr(begin, end - begin), whole);
-    encode(text.substr(begin, cut - begin), halves);
-    encode(text.substr(cut, end - cut), halves);
-    return whole == halves;
+    const std::vector<int32_t> before = ids_of(begin, cut);
+    const std::vector<int32_t> whole = ids_of(begin, character_start(cut + kSeamContextBytes));
+    if (std::ranges::mismatch(before, whole).in1 != before.end()) return std::nullopt;
+    return Seam{cut, begin, before.size()};
   };
   for (const SeamKind is_of_kind : kSeamKinds) {
     int tries = 0;
     for (size_t cut = text.size() - kSeamContextBytes - 1; cut >= kSeamContextBytes && tries < kSeamTries; --cut) {
       if (!is_of_kind(text[cut - 1], text[cut])) continue;
-      if (is_seam(cut)) return cut;
+      if (const std::optional<Seam> seam = try_seam(cut)) return seam;
       ++tries;
     }
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -34,6 +35,20 @@ struct SpecialFrame {
   std::vector<int32_t> after;
 };
 
+// Where a text spells an added token.
+struct TokenMatch {
+  size_t begin;
+  size_t end;
+  int32_t id;
+};
+
+// A text can be tokenized in two parts: up to `cut`, and from `overlap_begin` less the first `overlap_tokens`.
+struct Seam {
+  size_t cut;
+  size_t overlap_begin;
+  size_t overlap_tokens;
+};
+
 // Encoding fills a cache of words, so each thread needs its own copy. Copies share the vocabulary.
 class Tokenizer {
  public:
@@ -43,25 +58,33 @@ class Tokenizer {
   int32_t vocab_size() const { return vocab_size_; }
   std::optional<int32_t> end_token() const { return end_token_; }
   const SpecialFrame& frame() const { return frame_; }
+  // The text of `bos_token`, `eos_token` and their like, by that name.
+  const std::map<std::string, std::string>& named_tokens() const { return named_tokens_; }
 
-  // Appends the ids of `text`, which is valid UTF-8, without the frame.
-  void encode(std::string_view text, std::vector<int32_t>& ids);
+  // Appends the ids of `text`, which is valid UTF-8, without the frame. `marks` are offsets into the text, in order.
+  // Each becomes the index in `ids` of the first token that reaches beyond it.
+  void encode(std::string_view text, std::vector<int32_t>& ids, std::span<size_t> marks = {});
+
+  // Those that are more than white space, such as <|im_end|>.
+  std::vector<TokenMatch> find_added_tokens(std::string_view text) const;
 
   // Keeps special tokens, and leaves out ids that have no token.
   std::string decode(std::span<const int32_t> ids) const;
 
-  // A place near the end of `text` where it can be cut, whatever follows, without changing its tokens.
-  std::optional<size_t> find_seam(std::string_view text);
+  // Near the end of `text`, and good whatever follows.
+  std::optional<Seam> find_seam(std::string_view text);
 
  private:
   struct Pipeline;
 
+  void encode_stretch(std::string_view text, bool opens_text, std::vector<int32_t>& ids);
   void encode_word(std::string_view word, std::vector<int32_t>& ids);
 
   std::shared_ptr<const Pipeline> pipeline_;  // null for `bytes`
   int32_t vocab_size_ = 0;
   std::optional<int32_t> end_token_;
   SpecialFrame frame_;
+  std::map<std::string, std::string> named_tokens_;
   StringMap<std::vector<int32_t>> words_;
 };
 

@@ -51,7 +51,10 @@ TEST_F(CacheTest, TheKeyCoversTheDataAndTheTokenizer) {
 
 TEST_F(CacheTest, DamageAnywhereIsNoticed) {
   use("a.jsonl", R"({"input_ids": [1, 2, 3], "labels": [-100, 2, 3], "id": 1}
-                    {"input_ids": [4, 5]})");
+                    {"input_ids": [4, 5]}
+                    {"input_ids": [6, 7, 8, 9]})");
+  options.packing = true;
+  options.max_length = 5;
   const Rows expected = rows();
   const Path path = cached(".tokens").at(0);
   const std::string intact = read_file(path);
@@ -87,10 +90,93 @@ TEST_F(CacheTest, ManyCallersAtOnce) {
   EXPECT_EQ(cached(".tokens").size(), 1);
 }
 
+// Data of many chunks, of every kind that leaves something open between them.
+class LargeDataTest : public CacheTest {
+ protected:
+  LargeDataTest() {
+    std::string text;
+    std::string table = "prompt,completion,id\n";
+    for (int line = 0; line < 9000; ++line) {
+      text += fmt::format("line {} of the text\n", line * line);
+      table += fmt::format("question {},\"caf\xe9\n{}\",{}\n", line, line * line, line);
+    }
+    options.paths = {scratch.write("a.txt", text), scratch.write("b.csv", table), scratch.write("c.txt", "the end")};
+    options.packing = true;
+    options.eval_fraction = 0.1;
+    options.checkpoint_seconds = 0;
+  }
+
+  std::string prepared_bytes() {
+    prepare();
+    std::string bytes = read_file(cached(".tokens").at(0));
+    std::filesystem::remove_all(options.cache_dir);
+    return bytes;
+  }
+
+  // As a full disk would.
+  void fail_at_chunk(int chunk) {
+    options.progress = [&chunk](int64_t /*done_bytes*/, int64_t /*total_bytes*/) {
+      if (--chunk == 0) fail_run("stopped");
+    };
+    EXPECT_EQ(error_of([&] { prepare(); }, ErrorKind::run_failed), "stopped");
+    options.progress = nullptr;
+  }
+};
+
+TEST_F(LargeDataTest, ThreadsChangeNothing) {
+  options.threads = 1;
+  const std::string alone = prepared_bytes();
+  options.threads = 5;
+  EXPECT_TRUE(prepared_bytes() == alone);
+}
+
+TEST_F(LargeDataTest, TheFirstBadRecordIsTheOneReported) {
+  options.threads = 5;
+  std::string lines;
+  for (int line = 1; line < 30'000; ++line) lines += line < 9000 ? "{\"text\": \"some words\"}\n" : "{\"text\": []}\n";
+  use("a.jsonl", lines);
+  EXPECT_THAT(failure(), HasSubstr("a.jsonl:9000: "));
+}
+
+TEST_F(LargeDataTest, AStoppedPreparationGoesOnWhereItWas) {
+  const std::string whole = prepared_bytes();
+  for (const int chunk : {1, 2, 4, 5, 8}) {
+    fail_at_chunk(chunk);
+    File(cached(".partial").at(0) / "rows", File::Mode::update).append("written after the checkpoint");
+    int64_t first_done_bytes = 0;
+    options.progress = [&](int64_t done_bytes, int64_t /*total_bytes*/) {
+      if (first_done_bytes == 0) first_done_bytes = done_bytes;
+    };
+    EXPECT_TRUE(prepared_bytes() == whole) << chunk;
+    EXPECT_GT(first_done_bytes, (chunk + 1) * 35'000);
+  }
+  EXPECT_THAT(notes, HasSubstr("going on with an earlier preparation"));
+}
+
+TEST_F(LargeDataTest, WorkThatAnotherHostLeftIsTakenOver) {
+  const std::string whole = prepared_bytes();
+  fail_at_chunk(3);
+  const Path elsewhere = cached(".lock").at(0).replace_extension(".elsewhere.0.partial");
+  std::filesystem::rename(cached(".partial").at(0), elsewhere);
+  std::filesystem::last_write_time(elsewhere, std::filesystem::last_write_time(elsewhere) - std::chrono::hours(1));
+  EXPECT_TRUE(prepared_bytes() == whole);
+  EXPECT_THAT(notes, HasSubstr("going on with an earlier preparation"));
+}
+
+TEST_F(LargeDataTest, DamagedWorkIsDoneAgain) {
+  const std::string whole = prepared_bytes();
+  for (const char* name : {"checkpoint", "rows", "training-index"}) {
+    fail_at_chunk(3);
+    std::filesystem::resize_file(cached(".partial").at(0) / name, 20);
+    EXPECT_TRUE(prepared_bytes() == whole) << name;
+  }
+  EXPECT_THAT(notes, testing::Not(HasSubstr("going on")));
+}
+
 TEST_F(CacheTest, AFailureLeavesNoPartialFile) {
   use("a.jsonl", "{\"text\": \"a\"}\nbroken");
   failure();
-  EXPECT_EQ(cached(".tokens").size() + cached(".partial").size() + cached(".partial-index").size(), 0);
+  EXPECT_EQ(cached(".tokens").size() + cached(".partial").size(), 0);
 }
 
 }  // namespace

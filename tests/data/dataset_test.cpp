@@ -49,14 +49,14 @@ TEST_F(DatasetTest, FilesThatCannotBeUsed) {
   EXPECT_THAT(failure(), HasSubstr("notes.txt: there is no data"));
   options.paths = {scratch.path() / "ntoes.txt"};
   EXPECT_THAT(failure(), HasSubstr("no such file or folder; did you mean 'notes.txt'?"));
-  use("a.CSV", "text\na");
-  EXPECT_THAT(failure(), HasSubstr("a.CSV: CSV files are not supported yet"));
-  use("a.jsonl.gz", "a");
-  EXPECT_THAT(failure(), HasSubstr("gzip files are not supported yet"));
+  use("a.XLSX", "PK");
+  EXPECT_THAT(failure(), HasSubstr("a.XLSX: .xlsx files are not read; save the sheet as CSV"));
+  use("a.tar.gz", "a");
+  EXPECT_THAT(failure(), HasSubstr("unpack it first"));
+  use("a.parquet", "a");
+  EXPECT_THAT(failure(), HasSubstr("Parquet"));
   use("a.bin", "\x01\0\x02\0"s);
   EXPECT_THAT(failure(), HasSubstr("binary"));
-  options.paths = {"hf://datasets/a/b.jsonl"};
-  EXPECT_THAT(failure(), HasSubstr("hf:// data sets are not supported yet"));
 }
 
 TEST_F(DatasetTest, LabelsAreKeptAsGiven) {
@@ -83,7 +83,7 @@ TEST_F(DatasetTest, ColumnsInAnyCaseOrMapped) {
   options.columns = {{"txet", "body"}};
   EXPECT_THAT(failure(), HasSubstr("did you mean 'text'?"));
   options.columns = {{"prompt", "text"}, {"completion", "body"}};
-  EXPECT_THAT(failure(), HasSubstr("'prompt' and 'completion' are not supported yet"));
+  EXPECT_EQ(rows(&Row::labels), (Rows{{-100, 'b', kEnd}}));
   options.columns = {{"text", "body"}};
   use("a.txt", "plain");
   EXPECT_THAT(failure(), HasSubstr("dataset.columns is for tables"));
@@ -109,8 +109,8 @@ TEST_F(DatasetTest, ABadRecordNamesItsFileAndLine) {
       {R"({"text": "a"} {"text": "b"})", "not valid JSON"},
       {std::string(9000, ' ') + R"({"text": "a"})" + '\0' + "more", "NUL"},
       {std::string(100'000, '['), "nested more than 64 deep"},
-      {"[1, 2]", "this line is a list"},
-      {R"({"text": null})", "'text' must be text"},
+      {"[1, 2]", "this record is a list"},
+      {R"({"text": null, "id": 1})", "'text' must be text"},
       {R"({"text": "a", "text": "b"})", "'text' twice"},
       {R"({"question": "a"})", "its columns are 'question'"},
       {R"({"input_ids": "1 2"})", "must be a list"},
@@ -120,8 +120,15 @@ TEST_F(DatasetTest, ABadRecordNamesItsFileAndLine) {
       {R"({"input_ids": [1, -100]})", "outside the model's vocabulary"},
       {R"({"input_ids": [1, 2], "labels": [1, -1]})", "labels[1] is -1"},
       {R"({"input_ids": [1, 2], "labels": [2]})", "'labels' has 1 value for 2 input ids"},
-      {R"({"messages": []})", "'messages'"},
-      {R"({"instruction": "a", "output": "b"})", "'instruction'"},
+      {R"({"question": "a", "answer": "b"})", "{prompt: question, completion: answer}"},
+      {R"({"text": {"0": "a"}})", "orient='records'"},
+      {R"({"data": [{"text": "a"}]})", "save that list as the whole file"},
+      {R"({"messages": "hello"})", "'messages' must be a list of messages"},
+      {R"({"messages": "[{'role': 'user'}]"})", "json.dumps"},
+      {R"({"messages": [{"role": "user"}]})", "messages[0] has no 'content'"},
+      {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})", "images and sound"},
+      {R"({"messages": [{"role": "user", "content": "a"}]})", "the model has no chat template"},
+      {R"({"instruction": "a", "output": 1.5})", "'output' must be text in double quotes"},
       {R"({"prompt": "a", "chosen": "b", "rejected": "c"})", "preference data"}};
   for (const auto& [record, problem] : cases) {
     use("a.jsonl", "{\"text\": \"fine\"}\r\n\r\n" + record);

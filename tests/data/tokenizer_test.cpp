@@ -52,8 +52,7 @@ TEST_F(TokenizerTest, AnUnknownComponentIsRefusedByName) {
     EXPECT_THAT(refusal(tiny_tokenizer("[]", fmt::format(R"("{}": {{"type": "Novel"}},)", stage))),
                 HasSubstr("tokenizer.json: " + stage + ": 'Novel' is not supported"));
   }
-  EXPECT_THAT(refusal(R"({"model": {"type": "Unigram"}})"), HasSubstr("model: 'Unigram' is not supported"));
-  EXPECT_THAT(refusal(tiny_tokenizer(R"([], "byte_fallback": true)")), HasSubstr("'byte_fallback' is not supported"));
+  EXPECT_THAT(refusal(R"({"model": {"type": "Novel"}})"), HasSubstr("model: 'Novel' is not supported"));
   EXPECT_THAT(refusal(tiny_tokenizer(R"([], "dropout": 0.1)")), HasSubstr("'dropout' is not supported"));
 }
 

@@ -1,6 +1,10 @@
-"""Our tokenizer gives the ids and the decoded text that `tokenizers` gives."""
+"""Our tokenizer gives the ids and the decoded text that `tokenizers` gives.
+
+REDCO_STRINGS sets how many strings are generated, and REDCO_TEXTS names a folder with more text to compare.
+"""
 
 import json
+import os
 import random
 import subprocess
 from pathlib import Path
@@ -20,6 +24,7 @@ ADDED = ["<|begin|>", END, "<|end", "<left>", "<right>", "<both>", "word", "\u00
 
 FRAGMENTS = [
     *ADDED,
+    *["<s>", "</s>", "<unk>", "<mask>", "[MASK]", "[UNK]", "<extra_id_1>", "<0x41>", "\u2581", "##", "n't", " do not"],
     *["<|im_start|>", "<|im_end|>", "<|endoftext", "e\u0301te\u0301", "\u00c5!", "wholeword"],
     *["'s", "'S", "'t", "'re", "'LL", "'d", "'\u017f", "\u2019s", "''", "the", "The", "hello", "world", "a", "aaaa"],
     *[" ", " ", " ", "  ", "     ", "\n", "\n\n", "\r\n", "\r", "\t", "\v", "\f", "\x00", "\x04", "\x1c", "\x7f"],
@@ -60,7 +65,7 @@ def nasty_strings(count: int, seed: int) -> list[str]:
 
 
 def real_text() -> str:
-    files = [ROOT / "LICENSE", *sorted((ROOT / "core/data").rglob("*.cpp"))]
+    files = [ROOT / "LICENSE", *sorted((ROOT / "core/data").glob("*.cpp"))]
     return "".join(file.read_text(encoding="utf-8") for file in files)
 
 
@@ -74,10 +79,14 @@ def run_tool(build: Path, *arguments: object, lines: list[str] | None = None) ->
 
 def assert_same(build: Path, folder: Path, texts: list[str]) -> None:
     reference = tk.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    for text, ours in zip(texts, run_tool(build, "encode", folder, lines=texts), strict=True):
-        ids = reference.encode(text).ids
+    reference.no_truncation()
+    reference.no_padding()
+    all_ids = [encoding.ids for encoding in reference.encode_batch_fast(texts)]
+    decoded = reference.decode_batch(all_ids, skip_special_tokens=False)
+    found = run_tool(build, "encode", folder, lines=texts)
+    for text, ours, ids, back in zip(texts, found, all_ids, decoded, strict=True):
         assert ours["ids"] == ids, ascii(text[:200])
-        assert bytes(ours["decoded"]).decode() == reference.decode(ids, skip_special_tokens=False), ascii(text[:200])
+        assert bytes(ours["decoded"]).decode() == back, ascii(text[:200])
 
 
 def save(tokenizer, folder: Path) -> Path:
@@ -141,7 +150,81 @@ def unknown_style(fuse_unk: bool):
     return trained(digits, alphabet={"limit_alphabet": 60}, unk_token="<unk>", fuse_unk=fuse_unk)
 
 
+def with_byte_tokens(tokenizer):
+    document = json.loads(tokenizer.to_str())
+    vocab = document["model"]["vocab"]
+    for byte in range(0xF0):  # without the rest, some characters are unknown
+        token = f"<0x{byte:02X}>"
+        vocab.append([token, 0.0]) if isinstance(vocab, list) else vocab.setdefault(token, len(vocab))
+    document["model"]["byte_fallback"] = True
+    tokenizer = tk.Tokenizer.from_str(json.dumps(document))
+    steps = [
+        tk.decoders.Replace("\u2581", " "),
+        tk.decoders.ByteFallback(),
+        tk.decoders.Fuse(),
+        tk.decoders.Strip(" ", 1, 0),
+    ]
+    tokenizer.decoder = tk.decoders.Sequence(steps)
+    return tokenizer
+
+
+def llama2_style(is_legacy: bool, spans_words: bool = False):
+    marks = tk.pre_tokenizers.Metaspace(split=not spans_words)
+    tokenizer = with_byte_tokens(trained(marks, alphabet={"limit_alphabet": 150}, unk_token="<unk>", fuse_unk=True))
+    if is_legacy:
+        tokenizer.pre_tokenizer = tk.pre_tokenizers.Sequence([])
+        tokenizer.normalizer = tk.normalizers.Sequence(
+            [tk.normalizers.Prepend("\u2581"), tk.normalizers.Replace(" ", "\u2581")]
+        )
+    else:
+        tokenizer.pre_tokenizer = tk.pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    tokenizer.add_special_tokens([tk.AddedToken("<s>", normalized=is_legacy, special=True)])
+    tokenizer.post_processor = tk.processors.TemplateProcessing(
+        single="<s> $A", special_tokens=[("<s>", tokenizer.token_to_id("<s>"))]
+    )
+    return tokenizer
+
+
+def unigram_style():
+    rng = random.Random(6)
+    tokens = trained(tk.pre_tokenizers.Metaspace(), alphabet={"limit_alphabet": 150}).get_vocab()
+    scored = [(token, -rng.randint(8, 80) / 8) for token in sorted(tokens, key=tokens.get)]
+    tokenizer = with_byte_tokens(tk.Tokenizer(tk.models.Unigram(scored, unk_id=tokens["<unk>"])))
+    tokenizer.pre_tokenizer = tk.pre_tokenizers.Metaspace()
+    tokenizer.add_special_tokens([END])
+    return tokenizer
+
+
+def affixes_style():
+    affixes = {"continuing_subword_prefix": "##", "end_of_word_suffix": "</w>"}
+    tokenizer = trained(tk.pre_tokenizers.Whitespace(), alphabet=affixes, unk_token="<unk>", **affixes)
+    tokenizer.decoder = tk.decoders.BPEDecoder()
+    return tokenizer
+
+
+def word_level_style():
+    words = trained(tk.pre_tokenizers.Whitespace()).get_vocab()
+    tokenizer = tk.Tokenizer(tk.models.WordLevel(words, unk_token="<unk>"))
+    tokenizer.pre_tokenizer = tk.pre_tokenizers.Whitespace()
+    tokenizer.post_processor = tk.processors.BertProcessing((END, words[END]), ("a", words["a"]))
+    return tokenizer
+
+
+# With their end tokens.
+PUBLISHED = {
+    "distilbert/distilgpt2": END,
+    "HuggingFaceTB/SmolLM2-135M-Instruct": END,
+    "google-bert/bert-base-uncased": "[SEP]",
+    "FacebookAI/roberta-base": "</s>",
+    "google-t5/t5-small": "</s>",
+}
 STYLES = {
+    "llama2": lambda: llama2_style(is_legacy=True),
+    "llama2_metaspace": lambda: llama2_style(is_legacy=False),
+    "tokens_span_words": lambda: llama2_style(is_legacy=True, spans_words=True),
+    "unigram_bytes": unigram_style,
+    "affixes": affixes_style,
+    "word_level": word_level_style,
     "llama3": llama3_style,
     "qwen": lambda: byte_level(QWEN_WORDS, tk.normalizers.NFC()),
     "prefix_space": lambda: byte_level(add_prefix_space=True),
@@ -151,7 +234,7 @@ STYLES = {
 }
 
 
-@pytest.fixture(scope="module", params=["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", *STYLES])
+@pytest.fixture(scope="module", params=[*PUBLISHED, *STYLES])
 def folder(request, tmp_path_factory) -> Path:
     if request.param in STYLES:
         return save(STYLES[request.param](), tmp_path_factory.mktemp(request.param))
@@ -163,27 +246,32 @@ def folder(request, tmp_path_factory) -> Path:
     # The file as published: saving it again would turn its merges from strings into pairs.
     copy = tmp_path_factory.mktemp("hub")
     (copy / "tokenizer.json").write_bytes(Path(download).read_bytes())
-    (copy / "tokenizer_config.json").write_text(json.dumps({"eos_token": {"content": END}}))
+    (copy / "tokenizer_config.json").write_text(json.dumps({"eos_token": {"content": PUBLISHED[request.param]}}))
     return copy
 
 
 def test_nasty_unicode(build, folder):
-    assert_same(build, folder, nasty_strings(3000, seed=2))
+    assert_same(build, folder, nasty_strings(int(os.environ.get("REDCO_STRINGS", "2000")), seed=2))
 
 
 def test_real_text_and_long_words(build, folder):
-    assert_same(build, folder, [real_text(), "a" * 20_001, " " * 5000 + "x", "7" * 5000, "日本語" * 2000])
+    more = sorted(Path(os.environ["REDCO_TEXTS"]).iterdir()) if "REDCO_TEXTS" in os.environ else []
+    texts = [real_text(), *(file.read_text(encoding="utf-8") for file in more)]
+    assert_same(build, folder, [*texts, "a" * 20_001, " " * 5000 + "x", "7" * 5000, "日本語" * 2000])
 
 
-@pytest.mark.parametrize("kind", ["prose", "nasty", "no_spaces"])
+@pytest.mark.parametrize("kind", ["mixed", "no_spaces"])
 def test_a_file_read_in_pieces_has_the_ids_of_the_whole(build, folder, tmp_path, kind):
-    text = real_text() * 2 if kind == "prose" else "".join(nasty_strings(9000, seed=3))
+    text = "".join(nasty_strings(6000, seed=3)) + real_text()[:70_000]
     text = text.replace("\r", "").replace("\0", "").lstrip("\ufeff")
     if kind == "no_spaces":
         text = text.replace(" ", "").replace("\n", "")
     (tmp_path / "data.txt").write_text(text, encoding="utf-8")
     reference = tk.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    ids = [*reference.encode(text).ids, reference.token_to_id(END)]
+    ids = reference.encode_batch_fast([text])[0].ids
+    end = json.loads((folder / "tokenizer_config.json").read_text())["eos_token"]
+    end = reference.token_to_id(end if isinstance(end, str) else end["content"])
+    ids += [] if reference.encode("").ids[-1:] == [end] else [end]
     expected = [ids[start : start + 1024] for start in range(0, len(ids) - 1, 1024)]
     rows = run_tool(build, "rows", folder, tmp_path / "cache", tmp_path / "data.txt")
     assert [row["input_ids"] for row in rows] == expected
@@ -201,6 +289,51 @@ def unsplit():
 def test_split(build, unsplit, tmp_path, pattern, behavior, invert):
     unsplit.pre_tokenizer = tk.pre_tokenizers.Split(pattern if pattern == "." else tk.Regex(pattern), behavior, invert)
     assert_same(build, save(unsplit, tmp_path), nasty_strings(200, seed=4))
+
+
+@pytest.fixture(scope="module")
+def lossless():
+    """Its ids show every byte of a text, and every cut."""
+    return with_byte_tokens(trained(tk.pre_tokenizers.Sequence([]), unk_token="<unk>")).to_str()
+
+
+def sequence(key: str, *steps: dict) -> dict:
+    return {"type": "Sequence", key: list(steps)}
+
+
+def metaspace(scheme: str, split: bool = True) -> dict:
+    return {"type": "Metaspace", "replacement": "\u2581", "prepend_scheme": scheme, "split": split}
+
+
+STRIP = {"type": "Strip", "strip_left": True, "strip_right": False}
+BERT = {"type": "BertNormalizer", "clean_text": True, "handle_chinese_chars": True}
+COMPONENTS = [
+    *(
+        {"normalizer": {"type": name}}
+        for name in ["NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "Nmt", "ByteLevel"]
+    ),
+    {"normalizer": STRIP, "pre_tokenizer": metaspace("first")},
+    {"normalizer": {"type": "Strip", "strip_left": False, "strip_right": True}},
+    {"normalizer": {"type": "Replace", "pattern": {"Regex": " {2,}|l+"}, "content": "_"}},
+    {"normalizer": BERT | {"strip_accents": None, "lowercase": False}},
+    {"normalizer": BERT | {"strip_accents": False, "lowercase": True}},
+    *(
+        {"pre_tokenizer": {"type": name}}
+        for name in ["BertPreTokenizer", "Whitespace", "WhitespaceSplit", "Punctuation"]
+    ),
+    {"pre_tokenizer": {"type": "Punctuation", "behavior": "Contiguous"}},
+    {"pre_tokenizer": {"type": "CharDelimiterSplit", "delimiter": "."}},
+    {"pre_tokenizer": {"type": "FixedLength", "length": 3}},
+    *({"pre_tokenizer": metaspace(scheme), "decoder": metaspace(scheme)} for scheme in ["always", "first", "never"]),
+    {"pre_tokenizer": sequence("pretokenizers", {"type": "WhitespaceSplit"}, metaspace("first", split=False))},
+    {"decoder": {"type": "WordPiece", "prefix": "e", "cleanup": False}},
+]
+
+
+@pytest.mark.parametrize("stages", COMPONENTS, ids=lambda stages: "+".join(stage["type"] for stage in stages.values()))
+def test_component(build, lossless, tmp_path, stages):
+    tokenizer = tk.Tokenizer.from_str(json.dumps(json.loads(lossless) | stages))
+    assert_same(build, save(tokenizer, tmp_path), nasty_strings(500, seed=7))
 
 
 def test_bytes(build):

@@ -1,13 +1,16 @@
-// Drives core/data for test_tokenizer.py, one JSON value on each line.
+// Drives core/data for the oracle tests, one JSON value on each line.
 //
 //   tokenizer_tool encode FOLDER                    texts in; their ids, with the frame, and those decoded, out
 //   tokenizer_tool rows FOLDER CACHE_DIR PATH...    the dataset's rows out
+//   tokenizer_tool render                           {template, variables} in; {text} or {error} out
 //
 // FOLDER holds tokenizer.json, or is `bytes`.
 #include <iostream>
 
 #include "core/base/error.h"
+#include "core/data/chat_source.h"
 #include "core/data/dataset.h"
+#include "core/data/jinja/template.h"
 #include "core/data/json.h"
 
 namespace redco {
@@ -35,6 +38,24 @@ void encode(const TokenizerSource& source) {
   }
 }
 
+void render() {
+  for (std::string line; std::getline(std::cin, line);) {
+    const Datum request = parse_json(line, "input");
+    jinja::Variables variables;
+    for (const auto& [name, datum] : std::get<Datum::Map>(find_member(request, "variables")->value)) {
+      variables.emplace_back(name, jinja::Value(datum));
+    }
+    jinja::Value::Members answer;
+    try {
+      const jinja::Template parsed(std::get<std::string>(find_member(request, "template")->value), "template");
+      answer.emplace_back("text", parsed.render(variables).text);
+    } catch (const Error& error) {
+      answer.emplace_back("error", error.what());
+    }
+    std::cout << to_json(answer, {.ensure_ascii = true}) << '\n';
+  }
+}
+
 void print_rows(const DatasetOptions& options) {
   const Dataset dataset = prepare_dataset(options, [](const std::string& note) { std::cerr << note << '\n'; });
   for (int64_t index = 0; index < dataset.rows(); ++index) {
@@ -49,12 +70,15 @@ void print_rows(const DatasetOptions& options) {
 void run(const std::vector<std::string>& words) {
   constexpr int64_t kAnyVocabulary = 1 << 24;
   const auto source = [&] { return TokenizerSource{words[1] == "bytes", words[1], 0}; };
+  if (words.size() == 1 && words[0] == "render") return render();
   if (words.size() == 2 && words[0] == "encode") return encode(source());
-  if (words.size() < 4 || words[0] != "rows") fail_input("expected 'encode FOLDER' or 'rows FOLDER CACHE_DIR PATH...'");
+  if (words.size() < 4 || words[0] != "rows")
+    fail_input("expected 'render', 'encode FOLDER' or 'rows FOLDER CACHE_DIR PATH...'");
   print_rows({.paths = {words.begin() + 3, words.end()},
               .vocab_size = kAnyVocabulary,
               .tokenizer = source(),
-              .cache_dir = words[2]});
+              .cache_dir = words[2],
+              .chat_template = source().bytes ? ChatTemplateSource{} : read_chat_template(words[1])});
 }
 
 }  // namespace

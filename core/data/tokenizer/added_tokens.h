@@ -3,10 +3,11 @@
 
 #include <bitset>
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "core/data/tokenizer.h"
 
 namespace redco {
 
@@ -23,13 +24,10 @@ class AddedTokens {
   AddedTokens() = default;
   explicit AddedTokens(std::vector<AddedToken> tokens);
 
-  // Appends the id of each leftmost, longest match to `ids`, and hands the text between them to `encode_rest`.
-  void encode(std::string_view text, std::vector<int32_t>& ids,
-              const std::function<void(std::string_view)>& encode_rest) const;
+  // The leftmost, longest matches, in order, each with the white space that it swallows.
+  std::vector<TokenMatch> find(std::string_view text) const;
 
  private:
-  const AddedToken* longest_prefix_of(std::string_view text) const;
-
   std::vector<AddedToken> tokens_;  // sorted by content
   std::bitset<256> first_bytes_;
 };

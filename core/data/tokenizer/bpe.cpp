@@ -8,7 +8,8 @@
 namespace redco {
 namespace {
 
-constexpr int32_t kNone = -1;
+constexpr int32_t kNone = kNoToken;
+constexpr std::string_view kSpaceMark = "\u2581";
 
 struct Merge {
   int32_t rank;
@@ -44,31 +45,43 @@ std::optional<std::pair<std::string_view, std::string_view>> halves_of(const Dat
   return std::pair<std::string_view, std::string_view>(*left, *right);
 }
 
-void refuse_unsupported_options(const Component& component) {
+// Dropout gives a text other ids each time, which a cache of tokens cannot.
+void refuse_dropout(const Component& component) {
   const Datum& dropout = component["dropout"].datum();
-  const bool no_dropout =
-      dropout.is_null() || as_token_id(dropout) == 0 || (dropout.as<double>() != nullptr && *dropout.as<double>() == 0);
-  if (!no_dropout) component.fail_unsupported("dropout");
-  if (component["byte_fallback"].flag(false)) component.fail_unsupported("byte_fallback");
-  for (const std::string_view affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (!component[affix].is_null() && !component[affix].text().empty()) component.fail_unsupported(affix);
-  }
+  if (!dropout.is_null() && whole_number(dropout) != 0) component.fail_unsupported("dropout");
 }
+
+std::string affix(const Component& component) { return component.is_null() ? "" : component.text(); }
 
 class Bpe {
  public:
   explicit Bpe(const Component& component)
-      : fuse_unknown_(component["fuse_unk"].flag(false)), ignore_merges_(component["ignore_merges"].flag(false)) {
-    refuse_unsupported_options(component);
-    load_vocabulary(component["vocab"]);
+      : vocabulary_(load_vocabulary(component["vocab"])),
+        bytes_(vocabulary_, component["byte_fallback"].flag(false)),
+        prefix_(affix(component["continuing_subword_prefix"])),
+        suffix_(affix(component["end_of_word_suffix"])),
+        fuse_unknown_(component["fuse_unk"].flag(false)),
+        ignore_merges_(component["ignore_merges"].flag(false)) {
+    refuse_dropout(component);
     load_merges(component["merges"]);
-    if (const Component unknown = component["unk_token"]; !unknown.is_null()) {
-      unknown_ = find(unknown.text());
-      if (unknown_ == kNone) unknown.fail("this token is not in the vocabulary");
-    }
+    if (const Component unknown = component["unk_token"]; !unknown.is_null())
+      unknown_ = required_token(vocabulary_, unknown);
   }
 
-  const StringMap<int32_t>& vocabulary() const { return vocabulary_; }
+  const Vocabulary& vocabulary() const { return vocabulary_; }
+
+  // SentencePiece's models get a whole text as one word, though their tokens hardly ever span two.
+  std::optional<std::string> word_opener() const {
+    if (ignore_merges_ || !prefix_.empty() || !suffix_.empty() || find(kSpaceMark) == kNone) return std::nullopt;
+    // A character that is left out would let the marks around it merge.
+    if (unknown_ == kNone) return std::nullopt;
+    for (const auto& [text, id] : vocabulary_) {
+      std::string_view token = text;
+      while (token.starts_with(kSpaceMark)) token.remove_prefix(kSpaceMark.size());
+      if (token.find(kSpaceMark) != std::string_view::npos) return std::nullopt;
+    }
+    return std::string(kSpaceMark);
+  }
 
   void encode(std::string_view word, std::vector<int32_t>& ids) const {
     if (const int32_t whole = ignore_merges_ ? find(word) : kNone; whole != kNone) {
@@ -83,15 +96,6 @@ class Bpe {
   }
 
  private:
-  void load_vocabulary(const Component& component) {
-    vocabulary_.reserve(component.map().size());
-    for (const auto& [token, datum] : component.map()) {
-      const std::optional<int32_t> id = as_token_id(datum);
-      if (!id) component.fail(fmt::format("'{}' has no valid id", token));
-      vocabulary_.insert_or_assign(token, *id);
-    }
-  }
-
   void load_merges(const Component& component) {
     merges_.reserve(component.list().size());
     int32_t rank = 0;
@@ -106,27 +110,41 @@ class Bpe {
         if (id == kNone) component.fail(fmt::format("'{}' is not in the vocabulary", token));
         return id;
       };
-      merges_[pair_key(id_of(left), id_of(right))] = {rank++, id_of(joined.assign(left).append(right))};
+      merges_[pair_key(id_of(left), id_of(right))] = {
+          rank++, id_of(joined.assign(left).append(right.substr(std::min(prefix_.size(), right.size()))))};
     }
   }
 
-  int32_t find(std::string_view token) const {
-    const auto found = vocabulary_.find(token);
-    return found == vocabulary_.end() ? kNone : found->second;
+  int32_t find(std::string_view token) const { return find_token(vocabulary_, token); }
+
+  // As in `tokenizers`, an unknown token waits behind any fallback bytes, and with none the character is left out.
+  std::vector<int32_t> first_tokens_of(std::string_view word) const {
+    std::vector<int32_t> ids;
+    ids.reserve(word.size());
+    bool owes_unknown = false;
+    std::string affixed;
+    for (size_t begin = 0, end = 0; begin < word.size(); begin = end) {
+      end += first_character(word.substr(begin)).bytes;
+      std::string_view token = word.substr(begin, end - begin);
+      if (!prefix_.empty() || !suffix_.empty()) {
+        token = affixed.assign(begin > 0 ? prefix_ : "").append(token).append(end == word.size() ? suffix_ : "");
+      }
+      const int32_t id = find(token);
+      if (id == kNone && bytes_.encode(token, ids)) continue;
+      if (owes_unknown && (id != kNone || !fuse_unknown_)) ids.push_back(unknown_);
+      if (id != kNone) ids.push_back(id);
+      owes_unknown = id == kNone && unknown_ != kNone;
+    }
+    if (owes_unknown) ids.push_back(unknown_);
+    return ids;
   }
 
-  // With no unknown token, a character outside the vocabulary is left out, as in `tokenizers`.
   std::vector<Piece> characters_of(std::string_view word) const {
     std::vector<Piece> pieces;
     pieces.reserve(word.size());
-    for (bool after_unknown = false; !word.empty();) {
-      const size_t bytes = first_character(word).bytes;
-      const int32_t known = find(word.substr(0, bytes));
-      const int32_t id = known != kNone || (after_unknown && fuse_unknown_) ? known : unknown_;
+    for (const int32_t id : first_tokens_of(word)) {
       const auto index = static_cast<int32_t>(pieces.size());
-      if (id != kNone) pieces.push_back({id, index - 1, index + 1});
-      after_unknown = known == kNone;
-      word.remove_prefix(bytes);
+      pieces.push_back({id, index - 1, index + 1});
     }
     if (!pieces.empty()) pieces.back().next = kNone;
     return pieces;
@@ -161,7 +179,10 @@ class Bpe {
     }
   }
 
-  StringMap<int32_t> vocabulary_;
+  Vocabulary vocabulary_;
+  ByteFallback bytes_;
+  std::string prefix_;  // of a token within a word
+  std::string suffix_;  // of a word's last token
   std::unordered_map<uint64_t, Merge> merges_;
   int32_t unknown_ = kNone;
   bool fuse_unknown_;
@@ -173,7 +194,8 @@ class Bpe {
 TokenModel load_bpe(const Component& component) {
   const auto bpe = std::make_shared<const Bpe>(component);
   return {.vocabulary = {bpe, &bpe->vocabulary()},
-          .encode = [bpe](std::string_view word, std::vector<int32_t>& ids) { bpe->encode(word, ids); }};
+          .encode = [bpe](std::string_view word, std::vector<int32_t>& ids) { bpe->encode(word, ids); },
+          .word_opener = bpe->word_opener()};
 }
 
 }  // namespace redco

@@ -1,5 +1,8 @@
 #include "core/data/tokenizer/component.h"
 
+#include <algorithm>
+
+#include "core/base/encoding.h"
 #include "core/base/error.h"
 
 namespace redco {
@@ -33,6 +36,22 @@ std::vector<Component> Component::items() const {
   return items;
 }
 
+std::vector<Component> Component::steps() const {
+  constexpr size_t kMostSteps = 64;  // each may be a level of the call stack
+  if (list().size() > kMostSteps || std::ranges::count(place_, '[') > 2) fail("this sequence has too many steps");
+  return items();
+}
+
+const std::string& Component::character() const {
+  if (text().empty() || first_character(text()).bytes != text().size()) fail("expected one character");
+  return text();
+}
+
+size_t Component::count() const {
+  if (expect<int64_t>() < 0) fail("expected a number that is not negative");
+  return expect<int64_t>();
+}
+
 const std::string& Component::text() const { return expect<std::string>(); }
 const Datum::List& Component::list() const { return expect<Datum::List>(); }
 const Datum::Map& Component::map() const { return expect<Datum::Map>(); }
@@ -49,7 +68,7 @@ void Component::fail(std::string_view problem) const {
 }
 
 void Component::fail_unsupported(std::string_view what) const {
-  fail(fmt::format("'{}' is not supported yet; tokenize the data elsewhere and give it as rows of input_ids", what));
+  fail(fmt::format("'{}' is not supported; tokenize the data elsewhere and give it as rows of input_ids", what));
 }
 
 std::optional<int32_t> as_token_id(const Datum& datum) {

@@ -17,16 +17,20 @@ class Component {
   // A missing member is null.
   Component operator[](std::string_view name) const;
   std::vector<Component> items() const;
+  // The items of a Sequence, of which there may be only so many.
+  std::vector<Component> steps() const;
 
   bool is_null() const { return datum_->is_null(); }
   const Datum& datum() const { return *datum_; }
 
   const std::string& type() const { return (*this)["type"].text(); }
   const std::string& text() const;
+  const std::string& character() const;
   const Datum::List& list() const;
   const Datum::Map& map() const;
   bool flag(bool if_null) const;
   int32_t token_id() const;
+  size_t count() const;
 
   [[noreturn]] void fail(std::string_view problem) const;
   [[noreturn]] void fail_unsupported(std::string_view what) const;

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "core/base/error.h"
+#include "core/base/units.h"
 #include "core/data/tokenizer/component.h"
 
 namespace redco {
@@ -34,6 +35,13 @@ std::shared_ptr<regex_t> compile(std::string_view expression, OnigSyntaxType* sy
   return nullptr;
 }
 
+// Replacements in a row could otherwise multiply a text until the memory is full.
+void check_growth(const std::string& text) {
+  constexpr int64_t kLargestTextBytes = 256 * kMiB;
+  if (std::ssize(text) > kLargestTextBytes)
+    fail_input("the tokenizer makes a text of over {}", format_bytes(kLargestTextBytes));
+}
+
 }  // namespace
 
 Pattern::Pattern(std::string_view expression) {
@@ -48,6 +56,7 @@ Pattern::Pattern(const Component& component) {
   compiled_ = literal.is_null() ? compile(component["Regex"].text(), ONIG_SYNTAX_DEFAULT, problem)
                                 : compile(literal.text(), ONIG_SYNTAX_ASIS, problem);
   if (compiled_ == nullptr) component.fail("this is not a valid pattern: " + problem);
+  if (!literal.is_null()) literal_ = literal.text();
 }
 
 std::optional<Pattern::Match> Pattern::find(std::string_view text, size_t from) const {
@@ -70,7 +79,31 @@ std::optional<Pattern::Match> Pattern::find(std::string_view text, size_t from) 
     OnigErrorInfo details{};
     fail_input("the tokenizer's pattern cannot split this text: {}", message_of(result, &details));
   }
-  return Match{from, from + result};
+  // A pattern can name single bytes.
+  const size_t match_end = from + result;
+  if (match_end < text.size() && continues_character(text[match_end]))
+    fail_input("the tokenizer's pattern cuts a character");
+  return Match{from, match_end};
+}
+
+std::string Pattern::replace_all(std::string_view text, std::string_view replacement) const {
+  if (text.empty() || !literal_.empty()) return replace_text(text, literal_, replacement);
+  std::string replaced;
+  size_t done = 0;
+  for_each_match(text, [&](const Match& match) {
+    check_growth(replaced.append(text.substr(done, match.begin - done)).append(replacement));
+    done = match.end;
+  });
+  return replaced.append(text.substr(done));
+}
+
+std::string replace_text(std::string_view text, std::string_view old, std::string_view replacement) {
+  std::string replaced;
+  for (size_t found = 0; !old.empty() && (found = text.find(old)) != std::string_view::npos;) {
+    check_growth(replaced.append(text.substr(0, found)).append(replacement));
+    text.remove_prefix(found + old.size());
+  }
+  return replaced.append(text);
 }
 
 }  // namespace redco

@@ -1,5 +1,5 @@
 // Pre-tokenizers: how text is cut into words.
-#include "core/base/encoding.h"
+#include "core/base/error.h"
 #include "core/data/tokenizer/byte_level.h"
 #include "core/data/tokenizer/pattern.h"
 #include "core/data/tokenizer/stages.h"
@@ -8,6 +8,8 @@ namespace redco {
 namespace {
 
 constexpr std::string_view kGpt2Words = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+// Unicode's punctuation, and all of ASCII's symbols.
+constexpr std::string_view kPunctuation = R"(!-/:-@\[-`{-~\p{P})";
 
 // What becomes of a delimiter.
 enum class Behavior { removed, isolated, merged_with_previous, merged_with_next, contiguous };
@@ -36,12 +38,14 @@ struct Split {
   Behavior behavior = Behavior::isolated;
   bool invert = false;  // the delimiters are what lies between the matches
 
-  void operator()(std::string_view text, const EmitWord& emit) const {
+  void operator()(const Word& whole, const EmitWord& emit) const {
+    const std::string_view text = whole.text;
     size_t word_begin = 0;
     size_t word_end = 0;
     bool after_delimiter = false;
     const auto end_word = [&] {
-      if (word_end > word_begin) emit(text.substr(word_begin, word_end - word_begin));
+      if (word_end > word_begin)
+        emit({text.substr(word_begin, word_end - word_begin), whole.opens_text && word_begin == 0});
       word_begin = word_end;
     };
     const auto advance_to = [&](size_t end, bool is_match) {
@@ -52,39 +56,81 @@ struct Split {
       after_delimiter = is_delimiter;
     };
 
-    for (size_t from = 0; from < text.size();) {
-      const std::optional<Pattern::Match> match = pattern.find(text, from);
-      if (!match) break;
-      const bool is_empty = match->begin == match->end;
-      const bool follows_gap = match->begin > word_end;
-      if (follows_gap) advance_to(match->begin, false);
-      // An empty match counts, unless it touches the match before it.
-      if (!is_empty || follows_gap || from == 0) advance_to(match->end, true);
-      from = match->end;
-      if (is_empty && from < text.size()) from += first_character(text.substr(from)).bytes;
-    }
+    pattern.for_each_match(text, [&](const Pattern::Match& match) {
+      if (match.begin > word_end) advance_to(match.begin, false);
+      advance_to(match.end, true);
+    });
     if (text.size() > word_end) advance_to(text.size(), false);
     end_word();
   }
 };
 
-void keep_whole(std::string_view text, const EmitWord& emit) { emit(text); }
+// Keeps the matches, and nothing between them.
+Split find_words(std::string_view expression) { return {Pattern(expression), Behavior::removed, true}; }
+
+void keep_whole(const Word& whole, const EmitWord& emit) { emit(whole); }
 
 PreTokenizer chain(PreTokenizer first, PreTokenizer second) {
-  return [first = std::move(first), second = std::move(second)](std::string_view text, const EmitWord& emit) {
-    first(text, [&](std::string_view word) { second(word, emit); });
+  return [first = std::move(first), second = std::move(second)](const Word& whole, const EmitWord& emit) {
+    first(whole, [&](const Word& word) { second(word, emit); });
   };
 }
 
-void add_prefix_space(std::string_view text, const EmitWord& emit) {
-  emit(text.starts_with(' ') ? std::string(text) : ' ' + std::string(text));
+// `next_cut` is given what is left, and returns the length of its first word, or more.
+template <typename NextCut>
+PreTokenizer cut_by(NextCut next_cut) {
+  return [next_cut](Word rest, const EmitWord& emit) {
+    while (!rest.text.empty()) {
+      const std::string_view word = rest.text.substr(0, next_cut(rest.text));
+      emit({word, rest.opens_text});
+      rest = {rest.text.substr(word.size()), false};
+    }
+  };
+}
+
+void add_prefix_space(const Word& word, const EmitWord& emit) {
+  emit({(word.text.starts_with(' ') ? "" : " ") + std::string(word.text), word.opens_text});
 }
 
 PreTokenizer load_byte_level(const Component& component) {
-  PreTokenizer steps = [](std::string_view text, const EmitWord& emit) { emit(spell_bytes(text)); };
+  PreTokenizer steps = [](const Word& word, const EmitWord& emit) { emit({spell_bytes(word.text), word.opens_text}); };
   if (component["use_regex"].flag(true)) steps = chain(Split{Pattern(kGpt2Words)}, steps);
   if (component["add_prefix_space"].flag(true)) steps = chain(add_prefix_space, steps);
   return steps;
+}
+
+PreTokenizer load_metaspace(const Component& component) {
+  const Metaspace metaspace(component);
+  PreTokenizer mark_spaces = [metaspace](const Word& word, const EmitWord& emit) {
+    std::string marked = replace_text(word.text, " ", metaspace.mark);
+    const bool is_prefixed = metaspace.prefix == Metaspace::Prefix::always ||
+                             (metaspace.prefix == Metaspace::Prefix::first && word.opens_text);
+    if (is_prefixed && !marked.starts_with(metaspace.mark)) marked.insert(0, metaspace.mark);
+    emit({marked, word.opens_text});
+  };
+  if (!metaspace.splits) return mark_spaces;
+  return chain(mark_spaces, cut_by([mark = metaspace.mark](std::string_view text) { return text.find(mark, 1); }));
+}
+
+PreTokenizer load_fixed_length(const Component& component) {
+  const size_t length = component["length"].count();
+  if (length == 0) component["length"].fail("expected 1 or more");
+  return cut_by([length](std::string_view text) {
+    size_t end = 0;
+    for (size_t done = 0; done < length && end < text.size(); ++done) end += first_character(text.substr(end)).bytes;
+    return end;
+  });
+}
+
+Split load_delimiter(const Component& component) {
+  const auto code = static_cast<uint32_t>(first_character(component["delimiter"].character()).code);
+  return {Pattern(fmt::format("\\x{{{:x}}}", code)), Behavior::removed};
+}
+
+Split load_punctuation(const Component& component) {
+  const Component behavior = component["behavior"];
+  return {Pattern(fmt::format("[{}]", kPunctuation)),
+          behavior.is_null() ? Behavior::isolated : load_behavior(behavior)};
 }
 
 Split load_split(const Component& component) {
@@ -96,20 +142,43 @@ Split load_digits(const Component& component) {
 }
 
 PreTokenizer load_sequence(const Component& component) {
-  constexpr size_t kMostSteps = 64;  // each is a level of the call stack
-  const std::vector<Component> items = component["pretokenizers"].items();
-  if (items.size() > kMostSteps) component.fail("this sequence has too many steps");
   PreTokenizer steps = keep_whole;
-  for (const Component& step : items) steps = chain(std::move(steps), load_pre_tokenizer(step));
+  for (const Component& step : component["pretokenizers"].steps())
+    steps = chain(std::move(steps), load_pre_tokenizer(step));
   return steps;
 }
 
 }  // namespace
 
+Metaspace::Metaspace(const Component& component)
+    : mark(component["replacement"].character()), splits(component["split"].flag(true)) {
+  const Component scheme = component["prepend_scheme"];
+  const std::string name = scheme.is_null() ? "always" : scheme.text();
+  if (name != "always" && name != "first" && name != "never") scheme.fail_unsupported(name);
+  prefix = name == "never" || !component["add_prefix_space"].flag(true) ? Prefix::never
+           : name == "first"                                            ? Prefix::first
+                                                                        : Prefix::always;
+}
+
+PreTokenizer with_cuts_before(PreTokenizer first, std::string opener) {
+  return chain(std::move(first), cut_by([opener = std::move(opener)](std::string_view text) {
+                 size_t run_end = 0;
+                 while (text.substr(run_end).starts_with(opener)) run_end += opener.size();
+                 return text.find(opener, run_end);
+               }));
+}
+
 PreTokenizer load_pre_tokenizer(const Component& component) {
   if (component.is_null()) return keep_whole;
   const std::string& type = component.type();
   if (type == "ByteLevel") return load_byte_level(component);
+  if (type == "BertPreTokenizer") return find_words(fmt::format("[^{0}\\p{{White_Space}}]+|[{0}]", kPunctuation));
+  if (type == "CharDelimiterSplit") return load_delimiter(component);
+  if (type == "FixedLength") return load_fixed_length(component);
+  if (type == "Metaspace") return load_metaspace(component);
+  if (type == "Punctuation") return load_punctuation(component);
+  if (type == "Whitespace") return find_words(fmt::format("[{0}]+|[^{0}\\p{{White_Space}}]+", kWordCharacters));
+  if (type == "WhitespaceSplit") return find_words(R"(\P{White_Space}+)");
   if (type == "Digits") return load_digits(component);
   if (type == "Sequence") return load_sequence(component);
   if (type == "Split") return load_split(component);

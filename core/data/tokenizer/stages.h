@@ -6,23 +6,48 @@
 #include <functional>
 
 #include "core/data/tokenizer.h"
-#include "core/data/tokenizer/component.h"
+#include "core/data/tokenizer/vocabulary.h"
 
 namespace redco {
 
 using Normalizer = std::function<std::string(std::string text)>;
 Normalizer load_normalizer(const Component& component);
+Normalizer load_precompiled(const Component& component);
+Normalizer load_replace(const Component& component);
 
-// Cuts text into words, which no token spans. A word is valid only during the call that receives it.
-using EmitWord = std::function<void(std::string_view word)>;
-using PreTokenizer = std::function<void(std::string_view text, const EmitWord& emit)>;
+// No token spans two words. The text is never empty, and is valid only during the call that receives it.
+struct Word {
+  std::string_view text;
+  bool opens_text;
+};
+using EmitWord = std::function<void(const Word& word)>;
+using PreTokenizer = std::function<void(const Word& whole, const EmitWord& emit)>;
 PreTokenizer load_pre_tokenizer(const Component& component);
 
+// Also cuts before each run of `opener`.
+PreTokenizer with_cuts_before(PreTokenizer first, std::string opener);
+
+// SentencePiece's way with spaces, which is both a pre-tokenizer and a decoder.
+struct Metaspace {
+  enum class Prefix { always, first, never };
+
+  explicit Metaspace(const Component& component);
+
+  std::string mark;  // stands for a space
+  Prefix prefix;
+  bool splits;
+};
+
 struct TokenModel {
-  std::shared_ptr<const StringMap<int32_t>> vocabulary;
+  std::shared_ptr<const Vocabulary> vocabulary;
   std::function<void(std::string_view word, std::vector<int32_t>& ids)> encode;  // appends
+  // No token reaches into a run of this from the left. Cutting there changes nothing, and gives words that repeat.
+  std::optional<std::string> word_opener;
 };
 TokenModel load_bpe(const Component& component);
+TokenModel load_unigram(const Component& component);
+TokenModel load_word_piece(const Component& component);
+TokenModel load_word_level(const Component& component);
 
 SpecialFrame load_post_processor(const Component& component);
 

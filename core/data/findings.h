@@ -1,0 +1,38 @@
+// What reading some of the data has shown, beside its tokens.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace redco {
+
+// Keeps each of the first few once, in order.
+inline void remember(const std::string& text, std::vector<std::string>& list, size_t most = 64) {
+  if (list.size() < most && std::ranges::find(list, text) == list.end()) list.push_back(text);
+}
+
+struct Findings {
+  std::vector<std::string> used_columns;  // as the files spell them
+  std::vector<std::string> seen_columns;
+  std::vector<std::string> notes;
+  std::optional<int32_t> end_token;
+  std::optional<int32_t> end_of_turn_token;
+
+  void note(const std::string& text) {
+    constexpr size_t kMostNotes = 12;
+    remember(text, notes, kMostNotes);
+  }
+
+  void add(const Findings& later) {
+    for (const std::string& name : later.used_columns) remember(name, used_columns);
+    for (const std::string& name : later.seen_columns) remember(name, seen_columns);
+    for (const std::string& text : later.notes) note(text);
+    if (later.end_token) end_token = later.end_token;
+    if (later.end_of_turn_token) end_of_turn_token = later.end_of_turn_token;
+  }
+};
+
+}  // namespace redco
