@@ -12,9 +12,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string folder_name_of(std::string repository) {
-  if (const size_t slash = repository.find('/'); slash != std::string::npos) repository.replace(slash, 1, "--");
-  return "models--" + repository;
+std::string folder_name_of(const RepositoryName& repository) {
+  std::string name = repository.name;
+  if (const size_t slash = name.find('/'); slash != std::string::npos) name.replace(slash, 1, "--");
+  return fmt::format("{}s--{}", repository.noun(), name);
 }
 
 // Follows links, so a link whose blob was deleted is no file.
@@ -42,7 +43,7 @@ File lock(const Path& path, const std::function<void()>& on_wait) {
 
 }  // namespace
 
-HubCache::HubCache(const Path& cache_folder, const std::string& repository)
+HubCache::HubCache(const Path& cache_folder, const RepositoryName& repository)
     : folder_(fs::absolute(cache_folder) / folder_name_of(repository)),
       locks_folder_(folder_.parent_path() / ".locks" / folder_.filename()) {}
 
@@ -99,7 +100,7 @@ void HubCache::add(const std::string& commit, std::string_view name, const std::
   }
   if (is_file(blob)) {
     fs::remove(link, error);
-    fs::create_symlink(Path("../../blobs") / etag, link, error);
+    fs::create_symlink(blob.lexically_relative(link.parent_path()), link, error);
     // Some file systems have no links.
     if (error && !is_file(link)) fs::rename(blob, link, error);
   }

@@ -5,20 +5,21 @@
 //                       snapshots/COMMIT/FILE  a link to its blob
 //                       .no_exist/COMMIT/FILE  says that the commit has no such file
 //   .locks/models--OWNER--NAME/ETAG.lock       held by the process that downloads that blob
+//
+// A data set has `datasets` for `models`.
 #pragma once
 
 #include <functional>
 #include <string>
 #include <string_view>
 
-#include "core/base/error.h"
-#include "core/base/file.h"
+#include "core/store/hub_settings.h"
 
 namespace redco {
 
 class HubCache {
  public:
-  HubCache(const Path& cache_folder, const std::string& repository);
+  HubCache(const Path& cache_folder, const RepositoryName& repository);
 
   Path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
   bool has(const std::string& commit, std::string_view name) const;

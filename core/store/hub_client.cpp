@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "core/base/units.h"
+#include "core/store/etag.h"
 
 namespace redco {
 namespace {
@@ -65,13 +66,16 @@ bool is_commit(std::string_view revision) {
 
 bool is_plain_name(std::string_view text) { return !text.empty() && text[0] != '.' && escape_segment(text) == text; }
 
-HubClient::HubClient(std::string repository, HubSettings settings)
-    : repository_(std::move(repository)), settings_(std::move(settings)) {}
+HubClient::HubClient(const RepositoryName& repository, HubSettings settings)
+    : repository_(repository.name),
+      noun_(repository.noun()),
+      page_(settings.endpoint + (repository.kind == RepositoryKind::model ? "/" : "/datasets/") + repository.name),
+      settings_(std::move(settings)) {}
 
 Listing HubClient::list(const std::string& revision, Patience patience) {
   std::string body;
   const HttpRequest request{
-      .url = fmt::format("{}/api/models/{}/revision/{}", settings_.endpoint, repository_, escape_segment(revision)),
+      .url = fmt::format("{}/api/{}s/{}/revision/{}", settings_.endpoint, noun_, repository_, escape_segment(revision)),
       .total_seconds = patience == Patience::brief ? settings_.refresh_seconds : 0,
       .receive = [&](const HttpResponse&, std::string_view bytes) { body += bytes; }};
   for (int failures = 1;; ++failures) {
@@ -94,8 +98,8 @@ Listing HubClient::list(const std::string& revision, Patience patience) {
 }
 
 RemoteFile HubClient::describe(const std::string& commit, const std::string& name) {
-  const std::string url =
-      fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, commit, escape_segment(name));
+  std::string url = fmt::format("{}/resolve/{}", page_, commit);
+  for (const Path& part : Path(name)) url += "/" + escape_segment(part.string());
   HttpResponse response;
   for (int failures = 1;; ++failures) {
     response = follow({.url = url, .head_only = true});
@@ -116,6 +120,19 @@ RemoteFile HubClient::describe(const std::string& commit, const std::string& nam
 }
 
 void HubClient::download(const RemoteFile& remote, const File& target) {
+  // The part that an earlier try left may be what is wrong, so there is a second try from the start.
+  for (int tries = 0; tries < 2; ++tries) {
+    transfer(remote, target);
+    if (matches_etag(target, remote.etag)) return;
+    empty_out(target);
+  }
+  fail_run(
+      "{}: what the server sends does not have the hash that it announced. Check HF_ENDPOINT, and any proxy on the "
+      "way.",
+      remote.url);
+}
+
+void HubClient::transfer(const RemoteFile& remote, const File& target) {
   if (target.size_bytes() > remote.size_bytes) empty_out(target);
   const bool reports = settings_.progress && remote.size_bytes >= kMinProgressBytes;
   Clock::time_point next_report;
@@ -182,17 +199,16 @@ bool HubClient::pause_before_retry(const HttpResponse& response, int failures, i
 }
 
 void HubClient::fail(const HttpResponse& response, std::string_view revision, std::string_view file) const {
-  const std::string page = fmt::format("{}/{}", settings_.endpoint, repository_);
+  // A model's name may have been meant as a folder.
+  const std::string_view no_folder = noun_ == "model" ? "there is no such folder, and " : "";
   const std::string cause = cause_of(response);
   if (response.is_untrusted) {
     fail_run("{}: cannot trust {} ({}). Set SSL_CERT_FILE to your network's certificate bundle.", repository_,
              settings_.endpoint, cause);
   }
   if (is_transient(response) && file.empty()) {
-    fail_run(
-        "{}: there is no such folder, and {} cannot be reached ({}). Check the network and HTTPS_PROXY, or give "
-        "the model's folder.",
-        repository_, settings_.endpoint, cause);
+    fail_run("{}: {}{} cannot be reached ({}). Check the network and HTTPS_PROXY, or give a local folder.", repository_,
+             no_folder, settings_.endpoint, cause);
   }
   if (is_transient(response)) {
     fail_run("{}: downloading {} failed ({}). Run the same command again to go on from there.", repository_, file,
@@ -202,17 +218,16 @@ void HubClient::fail(const HttpResponse& response, std::string_view revision, st
   const std::string_view token_advice =
       settings_.token.empty() ? "set HF_TOKEN, or run 'hf auth login'" : "check that your token (HF_TOKEN) may read it";
   if (code == "GatedRepo")
-    fail_input("{}: this model is gated. Ask for access at {}, then {}.", repository_, page, token_advice);
+    fail_input("{}: this {} is gated. Ask for access at {}, then {}.", repository_, noun_, page_, token_advice);
   if (code == "RevisionNotFound") {
-    fail_input("{}: it has no revision '{}'. Its branches and commits are at {}.", repository_, revision, page);
+    fail_input("{}: it has no revision '{}'. Its branches and commits are at {}.", repository_, revision, page_);
   }
   if (!file.empty())
-    fail_input("{}: the hub refused {} ({}). If the model is gated or private, {}.", repository_, file, cause,
-               token_advice);
+    fail_input("{}: the hub refused {} ({}). If it is gated or private, {}.", repository_, file, cause, token_advice);
   // The hub does not tell a private model from one that does not exist.
-  fail_input("{}: there is no such folder, and {} has no such model{} ({}). Check the spelling; if it is private, {}.",
-             repository_, settings_.endpoint, revision == "main" ? "" : fmt::format(" with revision '{}'", revision),
-             cause, token_advice);
+  fail_input("{}: {}{} has no such {}{} ({}). Check the spelling; if it is private, {}.", repository_, no_folder,
+             settings_.endpoint, noun_, revision == "main" ? "" : fmt::format(" with revision '{}'", revision), cause,
+             token_advice);
 }
 
 }  // namespace redco

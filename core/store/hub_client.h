@@ -34,20 +34,23 @@ bool is_plain_name(std::string_view text);
 // A refusal by the hub is bad input; a hub that cannot be reached fails the run.
 class HubClient {
  public:
-  HubClient(std::string repository, HubSettings settings);
+  HubClient(const RepositoryName& repository, HubSettings settings);
 
   Listing list(const std::string& revision, Patience patience);
   RemoteFile describe(const std::string& commit, const std::string& name);
 
-  // Completes `target`, which may hold the start of the file from an earlier try.
+  // Completes `target`, which may hold the start of the file from an earlier try, and checks it against its hash.
   void download(const RemoteFile& remote, const File& target);
 
  private:
+  void transfer(const RemoteFile& remote, const File& target);
   HttpResponse follow(HttpRequest request);
   bool pause_before_retry(const HttpResponse& response, int failures, int max_failures) const;
   [[noreturn]] void fail(const HttpResponse& response, std::string_view revision, std::string_view file) const;
 
   std::string repository_;
+  std::string noun_;
+  std::string page_;  // the repository's address
   HubSettings settings_;
   HttpClient http_;
 };

@@ -23,6 +23,7 @@ bool is_true(std::string value) {
 }
 
 std::string find_token(const Path& home) {
+  if (is_true(first_variable({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}))) return "";
   std::string token = first_variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
   const Path file = path_variable({"HF_TOKEN_PATH"}, home / "token");
   // On a shared HF_HOME the file may be another user's.

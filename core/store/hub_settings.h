@@ -13,6 +13,15 @@ namespace redco {
 // Called for files of 16 MiB or more, at most ten times a second, and once with `done_bytes == total_bytes`.
 using DownloadProgress = std::function<void(const std::string& file, int64_t done_bytes, int64_t total_bytes)>;
 
+enum class RepositoryKind { model, dataset };
+
+struct RepositoryName {
+  std::string name;
+  RepositoryKind kind = RepositoryKind::model;
+
+  const char* noun() const { return kind == RepositoryKind::model ? "model" : "dataset"; }
+};
+
 struct HubSettings {
   std::string endpoint;  // without a closing slash
   Path cache_folder;
@@ -26,7 +35,7 @@ struct HubSettings {
 };
 
 // From the variables that huggingface_hub reads: HF_ENDPOINT, HF_HOME, HF_HUB_CACHE, HF_TOKEN, HF_TOKEN_PATH,
-// HF_HUB_OFFLINE and HF_HUB_DOWNLOAD_TIMEOUT.
+// HF_HUB_DISABLE_IMPLICIT_TOKEN, HF_HUB_OFFLINE and HF_HUB_DOWNLOAD_TIMEOUT.
 HubSettings hub_settings_from_environment();
 
 }  // namespace redco

@@ -105,7 +105,9 @@ Json saved_generation_config(const ModelFolderContents& contents, const Json& co
       if (config.contains(key) && !config.at(key).is_null()) generation[key] = config.at(key);
     }
   }
-  if (contents.end_token) add_end_token(generation, *contents.end_token);
+  for (const std::optional<int64_t>& token : {contents.end_token, contents.end_of_turn_token}) {
+    if (token) add_end_token(generation, *token);
+  }
   return generation;
 }
 
@@ -142,6 +144,18 @@ void copy_tokenizer(const Path& source, const Path& folder) {
   }
 }
 
+// Programs differ in where they look for a template, so no place may keep the old one.
+void replace_chat_template(const Path& folder, const std::string& text) {
+  write_file(folder / "chat_template.jinja", text);
+  std::error_code ignored;
+  std::filesystem::remove(folder / "chat_template.json", ignored);
+  const Path path = folder / "tokenizer_config.json";
+  if (!is_file(path)) return;
+  Json config = parse_object(read_file(path), path);
+  config["chat_template"] = text;
+  write_json(path, config);
+}
+
 }  // namespace
 
 std::span<const std::string_view> tokenizer_file_names() { return kTokenizerFileNames; }
@@ -154,6 +168,7 @@ void write_model_folder(const Path& folder, const ModelFolderContents& contents)
   write_json(folder / kGenerationConfigName, generation);
   if (const Path* source = std::get_if<Path>(&contents.tokenizer)) copy_tokenizer(*source, folder);
   if (std::holds_alternative<BytesTokenizerFiles>(contents.tokenizer)) write_bytes_tokenizer(folder);
+  if (!contents.chat_template.empty()) replace_chat_template(folder, contents.chat_template);
 }
 
 }  // namespace redco

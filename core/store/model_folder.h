@@ -32,6 +32,8 @@ struct ModelFolderContents {
   Path source_folder;                // whose generation_config.json is kept; may be empty
   std::optional<int64_t> end_token;  // joins the generation config's end tokens
   TokenizerFiles tokenizer;
+  std::optional<int64_t> end_of_turn_token;  // joins them too
+  std::string chat_template;                 // replaces the tokenizer's own, unless it is empty
 };
 
 // Creates the folder, and writes all but the weights.

@@ -1,1 +1,2 @@
-redco_test(store USES redco_store)
+find_package(OpenSSL REQUIRED)
+redco_test(store USES redco_store OpenSSL::Crypto)

@@ -4,6 +4,7 @@
 #include <future>
 
 #include "core/base/units.h"
+#include "core/store/hub_dataset.h"
 #include "core/store/model_source.h"
 #include "tests/store/mock_hub.h"
 #include "tests/support/errors.h"
@@ -90,7 +91,7 @@ TEST_F(Hub, FillsTheStandardCacheAndLeavesTheWeightsForLater) {
   EXPECT_TRUE(exists(repository / ".no_exist" / commit / "vocab.json"));
   EXPECT_FALSE(exists(source.folder() / "model.safetensors"));
   source.fetch_weights();
-  EXPECT_TRUE(read_file(repository / "blobs" / etag_of(weights)) == weights);
+  EXPECT_TRUE(read_file(repository / "blobs" / etag_of(weights, true)) == weights);
 }
 
 TEST_F(Hub, AWarmCacheCostsOneRequestAndNoneForACommitOrAFolder) {
@@ -155,7 +156,7 @@ TEST_F(Hub, ALaterRunResumesAFailedDownload) {
 }
 
 TEST_F(Hub, CopesWithAServerThatIgnoresRanges) {
-  cache.write(repository / "blobs" / (etag_of(weights) + ".incomplete"), weights.substr(0, 700));
+  cache.write(repository / "blobs" / (etag_of(weights, true) + ".incomplete"), weights.substr(0, 700));
   fault_in_store([&](MockReply& reply) { reply = {.body = weights}; });
   EXPECT_TRUE(fetch_weights() == weights);
 }
@@ -169,6 +170,80 @@ TEST_F(Hub, KeepsNothingOfAFileOfTheWrongSize) {
   EXPECT_TRUE(fetch_weights() == weights);
 }
 
+TEST_F(Hub, KeepsNothingOfAFileWithTheWrongHash) {
+  const Path blob = repository / "blobs" / etag_of(weights, true);
+  fault_in_store([](MockReply& reply) { reply.body.back() ^= 1; });
+  EXPECT_THAT(error_of([&] { fetch_weights(); }, ErrorKind::run_failed), HasSubstr("does not have the hash"));
+  EXPECT_FALSE(exists(blob));
+  hub.set_fault({});
+  cache.write(blob.string() + ".incomplete", "not its start");
+  EXPECT_TRUE(fetch_weights() == weights);
+
+  hub.push({{"config.json", "{ }"}});
+  hub.set_fault([](const MockRequest& request, MockReply& reply) {
+    if (request.path.ends_with("config.json")) reply.body = "[ ]";
+  });
+  EXPECT_THAT(error_of([&] { open(); }, ErrorKind::run_failed), HasSubstr("does not have the hash"));
+}
+
+class HubDataset : public Hub {
+ protected:
+  HubDataset() {
+    commit = hub.push({{"README.md", "about"},
+                       {"main/train-1.csv", "1"},
+                       {"main/train-0.csv", "0"},
+                       {"main/test.csv", "t"},
+                       {"extra/deep/a.csv", "a"},
+                       {"extra/picture.png", "p"}});
+  }
+
+  std::string contents_of(const std::string& rest) const {
+    const auto is_data = [](const Path& name) { return name.extension() == ".csv"; };
+    std::string contents;
+    for (const Path& path : fetch_dataset_files("hf://datasets/owner/data" + rest, settings, is_data)) {
+      contents += read_file(path);
+    }
+    return contents;
+  }
+
+  std::string refusal(const std::string& rest) const {
+    return error_of([&] { contents_of(rest); });
+  }
+};
+
+TEST_F(HubDataset, FilesFoldersAndGlobs) {
+  EXPECT_EQ(contents_of("/main/test.csv"), "t");
+  EXPECT_EQ(read_symlink(cache.path() / "datasets--owner--data/snapshots" / commit / "main/test.csv"),
+            "../../../blobs/" + etag_of("t"));
+  EXPECT_EQ(contents_of("/main/train-*"), "01");
+  EXPECT_EQ(contents_of("/extra/"), "a");
+  EXPECT_EQ(contents_of("/**/*.csv"), "at01");
+  EXPECT_THAT(refusal(""), HasSubstr("several splits, such as main/train-0.csv and main/test.csv"));
+  EXPECT_THAT(refusal("/train.csv"), HasSubstr("no data file matches this; one that is there is extra/deep/a.csv"));
+  EXPECT_THAT(refusal("set/a.csv"), HasSubstr("has no such dataset"));
+}
+
+TEST_F(HubDataset, RevisionsAndTheCache) {
+  EXPECT_EQ(contents_of("/main/train-0.csv"), "0");
+  hub.push({{"main/test.csv", "newer"}}, "refs%2Fpr%2F1");
+  EXPECT_EQ(contents_of("@refs%2Fpr%2F1/main/test.csv"), "newer");
+  hub.take_requests();
+  EXPECT_EQ(contents_of("@" + commit + "/main/train-0.csv"), "0");
+  settings.offline = true;
+  EXPECT_EQ(contents_of("/main/train-0.csv"), "0");
+  EXPECT_THAT(refusal("/main/train-*"), HasSubstr("lacks main/train-1.csv, and HF_HUB_OFFLINE is set"));
+  EXPECT_EQ(hub.take_requests().size(), 0);
+}
+
+TEST_F(HubDataset, NoNameLeavesTheSnapshot) {
+  for (const std::string& name : {std::string("a/../../../../out.csv"), (cache.path() / "out.csv").string()}) {
+    hub.push({{name, "x"}});
+    EXPECT_THAT(refusal(""), HasSubstr("outside its folder"));
+  }
+  EXPECT_THAT(refusal("@..%2F..%2Fout/a.csv"), HasSubstr("is not a branch"));
+  EXPECT_FALSE(exists(cache.path() / "out.csv"));
+}
+
 TEST_F(Hub, RetriesWhenTheHubIsBusy) {
   hub.set_fault([count = 0](const MockRequest&, MockReply& reply) mutable {
     if (++count % 3 == 1) reply = {count % 2 == 0 ? 429 : 503, {}, "busy"};
@@ -177,7 +252,7 @@ TEST_F(Hub, RetriesWhenTheHubIsBusy) {
 }
 
 TEST_F(Hub, WaitsForWhoeverHoldsTheLock) {
-  const std::string etag = etag_of(weights);
+  const std::string etag = etag_of(weights, true);
   std::optional<File> lock(File(cache.write(".locks/models--owner--model/" + etag + ".lock", ""), File::Mode::update));
   ASSERT_EQ(::flock(lock->descriptor(), LOCK_EX), 0);
   std::promise<void> waiting;
@@ -265,8 +340,8 @@ TEST_F(Hub, GoesThroughTheProxy) {
 }
 
 TEST_F(Hub, SettingsComeFromTheEnvironment) {
-  for (const char* name :
-       {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH"}) {
+  for (const char* name : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN",
+                           "HF_TOKEN_PATH", "HF_HUB_DISABLE_IMPLICIT_TOKEN"}) {
     environment.set(name, "");
   }
   environment.set("HF_HOME", cache.path());
@@ -286,6 +361,8 @@ TEST_F(Hub, SettingsComeFromTheEnvironment) {
   EXPECT_EQ(settings.cache_folder, cache.path() / "other");
   EXPECT_EQ(settings.token, "from-variable");
   EXPECT_TRUE(settings.offline);
+  environment.set("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
+  EXPECT_EQ(hub_settings_from_environment().token, "");
 }
 
 }  // namespace

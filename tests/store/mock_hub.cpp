@@ -1,6 +1,7 @@
 #include "tests/store/mock_hub.h"
 
 #include <arpa/inet.h>
+#include <openssl/evp.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -8,7 +9,6 @@
 #include <utility>
 
 #include "core/base/error.h"
-#include "core/base/hash.h"
 #include "core/base/text.h"
 
 namespace redco {
@@ -29,7 +29,15 @@ MockReply contents_reply(const MockRequest& request, const std::string& contents
 
 }  // namespace
 
-std::string etag_of(const std::string& contents) { return fmt::format("{:040x}", hash_bytes(contents)); }
+std::string etag_of(const std::string& contents, bool is_large) {
+  const std::string hashed = is_large ? contents : fmt::format("blob {}{}", contents.size(), '\0') + contents;
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+  unsigned int bytes = 0;
+  EVP_Digest(hashed.data(), hashed.size(), digest.data(), &bytes, is_large ? EVP_sha256() : EVP_sha1(), nullptr);
+  std::string digits;
+  for (unsigned int index = 0; index < bytes; ++index) digits += fmt::format("{:02x}", digest[index]);
+  return digits;
+}
 
 MockServer::MockServer(std::function<MockReply(const MockRequest&)> answer)
     : answer_(std::move(answer)), listener_(::socket(AF_INET, SOCK_STREAM, 0)) {
@@ -81,7 +89,7 @@ std::string MockHub::push(const Files& files, const std::string& branch) {
   std::string commit = etag_of(std::to_string(commits_.size()));
   commits_[commit] = files;
   revisions_[branch] = revisions_[commit] = commit;
-  for (const auto& [name, contents] : files) blobs_["/" + etag_of(contents)] = contents;
+  for (const auto& [name, contents] : files) blobs_["/" + etag_of(contents, true)] = contents;
   return commit;
 }
 
@@ -109,6 +117,10 @@ MockReply MockHub::answer_as_hub(const MockRequest& request) const {
   if (const size_t old = path.find("old-name"); old != std::string::npos) {
     return {307, {{"Location", path.replace(old, 8, "owner/model")}}, "moved"};
   }
+  for (const auto& [data, model] : {std::pair("/api/datasets/owner/data/", "/api/models/owner/model/"),
+                                    {"/datasets/owner/data/", "/owner/model/"}}) {
+    if (path.starts_with(data)) path.replace(0, std::string_view(data).size(), model);
+  }
   if (const std::string revision = between(path, "/api/models/owner/model/revision/", "?"); !revision.empty()) {
     if (!revisions_.contains(revision)) return {404, {{"X-Error-Code", "RevisionNotFound"}}};
     const std::string& commit = revisions_.at(revision);
@@ -118,9 +130,9 @@ MockReply MockHub::answer_as_hub(const MockRequest& request) const {
   }
   const auto files = commits_.find(between(path, "/owner/model/resolve/", "/"));
   if (files == commits_.end()) return {401};
-  const auto file = files->second.find(path.substr(path.rfind('/') + 1));
+  const auto file = files->second.find(path.substr(path.find(files->first) + files->first.size() + 1));
   if (file == files->second.end()) return {404, {{"X-Error-Code", "EntryNotFound"}}};
-  const std::string etag = etag_of(file->second);
+  const std::string etag = etag_of(file->second, path.ends_with(".safetensors"));
   if (path.ends_with(".safetensors")) {
     return {302,
             {{"Location", store_.url() + "/" + etag},

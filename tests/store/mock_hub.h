@@ -43,8 +43,8 @@ class MockServer {
   std::thread thread_;
 };
 
-// Holds the repository owner/model, which was once called old-name. As on the real hub, safetensors files are
-// redirects to another origin.
+// Holds the repository owner/model, which was once called old-name and is also the data set owner/data. As on the real
+// hub, safetensors files are redirects to another origin.
 class MockHub {
  public:
   using Files = std::map<std::string, std::string>;
@@ -75,6 +75,7 @@ class MockHub {
   MockServer hub_{[this](const MockRequest& request) { return answer(request, false); }};
 };
 
-std::string etag_of(const std::string& contents);
+// As on the real hub: a large file's SHA-256, and another's Git hash.
+std::string etag_of(const std::string& contents, bool is_large = false);
 
 }  // namespace redco
