@@ -12,6 +12,7 @@ namespace redco {
 struct BatchShape {
   int64_t rows = 0;
   int64_t length = 0;
+  bool packed = false;  // a row may hold several examples
 };
 
 // Row-major. Inputs are i32 or f32, so an element is a word either way.
