@@ -3,7 +3,7 @@
 #
 #   sbatch --nodes=2 --ntasks-per-node=8 --gpus-per-node=8 configs/slurm.sbatch job.yaml
 #
-# Slurm queues a pre-empted job again by itself, and the same command then resumes.
+# The job is queued again until the run is finished, and the same command resumes each time.
 #SBATCH --job-name=redco
 #SBATCH --time=4:00:00
 #SBATCH --requeue
@@ -14,8 +14,9 @@
 srun --mpi=pmix --kill-on-bad-exit "${REDCO:-redco}" train "$@"
 status=$?
 
-# 128 + SIGUSR1: saved, and not finished.
-if ((status == 138)); then
+# Saved, and not finished: after SIGUSR1, or after the SIGTERM that opens a pre-emption's grace time. A cancelled job
+# never gets here, since this shell is then ended too.
+if ((status == 138 || status == 143)); then
   scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"

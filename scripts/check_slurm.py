@@ -106,18 +106,26 @@ def check_example(job: Job) -> None:
     options = f"--parsable --ntasks=2 --chdir={job.folder} --output={log}"
     number = shell(f"REDCO={job.redco} sbatch {options} {EXAMPLE} job.yaml {words}")
     await_count("step 100/", 1)
-    shell("srun --quiet --partition=urgent --ntasks=2 true")
-    await_count("which is saved", 1)
-    await_count("resuming after step", 1)
-    print("the example script saves when it is pre-empted, and resumes")
+    for count, grace_seconds in enumerate([0, 30], start=1):
+        shell(f"scontrol update PartitionName=usual GraceTime={grace_seconds}")
+        shell("srun --quiet --partition=urgent --ntasks=2 true")
+        await_count("which is saved", count)
+        await_count("resuming after step", count)
+        print(f"the example script saves and resumes when it is pre-empted with {grace_seconds} s of grace")
 
     shell(f"scancel --signal=USR1 {number}")  # as before its time limit
-    await_count("which is saved", 2)
+    await_count("which is saved", 3)
+    await_count("resuming after step", 3)
+    shell(f"scancel {number}")
+    await_count("which is saved", 4)
+    wait_until(lambda: not shell("squeue --noheader"))
+    print("it queues itself again after SIGUSR1, but not after scancel")
+
     set_length(int(re.findall(r"stopped after step (\d+)", log.read_text())[-1]) + 50)
-    await_count("the model is in", 1)
+    shell(f"REDCO={job.redco} sbatch --wait {options} {EXAMPLE} job.yaml {words}")
     job.train(f"{words} plan={job.run / 'plan.json'} output_dir=unbroken")
     assert job.outcome() == job.outcome("unbroken")
-    print("it queues itself again after SIGUSR1, and ends bit for bit like an unbroken run")
+    print("its run ends bit for bit like an unbroken run")
 
 
 def main() -> int:

@@ -127,7 +127,9 @@ class Job:
         return self.run / "checkpoints" / f"step-{step}"
 
     def checkpoints(self) -> list[str]:
-        return sorted((entry.name for entry in (self.run / "checkpoints").iterdir()), key=lambda name: (len(name), name))
+        return sorted(
+            (entry.name for entry in (self.run / "checkpoints").iterdir()), key=lambda name: (len(name), name)
+        )
 
     def metrics(self, run: str = "run") -> list[dict[str, Any]]:
         """Without the times, which alone differ between two runs."""

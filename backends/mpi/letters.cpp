@@ -33,7 +33,8 @@ std::optional<Letter> Letters::take(Topic topic) {
   int bytes = 0;
   check_mpi(MPI_Get_count(&status, MPI_BYTE, &bytes));
   Letter letter{status.MPI_SOURCE, std::string(bytes, '\0')};
-  check_mpi(MPI_Recv(letter.text.data(), bytes, MPI_BYTE, letter.sender, tag_of(topic), comm_.get(), MPI_STATUS_IGNORE));
+  check_mpi(
+      MPI_Recv(letter.text.data(), bytes, MPI_BYTE, letter.sender, tag_of(topic), comm_.get(), MPI_STATUS_IGNORE));
   return letter;
 }
 

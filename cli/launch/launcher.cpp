@@ -101,8 +101,10 @@ class Job {
     // Among several hosts, a peer's broken link may be reported before the death that broke it.
     if (failure_ && relay_ && tells_of_killed_rank(log)) failure_.reset();
     const std::string cause = failure_ ? failure_->text : explain_failure(status, log, lost_rank_);
-    if (failure_ && failure_->kind == Report::Kind::failed) throw Error(static_cast<ErrorKind>(failure_->number), cause);
-    if (stop_signal_) fail_run("{}", cause);  // which must not be started again
+    if (failure_ && failure_->kind == Report::Kind::failed)
+      throw Error(static_cast<ErrorKind>(failure_->number), cause);
+    // Neither is to be started again: a job that was told to stop, nor one that may not have begun its folder.
+    if (stop_signal_ || (relay_ && training_ranks_ == 0)) fail_run("{}", cause);
     throw RankLost(cause);
   }
 
@@ -180,8 +182,9 @@ class Job {
     if (report->kind != Report::Kind::exited) return handle_report(*report);
     rank.has_exited = true;
     if (report->number == 0) return;
-    handle_report({Report::Kind::failed, static_cast<int>(ErrorKind::run_failed),
-                   fmt::format("rank {} on {} exited with code {}", rank.number.value_or(0), host_name(), report->number)});
+    handle_report(
+        {Report::Kind::failed, static_cast<int>(ErrorKind::run_failed),
+         fmt::format("rank {} on {} exited with code {}", rank.number.value_or(0), host_name(), report->number)});
   }
 
   void hear_from_relay() {

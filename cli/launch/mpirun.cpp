@@ -63,6 +63,12 @@ std::string describe_kill(const std::string& who, int signal) {
                      signal == SIGKILL ? "; if memory ran out, set a lower memory_per_device" : "");
 }
 
+// It must belong to the MPI library that is loaded, so a copy of the program that brings its own names it.
+std::string find_mpirun() {
+  if (const char* given = std::getenv("REDCO_MPIRUN"); given != nullptr && *given != '\0') return given;
+  return ::access(REDCO_MPIRUN, X_OK) == 0 ? REDCO_MPIRUN : "mpirun";
+}
+
 std::vector<std::string> flags_for(std::span<const HostRanks> hosts) {
   std::vector<std::string> slots;
   for (const auto& [name, ranks] : hosts) slots.push_back(fmt::format("{}:{}", name, ranks));
@@ -83,13 +89,8 @@ std::vector<std::string> flags_for(std::span<const HostRanks> hosts) {
 std::vector<std::string> mpirun_command(int count, std::span<const HostRanks> hosts,
                                         std::span<const std::string> arguments) {
   if (std::ranges::count(arguments, ":") > 0) fail_input("mpirun cannot pass on the argument ':'; write ./: instead");
-  std::vector<std::string> command{::access(REDCO_MPIRUN, X_OK) == 0 ? REDCO_MPIRUN : "mpirun",
-                                   "--allow-run-as-root",
-                                   "--oversubscribe",
-                                   "--bind-to",
-                                   "none",
-                                   "-n",
-                                   std::to_string(count)};
+  std::vector<std::string> command{find_mpirun(), "--allow-run-as-root", "--oversubscribe", "--bind-to", "none",
+                                   "-n",          std::to_string(count)};
   if (!hosts.empty()) std::ranges::move(flags_for(hosts), std::back_inserter(command));
   command.push_back(std::filesystem::read_symlink("/proc/self/exe"));
   command.insert(command.end(), arguments.begin(), arguments.end());

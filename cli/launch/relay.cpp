@@ -36,7 +36,8 @@ Report read_report(std::string line) {
 void relay_report(const Report& report) {
   std::string text = report.text.substr(0, kMostTextBytes);
   std::ranges::replace(text, '\n', kLineBreak);
-  std::fputs(fmt::format("{}{} {} {}\n", kReportMark, static_cast<int>(report.kind), report.number, text).c_str(), stderr);
+  std::fputs(fmt::format("{}{} {} {}\n", kReportMark, static_cast<int>(report.kind), report.number, text).c_str(),
+             stderr);
 }
 
 Relay::Relay() {

@@ -31,8 +31,8 @@ void require_agreement(World& world, const std::vector<Claim>& claims) {
     const std::string mine = short_form(value);
     const std::string first = world.broadcast(mine);
     if (mine == first || !complaint.empty()) continue;
-    complaint = fmt::format("has another {} than rank 0 ({}, not {}); it must be the same for all ranks", subject, mine,
-                            first);
+    complaint =
+        fmt::format("has another {} than rank 0 ({}, not {}); it must be the same for all ranks", subject, mine, first);
   }
   refuse_complaints(world, complaint);
 }

@@ -50,15 +50,16 @@ void check_disk_room(const Job& job, const RunStart& start, double step_seconds,
   const int64_t last_added = std::min(saves, spec.save_total_limit - present);
   const int64_t needed_bytes = std::max(most_added * checkpoint_bytes, last_added * checkpoint_bytes + model_bytes);
   if (needed_bytes > free_bytes) {
-    fail_run("the disk of {} has {} free, and the run needs {} more, at {} for a checkpoint and {} for the model. Make "
-             "room, lower save_total_limit, or set another output_dir.",
-             spec.output_dir.string(), format_bytes(free_bytes), format_bytes(needed_bytes),
-             format_bytes(checkpoint_bytes), format_bytes(model_bytes));
+    fail_run(
+        "the disk of {} has {} free, and the run needs {} more, at {} for a checkpoint and {} for the model. Make "
+        "room, lower save_total_limit, or set another output_dir.",
+        spec.output_dir.string(), format_bytes(free_bytes), format_bytes(needed_bytes), format_bytes(checkpoint_bytes),
+        format_bytes(model_bytes));
   }
   const int64_t kept = spec.keep_steps ? multiples_ahead(progress, *spec.keep_steps) : 0;
   if (kept > (free_bytes - needed_bytes) / checkpoint_bytes) {
-    notify(fmt::format("keep_steps adds {} checkpoints of {}, and the disk has {} to spare; move some away in time", kept,
-                       format_bytes(checkpoint_bytes), format_bytes(free_bytes - needed_bytes)));
+    notify(fmt::format("keep_steps adds {} checkpoints of {}, and the disk has {} to spare; move some away in time",
+                       kept, format_bytes(checkpoint_bytes), format_bytes(free_bytes - needed_bytes)));
   }
 }
 

@@ -43,8 +43,9 @@ std::optional<std::string> find_silent_rank(std::span<const RankStatus> ranks, d
   if (silent == ranks.end() || silent->silent_seconds < limit_seconds) return std::nullopt;
   // Of the ranks that still answer, one that waits tells the most.
   const auto is_silent = [&](const RankStatus& status) { return status.silent_seconds > limit_seconds / 2; };
-  const auto witness = std::ranges::min_element(
-      ranks, {}, [&](const RankStatus& status) { return std::pair(is_silent(status), status.doing != Doing::waiting); });
+  const auto witness = std::ranges::min_element(ranks, {}, [&](const RankStatus& status) {
+    return std::pair(is_silent(status), status.doing != Doing::waiting);
+  });
   return fmt::format("rank {} on {} has not answered for {}: it is stopped, or its host or the link to it is down.{}",
                      silent->rank, silent->host, format_duration(silent->silent_seconds),
                      is_silent(*witness) ? "" : sentence_on(*witness));
@@ -57,8 +58,9 @@ std::optional<std::string> find_standstill(std::span<const RankStatus> ranks, do
   if (!std::ranges::all_of(ranks, is_still)) return std::nullopt;
   const auto stuck = std::ranges::find(ranks, Doing::computing, &RankStatus::doing);
   std::string message = fmt::format("no rank has got any further for {}: ", format_duration(limit_seconds));
-  message += stuck == ranks.end() ? "all wait for each other, so a link or a device has failed."
-                                  : fmt::format("rank {} on {} is stuck {}.", stuck->rank, stuck->host, stuck->activity);
+  message += stuck == ranks.end()
+                 ? "all wait for each other, so a link or a device has failed."
+                 : fmt::format("rank {} on {} is stuck {}.", stuck->rank, stuck->host, stuck->activity);
   constexpr size_t kMostShown = 4;
   std::set<std::string_view> shown;
   for (const RankStatus& status : ranks) {

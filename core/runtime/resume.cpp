@@ -21,9 +21,10 @@ void check_states(const Job& job, const Path& checkpoint, const Manifest& manife
   std::map<std::string, SavedState> unused;
   for (const SavedState& state : manifest.states) unused.emplace(state.name, state);
   const auto refuse = [&](const std::string& cause) {
-    fail_input("{} is of another model or optimizer: {}. To start from its weights alone, make a model of it with "
-               "`redco export`.",
-               checkpoint.string(), cause);
+    fail_input(
+        "{} is of another model or optimizer: {}. To start from its weights alone, make a model of it with "
+        "`redco export`.",
+        checkpoint.string(), cause);
   };
   for (const SavedState& state : saved_states(job.step)) {
     const auto saved = unused.extract(state.name);
@@ -43,9 +44,10 @@ RunStart start_at(const Job& job, const Path& checkpoint, const Manifest& manife
   if (!is_own) progress.seconds = 0;
   if (manifest.data_digest != digest_of(dataset_of(job))) {
     if (is_own) {
-      fail_input("the data or its tokenizer has changed since {} was saved. Bring the old one back, start again with "
-                 "--restart, or go on in another output_dir with --resume-from.",
-                 checkpoint.string());
+      fail_input(
+          "the data or its tokenizer has changed since {} was saved. Bring the old one back, start again with "
+          "--restart, or go on in another output_dir with --resume-from.",
+          checkpoint.string());
     }
     progress.rows_seen = 0;
   }
@@ -56,8 +58,9 @@ RunStart start_at(const Job& job, const Path& checkpoint, const Manifest& manife
     progress.total_steps = std::min(progress.total_steps, job.spec.max_steps.value_or(progress.total_steps));
   }
   if (progress.total_steps < progress.step + (is_own ? 0 : 1)) {
-    fail_input("{} is at step {}, and the job ends at step {}. Steps count on from a checkpoint, so make the run longer.",
-               checkpoint.string(), progress.step, progress.total_steps);
+    fail_input(
+        "{} is at step {}, and the job ends at step {}. Steps count on from a checkpoint, so make the run longer.",
+        checkpoint.string(), progress.step, progress.total_steps);
   }
   return {checkpoint, manifest, progress};
 }
@@ -125,8 +128,8 @@ RunStart find_start(const Job& job, const Path& origin, World& world, const Noti
     const std::string damage = find_damage(newest, world);
     if (damage.empty()) return start_at(job, newest, read_manifest(newest), /*is_own=*/true);
     if (world.rank() != 0) continue;
-    notify(fmt::format("the checkpoint {} is damaged: {}. It is kept as {}, and {}.", newest.filename().string(), damage,
-                       set_damaged_aside(newest).filename().string(),
+    notify(fmt::format("the checkpoint {} is damaged: {}. It is kept as {}, and {}.", newest.filename().string(),
+                       damage, set_damaged_aside(newest).filename().string(),
                        own.size() > 1 ? "the one before it is used" : "the run starts over, as it has no other"));
   }
   if (origin.empty()) return start_anew(job);

@@ -27,7 +27,8 @@ BatchOrder batch_order(const Job& job);
 
 // `origin` is the checkpoint of --resume-from, or empty. One that the job cannot go on from is bad input.
 
-// A quick look, at the manifests alone, which changes nothing. The checkpoints in output_dir count if the job `resumes`.
+// A quick look, at the manifests alone, which changes nothing. The checkpoints in output_dir count if the job
+// `resumes`.
 RunStart foresee_start(const Job& job, const Path& origin, bool resumes);
 
 // All ranks call this together, and share the work of verifying. A damaged checkpoint of the run's own is set aside.

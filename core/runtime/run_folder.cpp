@@ -52,7 +52,8 @@ File open_metrics(const Path& path, int64_t last_step) {
   std::ifstream lines(path);
   int64_t kept_bytes = 0;
   // A line that runs into the end of the file was cut off.
-  for (std::string line; std::getline(lines, line).good() && line.starts_with('{') && first_number(line) <= last_step;) {
+  for (std::string line;
+       std::getline(lines, line).good() && line.starts_with('{') && first_number(line) <= last_step;) {
     kept_bytes += std::ssize(line) + 1;
   }
   if (lines.bad() || !lines.is_open() || ::ftruncate(file.descriptor(), kept_bytes) != 0) {
@@ -137,8 +138,9 @@ void MetricsLog::append(const StepMetrics& metrics) const {
   file_.append(fmt::format(R"({{"step": {}, "loss": {}, "grad_norm": {}, "learning_rate": {}, "step_seconds": {}, )"
                            R"("epoch": {}, "tokens": {}, "trained_tokens": {}}})"
                            "\n",
-                           metrics.step, json_number(metrics.loss), json_number(metrics.grad_norm), metrics.learning_rate,
-                           metrics.step_seconds, metrics.epoch, metrics.tokens, metrics.trained_tokens));
+                           metrics.step, json_number(metrics.loss), json_number(metrics.grad_norm),
+                           metrics.learning_rate, metrics.step_seconds, metrics.epoch, metrics.tokens,
+                           metrics.trained_tokens));
 }
 
 void write_summary(const Path& folder, const RunSummary& summary) {

@@ -15,7 +15,8 @@ constexpr double kTicksInSilence = 30;
 // Rank 0 knows more, so the others leave it the first word.
 constexpr double kDeference = 1.2;
 
-// A device may work through a whole step while its rank sees nothing of it. These are multiples of the limit on silence.
+// A device may work through a whole step while its rank sees nothing of it. These are multiples of the limit on
+// silence.
 constexpr double kStandstillInFirstStep = 120;
 constexpr double kLeastStandstill = 20;
 constexpr double kStandstillSteps = 10;
@@ -38,7 +39,8 @@ void read_pulse(const std::string& pulse, RankStatus& status) {
 Watchdog::Watchdog(World& world, double silence_seconds, Notify on_hang)
     : world_(world), silence_seconds_(silence_seconds), on_hang_(std::move(on_hang)) {
   if (world.size() == 1) return;
-  for (std::string& host : world.gather(host_name())) ranks_.push_back({static_cast<int>(ranks_.size()), std::move(host)});
+  for (std::string& host : world.gather(host_name()))
+    ranks_.push_back({static_cast<int>(ranks_.size()), std::move(host)});
   std::string first_host = world.broadcast(host_name());
   if (world.rank() != 0) ranks_ = {{0, std::move(first_host)}, {world.rank(), host_name()}};
   pulses_.resize(ranks_.size());

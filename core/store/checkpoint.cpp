@@ -141,8 +141,8 @@ void verify_file(const Path& checkpoint, const SavedFile& file) {
   require_file(path);
   const SavedFile found = describe_file(path);
   if (found.size_bytes != file.size_bytes) {
-    fail_damaged(path,
-                 fmt::format("has {} bytes, and had {}", format_count(found.size_bytes), format_count(file.size_bytes)));
+    fail_damaged(
+        path, fmt::format("has {} bytes, and had {}", format_count(found.size_bytes), format_count(file.size_bytes)));
   }
   if (found.checksum != file.checksum) fail_damaged(path, "fails its checksum");
 }

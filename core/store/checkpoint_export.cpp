@@ -47,7 +47,8 @@ void write_model(const Path& checkpoint, const Manifest& manifest, const Path& f
   }
   weights.sync();
   for (const SavedFile& file : manifest.files) {
-    if (!is_shard_file(file) && file.name != kSpecName) write_file(folder / file.name, read_file(checkpoint / file.name));
+    if (!is_shard_file(file) && file.name != kSpecName)
+      write_file(folder / file.name, read_file(checkpoint / file.name));
   }
 }
 

@@ -127,8 +127,8 @@ void ShardReader::read(const StatePiece& piece, std::span<float> values) const {
     }
   }
   if (found == std::ssize(values)) return;
-  throw DamagedCheckpoint(fmt::format("{} holds {} of the {} elements of {}", checkpoint_.string(), found, values.size(),
-                                      name_of(piece)));
+  throw DamagedCheckpoint(
+      fmt::format("{} holds {} of the {} elements of {}", checkpoint_.string(), found, values.size(), name_of(piece)));
 }
 
 }  // namespace redco

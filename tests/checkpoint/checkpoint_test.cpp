@@ -5,6 +5,7 @@
 
 #include "backends/threads/threads.h"
 #include "core/base/hash.h"
+#include "core/base/host.h"
 #include "core/runtime/agreement.h"
 #include "core/runtime/data_place.h"
 #include "core/runtime/hang.h"
@@ -56,7 +57,9 @@ TEST(Shards, AnyBoxIsReadFromThoseThatWereWritten) {
   }
   manifest.files.pop_back();
   std::vector<float> whole(140);
-  EXPECT_THAT(error_of([&] { ShardReader(folder.path(), manifest, all).read({"a[0]:q", {0, 0, 0}, {5, 4, 7}}, whole); }),
+  EXPECT_THAT(error_of([&] {
+                ShardReader(folder.path(), manifest, all).read({"a[0]:q", {0, 0, 0}, {5, 4, 7}}, whole);
+              }),
               HasSubstr("holds 104 of the 140 elements"));
 }
 
@@ -117,7 +120,7 @@ TEST(Agreement, NamesTheRankThatDiffers) {
   };
   run_on_threads(2, agree);
   EXPECT_THAT(error_of([&] { run_on_threads(3, agree); }),
-              testing::ContainsRegex("rank 2 on .* has another version of redco than rank 0 \\('0.2', not '0.1'\\)"));
+              HasSubstr("rank 2 on " + host_name() + " has another version of redco than rank 0 ('0.2', not '0.1')"));
 }
 
 TEST(Hang, SlowWorkIsNoneAndAStuckRankIsNamed) {
@@ -138,14 +141,15 @@ TEST(Hang, SlowWorkIsNoneAndAStuckRankIsNamed) {
 }
 
 TEST(Hang, AWaitForAnEventIsOneForTheTrafficBeforeIt) {
-  const Program program{.segments = {{{{Collect{.kind = CollectiveKind::all_gather}, Stream::communication},
-                                       {Record{4}, Stream::communication},
-                                       {Exchange{.receives = {{.peer = 5}}, .crosses_stages = true}, Stream::communication},
-                                       {Launch{}},
-                                       {Wait{4}}}}},
-                        .groups = {{0, 2}}};
+  const Program program{
+      .segments = {{{{Collect{.kind = CollectiveKind::all_gather}, Stream::communication},
+                     {Record{4}, Stream::communication},
+                     {Exchange{.receives = {{.peer = 5}}, .crosses_stages = true}, Stream::communication},
+                     {Launch{}},
+                     {Wait{4}}}}},
+      .groups = {{0, 2}}};
   const std::vector<Instruction>& instructions = program.segments[0].instructions;
-  EXPECT_THAT(describe_awaited(program, &instructions[4]), testing::MatchesRegex("all_gather of .* among ranks 0, 2"));
+  EXPECT_EQ(describe_awaited(program, &instructions[4]), "all_gather of 0 B among ranks 0, 2");
   EXPECT_EQ(describe_awaited(program, &instructions[3]), "");
   EXPECT_EQ(describe_awaited(program, &instructions[2]), "send and receive with rank 5");
   EXPECT_THAT(describe_awaited(program, nullptr), HasSubstr("up to send and receive"));

@@ -74,7 +74,7 @@ TEST(Launcher, PrintsTheFirstCauseOnce) {
   EXPECT_EQ(errors_of(job({}, 3, "one-fails"), 3), "error: too big\n");
   EXPECT_EQ(errors_of(job({}, 3, "thread-throws"), 2), "error: bad row\n");
   EXPECT_EQ(errors_of(job({}, 3, "exits"), 1), "error: rank 1 on " + host_name() + " exited with code 7\n");
-  EXPECT_EQ(errors_of(job({}, 3, "vanishes"), 1), 
+  EXPECT_EQ(errors_of(job({}, 3, "vanishes"), 1),
             "error: rank 1 on " + host_name() + " ended unexpectedly, with exit code 7\n");
   // A sanitizer would catch the signal itself.
   EXPECT_EQ(errors_of(job({"ASAN_OPTIONS=handle_segv=0"}, 3, "crashes"), 1),
@@ -139,7 +139,8 @@ TEST_F(RunningJob, AKilledRankIsNamed) {
   ::kill(ranks_[2], SIGKILL);
   EXPECT_EQ(launcher_.wait(), 1);
   EXPECT_EQ(launcher_.errors(),
-            "error: rank 2 on " + host_name() + " was killed by signal 9 (Killed); if memory ran out, set a lower memory_per_device\n");
+            "error: rank 2 on " + host_name() +
+                " was killed by signal 9 (Killed); if memory ran out, set a lower memory_per_device\n");
   EXPECT_TRUE(is_all_gone());
 }
 
