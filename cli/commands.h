@@ -18,16 +18,27 @@ struct PlanOptions {
   bool json = false;
   bool explain = false;
   std::string show;  // "graph", "program", or empty
+  Path html;         // these two are empty for none
+  Path trace;
 };
 
 struct StartOptions {
   bool restart = false;
-  Path resume_from;  // empty for none
+  Path resume_from;  // these two are empty for none
+  Path trace;
 };
 
+struct DataOptions {
+  bool json = false;
+  bool prepare = false;
+  std::optional<int64_t> limit;
+};
+
+int run_data(const JobArguments& arguments, const DataOptions& flags);
 int run_plan(const JobArguments& arguments, const PlanOptions& options);
 int run_train(const JobArguments& arguments, const StartOptions& options);
 int run_export(const Path& source, const Path& output);
+int run_profile(const JobArguments& arguments, const Path& output);
 int run_doctor();
 
 }  // namespace redco

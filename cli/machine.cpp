@@ -1,13 +1,17 @@
 #include "cli/machine.h"
 
 #include <algorithm>
+#include <fstream>
 
 #include "backends/cuda/cuda_device.h"
 #include "backends/mpi/communicator.h"
+#include "cli/hosts.h"
 #include "cli/launch/binding.h"
 #include "cli/launch/host_limits.h"
 #include "core/base/encoding.h"
+#include "core/base/hash.h"
 #include "core/base/text.h"
+#include "core/cost/cluster_file.h"
 
 namespace redco {
 namespace {
@@ -32,6 +36,10 @@ void adopt_device_count(JobSpec& spec, const std::optional<GivenRanks>& given) {
     }
     spec.devices = devices;
   }
+  if (given && spec.fewest_devices) {
+    fail_input("{}the ranks are given, so redco cannot take the fewest; `redco plan` tells how many to ask for",
+               spec.at("devices"));
+  }
   if (given && spec.devices.value_or(given->count) != given->count) {
     fail_input("{}the job is for {}, and was started as {}; start it with -n {}, or add devices={}", spec.at("devices"),
                counted(spec.devices.value_or(0), "device"), counted(given->count, "rank"), spec.devices.value_or(0),
@@ -45,6 +53,7 @@ void adopt_device_count(JobSpec& spec, const std::optional<GivenRanks>& given) {
 int settle_device_count(JobSpec& spec, int available) {
   const ParallelPins& pins = spec.parallel;
   const int pinned = pinned_devices(spec);
+  if (spec.fewest_devices) return *(spec.devices = available);
   const bool is_all_pinned = pins.data && pins.tensor && pins.pipeline && pins.context;
   const int devices = spec.devices.value_or(available % pinned == 0 && !is_all_pinned ? available : pinned);
   if (devices % pinned != 0 || (is_all_pinned && devices != pinned)) {
@@ -55,17 +64,22 @@ int settle_device_count(JobSpec& spec, int available) {
   return devices;
 }
 
-Cluster preset_machine(JobSpec& spec, const std::string& name) {
-  std::optional<Cluster> cluster = preset_cluster(name);
-  if (!cluster) {
-    fail_input("{}there is no preset '{}'; there are {}", spec.at("cluster.gpu"), name, join(preset_names(), ", "));
-  }
+// A preset, or a file for a dry run, with the spec's changes to its hosts.
+Cluster described_machine(JobSpec& spec) {
   const ClusterSpec& given = spec.cluster;
+  std::optional<Cluster> cluster = given.gpu ? preset_cluster(*given.gpu) : read_cluster_file(given.path);
+  if (!cluster) {
+    fail_input("{}there is no preset '{}'; there are {}", spec.at("cluster.gpu"), given.gpu.value_or(""),
+               join(preset_names(), ", "));
+  }
   const double usual_gbps = cluster->between_hosts.bytes_per_second * cluster->devices_per_host * 8 / 1e9;
   cluster->devices_per_host = given.gpus_per_node.value_or(cluster->devices_per_host);
   cluster->host_memory_bytes = given.host_memory_bytes.value_or(cluster->host_memory_bytes);
   set_network(*cluster, given.network_gbps.value_or(usual_gbps));
-  settle_device_count(spec, cluster->devices_per_host);
+  constexpr int kMostOnOffer = 16384;
+  spec.fewest_devices = spec.fewest_devices || (given.gpu && !spec.devices);
+  const bool is_gpu = cluster->target.backend == Backend::cuda;
+  settle_device_count(spec, spec.fewest_devices && is_gpu ? kMostOnOffer : cluster->devices_per_host);
   return *cluster;
 }
 
@@ -73,9 +87,10 @@ Cluster gpu_machine(JobSpec& spec, const GpuSurvey& survey, const std::optional<
   const int visible = static_cast<int>(survey.gpus.size());
   const int devices = settle_device_count(spec, visible);
   if (!given && devices > visible) {
-    fail_input("{}the job asks for {}, and this machine shows {}. Lower 'devices', plan for other hardware with "
-               "cluster.gpu, or start the ranks on several hosts with mpirun.",
-               spec.at("devices"), counted(devices, "device"), counted(visible, "GPU"));
+    fail_input(
+        "{}the job asks for {}, and this machine shows {}. Lower 'devices', plan for other hardware with "
+        "cluster.gpu, or name several machines in 'hosts'.",
+        spec.at("devices"), counted(devices, "device"), counted(visible, "GPU"));
   }
   Cluster cluster = cluster_like(survey.gpus[0].name, survey.gpus[0].compute_capability);
   cluster.devices_per_host = given ? given->on_this_host : devices;
@@ -98,33 +113,71 @@ Cluster cpu_machine(JobSpec& spec, const std::optional<GivenRanks>& given) {
     fail_input("{}offload moves state from a GPU to its host, and this job runs on the CPU; remove it",
                spec.at("parallel.offload"));
   }
-  const int devices = settle_device_count(spec, socket_count());
+  const int devices = settle_device_count(spec, spec.fewest_devices ? threads_per_rank(1) : socket_count());
   return given ? cpu_cluster(given->on_this_host, given->threads, free_host_memory_bytes())
                : cpu_cluster(devices, threads_per_rank(devices), free_host_memory_bytes());
 }
 
-Cluster find_cluster(JobSpec& spec, Purpose purpose, const std::optional<GivenRanks>& given, const Notify& notify) {
-  if (spec.cluster.gpu) {
-    if (purpose == Purpose::training || spec.backend == BackendKind::cpu) {
-      fail_input("{}a preset is for the dry run of a job on GPUs; remove 'cluster' to use this machine",
-                 spec.at("cluster"));
-    }
-    return preset_machine(spec, *spec.cluster.gpu);
-  }
+Cluster this_machine(JobSpec& spec, Purpose purpose, const std::optional<GivenRanks>& given, const Notify& notify) {
   if (spec.backend == BackendKind::cpu) return cpu_machine(spec, given);
   const GpuSurvey survey = survey_gpus(SurveyDepth::gpus);
   if (survey.problem.empty()) return gpu_machine(spec, survey, given);
   if (spec.backend == BackendKind::cuda) {
-    fail_input("{}backend is cuda, but {}{}", spec.at("backend"), survey.problem,
-               purpose == Purpose::dry_run ? " To plan without a GPU, add cluster.gpu=h100-80gb or another preset." : "");
+    fail_input(
+        "{}backend is cuda, but {}{}", spec.at("backend"), survey.problem,
+        purpose == Purpose::dry_run ? " To plan without a GPU, add cluster.gpu=h100-80gb or another preset." : "");
   }
   notify("using the CPU, because " + survey.problem);
   return cpu_machine(spec, given);
 }
 
+Cluster find_cluster(JobSpec& spec, Purpose purpose, const std::optional<GivenRanks>& given, const Notify& notify) {
+  if (spec.cluster.gpu && (purpose == Purpose::training || spec.backend == BackendKind::cpu)) {
+    fail_input("{}a preset is for the dry run of a job on GPUs; remove 'cluster' to use this machine", spec.at("cluster"));
+  }
+  if (spec.cluster != ClusterSpec{} && purpose == Purpose::dry_run) return described_machine(spec);
+
+  Cluster cluster = this_machine(spec, purpose, given, notify);
+  if (cluster.target.backend == Backend::cpu && is_shared_memory_disabled()) cluster.within_host = cluster.between_hosts;
+  if (!spec.cluster.path.empty()) {
+    const Cluster described = read_cluster_file(spec.cluster.path);
+    if (described.target.backend != cluster.target.backend) {
+      fail_input("{}{} was measured on the {} back end, and this job runs on {}; remove 'cluster', or profile again",
+                 spec.at("cluster"), spec.cluster.path.string(), name_of(described.target.backend), name_of(cluster.target.backend));
+    }
+    adopt_rates(cluster, described);
+  } else if (std::error_code ignored; std::filesystem::exists(cached_profile(cluster), ignored)) {
+    try {
+      adopt_rates(cluster, read_cluster_file(cached_profile(cluster)));
+    } catch (const Error& error) {
+      notify(fmt::format("this machine's profile is not used: {}", error.what()));
+    }
+  }
+  return cluster;
+}
+
+// For a dry run, which takes the hosts to be like this machine.
+GivenRanks ranks_on_hosts(const JobSpec& spec) {
+  const std::vector<HostRanks> hosts = place_ranks(spec);
+  GivenRanks given{0, hosts.front().ranks, threads_per_rank(hosts.front().ranks)};
+  for (const HostRanks& host : hosts) given.count += host.ranks;
+  return given;
+}
+
 }  // namespace
 
+Path cached_profile(const Cluster& cluster) {
+  // A home folder may be shared by machines that differ.
+  std::ifstream processors("/proc/cpuinfo");
+  std::string processor;
+  while (std::getline(processors, processor) && !processor.starts_with("model name")) continue;
+  const std::string identity =
+      fmt::format("{} {} {} {}", processor, cluster.device_name, cluster.devices_per_host, is_shared_memory_disabled());
+  return user_cache_folder() / "redco" / "profiles" / fmt::format("{:016x}.yaml", hash_bytes(identity));
+}
+
 Cluster settle_machine(JobSpec& spec, Purpose purpose, const std::optional<GivenRanks>& given, const Notify& notify) {
+  if (!given && spec.hosts != HostsSpec{}) return settle_machine(spec, purpose, ranks_on_hosts(spec), notify);
   adopt_device_count(spec, given);
   Cluster cluster = find_cluster(spec, purpose, given, notify);
   const bool is_gpu = cluster.target.backend == Backend::cuda;

@@ -15,6 +15,9 @@ struct GivenRanks {
   int threads = 1;
 };
 
+// Where `redco profile` keeps its measurements of ranks like these, for later jobs.
+Path cached_profile(const Cluster& cluster);
+
 // Sets the spec's `backend`, `devices` and `precision`. If `auto` takes the CPU, `notify` hears why.
 Cluster settle_machine(JobSpec& spec, Purpose purpose, const std::optional<GivenRanks>& given, const Notify& notify);
 

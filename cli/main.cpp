@@ -15,7 +15,7 @@ namespace {
 
 // Of the interface's commands and flags.
 constexpr auto kNotBuiltYet =
-    std::to_array<std::string_view>({"eval", "predict", "profile", "data", "--merge-lora", "--trace", "--html"});
+    std::to_array<std::string_view>({"eval", "predict", "--merge-lora"});
 
 void refuse_unknown_words(const std::vector<std::string>& words, const CLI::App& app) {
   for (size_t index = 0; index < words.size(); ++index) {
@@ -45,13 +45,25 @@ JobArguments job_arguments(std::vector<std::string> words) {
   return {words[0], {words.begin() + 1, words.end()}};
 }
 
+// Found now, and not after the work.
+void require_folders_for(std::initializer_list<Path> files) {
+  for (const Path& file : files) {
+    std::error_code ignored;
+    if (file.has_parent_path() && !std::filesystem::is_directory(file.parent_path(), ignored)) {
+      fail_input("cannot write {}: there is no folder {}", file.string(), file.parent_path().string());
+    }
+  }
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Shards a Hugging Face model over your devices, and trains it.", "redco");
   app.set_version_flag("--version", "redco " REDCO_VERSION);
   app.footer("A job is a YAML file with `model`, `dataset` and `devices`. docs/spec.md lists all its keys.");
   CLI::App* train = app.add_subcommand("train", "Train a model");
   CLI::App* plan = app.add_subcommand("plan", "Show how a job would be sharded, and whether it fits");
+  CLI::App* profile = app.add_subcommand("profile", "Measure the devices of a job and their links, for the planner");
   CLI::App* export_model = app.add_subcommand("export", "Turn a checkpoint into a model's folder");
+  CLI::App* data = app.add_subcommand("data", "Show the examples as the model will see them");
   CLI::App* doctor = app.add_subcommand("doctor", "Check this machine, and say what to mend");
   app.require_subcommand(0, 1);
 
@@ -66,17 +78,31 @@ int run(int argc, char** argv) {
   Path export_output;
   export_model->add_option("source", export_source, "A checkpoint, or a run for its newest")->type_name("")->required();
   export_model->add_option("--output", export_output, "A new folder for the model")->type_name("DIR")->required();
-  for (CLI::App* command : {train, plan}) {
+  Path profile_output;
+  profile->add_option("--output", profile_output, "Also write the result as a cluster file")->type_name("FILE");
+  for (CLI::App* command : {train, plan, profile}) {
     command->add_option("job", words, "JOB.yaml, then any KEY=VALUE overrides")->type_name("");
+  }
+  for (CLI::App* command : {train, plan}) {
+    command->add_option("--trace", options.trace, "Write one step's timeline for Perfetto")->type_name("FILE");
+    CLI::Option* html = command->add_option("--html", options.html, "Write the plan as a web page")->type_name("FILE");
     CLI::Option* json = command->add_flag("--json", options.json, "Print the plan as JSON");
     CLI::Option* explain = command->add_flag("--explain", options.explain, "Show what each tactic does, and why");
     CLI::Option* show = command->add_option("--show", options.show, "Print the sharded graph, or the programs");
     show->check(CLI::IsMember({"graph", "program"}))->excludes(json)->excludes(explain);
     explain->excludes(json);
-    for (CLI::Option* option : {json, explain, show}) {
+    for (CLI::Option* option : {json, explain, show, html}) {
       if (command == train) option->needs(dry_run);
     }
   }
+  DataOptions data_options;
+  data->add_option("job", words, "JOB.yaml, then any KEY=VALUE overrides")->type_name("");
+  data->add_flag("--prepare", data_options.prepare, "Only fill the token cache");
+  data->add_flag("--json", data_options.json, "Print each row's ids and labels")->excludes("--prepare");
+  data->add_option("--limit", data_options.limit, "Show so many rows (default: 3, or all with --json)")
+      ->type_name("N")
+      ->check(CLI::Range(0, std::numeric_limits<int>::max()).description(""))
+      ->excludes("--prepare");
 
   refuse_unknown_words({argv + 1, argv + argc}, app);
   try {
@@ -87,11 +113,15 @@ int run(int argc, char** argv) {
     fail_input("{}; see `redco {}--help`", error.what(),
                argc > 2 && argv[1][0] != '-' ? std::string(argv[1]) + " " : "");
   }
+  require_folders_for({options.trace, options.html, profile_output});
   if (*doctor) return run_doctor();
+  if (*data) return run_data(job_arguments(words), data_options);
   if (*export_model) return run_export(export_source, export_output);
   if (*plan || is_dry_run) return run_plan(job_arguments(words), options);
-  if (*train) {
+  if (*train || *profile) {
     limit_openmp_spinning(argv);
+    if (*profile) return run_profile(job_arguments(words), profile_output);
+    start.trace = options.trace;
     return run_train(job_arguments(words), start);
   }
   print_status(app.help());

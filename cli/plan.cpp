@@ -1,5 +1,6 @@
 // redco plan, and redco train --dry-run.
 #include "cli/commands.h"
+#include "cli/html.h"
 #include "cli/launch/rank.h"
 #include "cli/machine.h"
 #include "cli/progress.h"
@@ -34,6 +35,11 @@ int run_plan(const JobArguments& arguments, const PlanOptions& options) {
   const Job job = open_job(std::move(spec), Purpose::dry_run, talking_hub(), print_note);
   const Plan plan = choose_plan(job.step, job.spec, cluster, job.spec.devices.value_or(1), job.size.steps);
 
+  if (!options.trace.empty() || !options.html.empty()) {
+    const Timeline timeline = simulate_timeline(plan);
+    if (!options.trace.empty()) write_file(options.trace, to_trace(timeline));
+    if (!options.html.empty()) write_file(options.html, to_html(job, plan, timeline));
+  }
   if (options.json) {
     print_result(to_json(plan, job.spec.precision.value_or(DType::f32), job.size));
   } else if (!options.show.empty()) {

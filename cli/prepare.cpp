@@ -2,6 +2,7 @@
 
 #include <sstream>
 
+#include "cli/data_progress.h"
 #include "cli/progress.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
@@ -18,13 +19,14 @@ void refuse_changes(const JobSpec& spec, const std::vector<SpecChange>& changes)
   if (changes.empty()) return;
   std::string lines;
   for (const auto& [key, before, after] : changes) {
-    lines += fmt::format("\n         {}{} was {}, and is now {}", spec.at(key), key, before.empty() ? "not set" : before,
-                         after.empty() ? "not set" : after);
+    lines += fmt::format("\n         {}{} was {}, and is now {}", spec.at(key), key,
+                         before.empty() ? "not set" : before, after.empty() ? "not set" : after);
   }
-  fail_input("{} holds a run that this job differs from:{}\n"
-             "       Change that back to resume it, add --restart to rename it and start again, or branch off in another\n"
-             "       output_dir with --resume-from.",
-             spec.output_dir.string(), lines);
+  fail_input(
+      "{} holds a run that this job differs from:{}\n"
+      "       Change that back to resume it, add --restart to rename it and start again, or branch off in another\n"
+      "       output_dir with --resume-from.",
+      spec.output_dir.string(), lines);
 }
 
 // Before the model and the data are opened, only the keys that the user wrote have their final values.
@@ -40,8 +42,9 @@ Path settle_origin(const JobSpec& spec, const Path& asked, const std::optional<E
   if (asked.empty()) return earlier ? earlier->origin : Path();
   Path origin = std::filesystem::weakly_canonical(std::filesystem::absolute(asked) / kManifestName).parent_path();
   if (earlier && earlier->origin != origin) {
-    fail_input("--resume-from starts a new run, and {} holds another. Set a new output_dir, or add --restart to rename it.",
-               spec.output_dir.string());
+    fail_input(
+        "--resume-from starts a new run, and {} holds another. Set a new output_dir, or add --restart to rename it.",
+        spec.output_dir.string());
   }
   if (std::error_code error; !earlier && !std::filesystem::exists(origin / kManifestName, error)) {
     fail_input("{} has no {}; --resume-from takes a checkpoint, such as RUN/checkpoints/step-100", asked.string(),
@@ -52,11 +55,11 @@ Path settle_origin(const JobSpec& spec, const Path& asked, const std::optional<E
 
 // `spec` is left as the ranks must have it to open the same job.
 Job open_run(JobSpec& spec, const std::optional<EarlierRun>& earlier) {
-  Job job = open_job(spec, Purpose::training, talking_hub(), print_note);
+  Job job = open_job(spec, Purpose::training, talking_hub(), print_note, talking_preparation());
   // Stating a max_length that would come out anyway could cost a second token cache.
   if (earlier && !spec.max_length && job.spec.max_length != earlier->spec.max_length) {
     spec.max_length = earlier->spec.max_length;
-    job = open_job(spec, Purpose::training, talking_hub(), print_note);
+    job = open_job(spec, Purpose::training, talking_hub(), print_note, talking_preparation());
   }
   if (earlier) refuse_changes(job.spec, forbidden_changes(earlier->spec, job.spec));
   spec.model.revision = job.spec.model.revision;
@@ -110,7 +113,8 @@ Orders unpack_orders(const std::string& bytes) {
   return {next(), next(), next(), next()};
 }
 
-std::optional<PreparedRun> prepare_run(JobSpec spec, const StartOptions& options, const std::optional<GivenRanks>& given) {
+std::optional<PreparedRun> prepare_run(JobSpec spec, const StartOptions& options,
+                                       const std::optional<GivenRanks>& given) {
   const Path folder = spec.output_dir;
   check_output_dir(spec);
   std::optional<RunLock> lock;
@@ -137,7 +141,8 @@ std::optional<PreparedRun> prepare_run(JobSpec spec, const StartOptions& options
   }
 
   std::optional<Plan> stored = earlier ? stored_plan(job, cluster, *earlier) : std::nullopt;
-  const Plan plan = stored ? std::move(*stored) : choose_plan(job.step, job.spec, cluster, spec.devices.value_or(1));
+  const Plan plan =
+      stored ? std::move(*stored) : choose_plan(job.step, job.spec, cluster, spec.devices.value_or(1), job.size.steps);
   if (!plan.fits()) refuse_plan(job, plan);
   if (needs_source_weights(job, start)) fetch_weights(job);
   spec.save_dtype = job.spec.save_dtype = job.spec.save_dtype.value_or(start.manifest.model_dtype);

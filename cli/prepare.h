@@ -26,6 +26,7 @@ struct PreparedRun {
 
 // Whatever can be refused is, before any weight is downloaded or any of the run's files written. For a run that is
 // finished it says so, and returns nothing.
-std::optional<PreparedRun> prepare_run(JobSpec spec, const StartOptions& options, const std::optional<GivenRanks>& given);
+std::optional<PreparedRun> prepare_run(JobSpec spec, const StartOptions& options,
+                                       const std::optional<GivenRanks>& given);
 
 }  // namespace redco

@@ -31,26 +31,15 @@ std::string describe_shortfall(const Plan& plan) {
 
 std::string describe_mesh(const Plan& plan) {
   const Parallel& parallel = plan.parallel;
-  std::vector<std::string> parts;
-  if (parallel.pipeline > 1) {
-    const std::string shares = parallel.virtual_stages > 1 ? fmt::format(" x{}", parallel.virtual_stages) : "";
-    parts.push_back(fmt::format("pipeline {} ({}{})", parallel.pipeline, name_of(parallel.schedule), shares));
-  }
-  if (parallel.block.data > 1) parts.push_back(fmt::format("data {} (d)", parallel.block.data));
-  if (parallel.context > 1) parts.push_back(fmt::format("context {} (x)", parallel.context));
-  if (parallel.block.tensor > 1) parts.push_back(fmt::format("tensor {} (t)", parallel.block.tensor));
-  if (parts.empty()) parts.emplace_back("no split");
-  if (parallel.block.zero > 0) parts.push_back(fmt::format("ZeRO {}", parallel.block.zero));
-  if (parallel.block.sequence) parts.emplace_back("sequence");
-  if (parallel.block.recompute != Recompute::none) {
-    parts.push_back(fmt::format("{} recomputation", name_of(parallel.block.recompute)));
-  }
-  if (parallel.offload) parts.emplace_back("offload");
+  std::vector<std::string> parts{describe_parallel(parallel)};
   const Strategy& strategy = plan.step.strategy;
-  if (parallel.overlap) parts.emplace_back(strategy.mesh.lanes() > 1 ? "overlap in two lanes" : "overlap");
+  if (strategy.mesh.lanes() > 1) parts.push_back(counted(strategy.mesh.lanes(), "lane"));
   if (!strategy.host_axes.empty()) parts.emplace_back("collectives in two levels");
   if (std::ranges::any_of(strategy.tactics, [](const Tactic& tactic) { return tactic.blocks != BlockRange{}; })) {
     parts.emplace_back("some blocks otherwise (see --explain)");
+  }
+  if (const AxisList idle(idle_axes(strategy)); !idle.empty()) {
+    parts.push_back(fmt::format("but no tactic uses {}, so its ranks repeat the same work", to_string(strategy.mesh, idle)));
   }
   const int turns = plan.step.strategy.mesh.micro_batches();
   return fmt::format("{}; {} micro-batch{} of up to {}", join(parts, ", "), turns, turns == 1 ? "" : "es",
@@ -86,7 +75,9 @@ std::string describe_time(const Job& job, const Plan& plan) {
     text += fmt::format("; {}{} in {}", job.size.is_estimated ? "about " : "", counted(*job.size.steps, "step"),
                         format_duration(plan.step_seconds * static_cast<double>(*job.size.steps)));
   }
-  return text + " (predicted from usual rates, not measured)";
+  const bool is_gpu = plan.cluster.target.backend == Backend::cuda;
+  if (!plan.cluster.measured.empty()) return text + " (predicted from a measured profile)";
+  return text + (is_gpu ? " (predicted from a data sheet)" : " (a guess; `redco profile` measures this machine)");
 }
 
 // "model.layers.3.mlp" is of the kind "model.layers.*.mlp".
@@ -172,6 +163,26 @@ std::string describe_traffic(const Plan& plan) {
 }
 
 }  // namespace
+
+std::string describe_parallel(const Parallel& parallel) {
+  std::vector<std::string> parts;
+  if (parallel.pipeline > 1) {
+    const std::string shares = parallel.virtual_stages > 1 ? fmt::format(" x{}", parallel.virtual_stages) : "";
+    parts.push_back(fmt::format("pipeline {} ({}{})", parallel.pipeline, name_of(parallel.schedule), shares));
+  }
+  if (parallel.block.data > 1) parts.push_back(fmt::format("data {} (d)", parallel.block.data));
+  if (parallel.context > 1) parts.push_back(fmt::format("context {} (x)", parallel.context));
+  if (parallel.block.tensor > 1) parts.push_back(fmt::format("tensor {} (t)", parallel.block.tensor));
+  if (parts.empty()) parts.emplace_back("no split");
+  if (parallel.block.zero > 0) parts.push_back(fmt::format("ZeRO {}", parallel.block.zero));
+  if (parallel.block.sequence && parallel.block.tensor > 1) parts.emplace_back("sequence");
+  if (parallel.block.recompute != Recompute::none) {
+    parts.push_back(fmt::format("{} recomputation", name_of(parallel.block.recompute)));
+  }
+  if (parallel.offload) parts.emplace_back("offload");
+  if (parallel.overlap) parts.emplace_back("overlap");
+  return join(parts, ", ");
+}
 
 std::string describe_plan(const Job& job, const Plan& plan) {
   const std::string verdict =

@@ -8,6 +8,9 @@ namespace redco {
 // One screen, whose first line says whether the job fits.
 std::string describe_plan(const Job& job, const Plan& plan);
 
+// "data 2 (d), ZeRO 1, overlap"
+std::string describe_parallel(const Parallel& parallel);
+
 // What each tactic changes, and the reason for each weight's layout.
 std::string explain_plan(const Job& job, const Plan& plan);
 

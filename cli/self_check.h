@@ -16,7 +16,7 @@ struct KernelReport {
 
 KernelReport check_kernels(Device& device, Coverage coverage);
 
-// A quick check, unless this GPU, driver and build have passed it before. A fault fails the run.
-void check_new_gpu(Device& device, int host_rank);
+// A quick check of the device's GPU, unless that GPU, driver and build have passed it before. A fault fails the run.
+void check_new_gpu(const Device& device, int host_rank);
 
 }  // namespace redco

@@ -3,13 +3,9 @@
 
 #include <malloc.h>
 
-#include "backends/cpu/cpu_device.h"
-#include "backends/cpu/progress_thread.h"
-#include "backends/cuda/cuda_device.h"
-#include "backends/mpi/communicator.h"
 #include "backends/mpi/world.h"
-#include "backends/nccl/communicator.h"
 #include "backends/threads/threads.h"
+#include "cli/hardware.h"
 #include "cli/hosts.h"
 #include "cli/launch/binding.h"
 #include "cli/launch/launcher.h"
@@ -17,7 +13,7 @@
 #include "cli/launch/stop_signals.h"
 #include "cli/prepare.h"
 #include "cli/progress.h"
-#include "cli/self_check.h"
+#include "cli/step_watcher.h"
 #include "cli/terminal.h"
 #include "core/base/text.h"
 #include "core/runtime/agreement.h"
@@ -26,8 +22,6 @@
 
 namespace redco {
 namespace {
-
-Notify notes_of(const World& world) { return world.rank() == 0 ? Notify(print_note) : [](const std::string&) {}; }
 
 // How long a rank may be silent. Rank 0's setting holds, since mpirun does not pass variables on to other hosts.
 double silence_seconds(World& world) {
@@ -46,6 +40,7 @@ std::vector<std::string> command_line(const JobArguments& arguments, const Start
   std::vector<std::string> words{"train"};
   if (options.restart) words.emplace_back("--restart");
   if (!options.resume_from.empty()) words.push_back("--resume-from=" + options.resume_from.string());
+  if (!options.trace.empty()) words.push_back("--trace=" + options.trace.string());
   if (arguments.file) words.push_back(*arguments.file);
   words.insert(words.end(), arguments.overrides.begin(), arguments.overrides.end());
   return words;
@@ -66,7 +61,8 @@ Job open_same_job(const Orders& orders, World& world) {
 int report_end(const JobSpec& spec, const RunEnd& end, World& world) {
   const RunSummary& summary = end.summary;
   if (world.rank() == 0 && end.stop_signal != 0) {
-    print_status(fmt::format("stopped after step {}, which is saved; the same command goes on from there", summary.steps));
+    print_status(
+        fmt::format("stopped after step {}, which is saved; the same command goes on from there", summary.steps));
     report_stopped(end.stop_signal);
   } else if (world.rank() == 0) {
     print_result(fmt::format("trained {} steps in {}, in at most {} on a device; the model is in {}\n", summary.steps,
@@ -77,7 +73,8 @@ int report_end(const JobSpec& spec, const RunEnd& end, World& world) {
 }
 
 // Returns the exit code. `alone` is the communicator of a job with one rank.
-int run_rank(const Orders& orders, World& world, Watchdog& watchdog, int threads, Communicator* alone) {
+int run_rank(const Orders& orders, World& world, Watchdog& watchdog, int threads, Communicator* alone,
+             const Path& trace) {
   Job job = open_same_job(orders, world);
   const JobSpec& spec = job.spec;
   const RunStart start = find_start(job, orders.origin, world, print_note);
@@ -85,21 +82,9 @@ int run_rank(const Orders& orders, World& world, Watchdog& watchdog, int threads
   // Reading the job leaves freed memory behind, which the plan does not count.
   malloc_trim(0);
 
-  std::unique_ptr<Device> device;
-  std::unique_ptr<Communicator> communicator;
-  if (spec.backend == BackendKind::cuda) {
-    device = make_cuda_device(world.host_rank(), world.host_size(), spec.full_determinism, notes_of(world));
-    check_new_gpu(*device, world.host_rank());
-    if (alone == nullptr) communicator = make_nccl_communicator(world, *device);
-  } else {
-    device = make_cpu_device(threads);
-    if (alone == nullptr) communicator = make_mpi_communicator(world);
-  }
-
-  const Strategy strategy = read_strategy(orders.plan_json, kPlanName, job.step, device->target().backend);
-  Communicator& blocking = alone == nullptr ? *communicator : *alone;
-  std::optional<ProgressThread> thread;
-  if (strategy.overlap && spec.backend == BackendKind::cpu) thread.emplace(*device, blocking);
+  const Strategy strategy = read_strategy(orders.plan_json, kPlanName, job.step, backend_of(spec));
+  Hardware hardware(spec, world, threads, alone, strategy.overlap);
+  StepWatcher watcher(hardware.stopwatch(), world, trace);
 
   const int64_t steps = start.progress.total_steps;
   TrainingProgress progress(steps, whole_steps(spec.logging_steps, steps));
@@ -107,9 +92,11 @@ int run_rank(const Orders& orders, World& world, Watchdog& watchdog, int threads
     defer_stop_signals();
     report_training();
   };
-  const TrainingHooks hooks{on_ready, stop_signal, [&](const StepMetrics& step) { progress.show(step); }, print_note};
-  const Rank rank{world, thread ? *thread : *device, thread ? *thread : blocking};
-  return report_end(spec, train(job, strategy, start, rank, watchdog, hooks), world);
+  const TrainingHooks hooks{on_ready, stop_signal, std::bind_front(&StepWatcher::run_step, &watcher),
+                            [&](const StepMetrics& step) { progress.show(step); }, print_note};
+  const RunEnd end = train(job, strategy, start, {world, hardware.device(), hardware.communicator()}, watchdog, hooks);
+  watcher.finish(read_predictions(orders.plan_json), end.summary);
+  return report_end(spec, end, world);
 }
 
 // Under a starter that has not prepared the run, rank 0 does.
@@ -121,7 +108,8 @@ std::optional<PreparedRun> prepare_among_ranks(const JobArguments& arguments, co
   const bool has_file = arguments.file && std::filesystem::is_regular_file(*arguments.file);
   require_agreement(world, {{"job file", has_file ? read_file(*arguments.file) : ""}});
   if (world.rank() != 0) return std::nullopt;
-  if (!is_relayed() && spec.hosts != HostsSpec{}) print_note("'hosts' is not used, since the ranks are started already");
+  if (!is_relayed() && spec.hosts != HostsSpec{})
+    print_note("'hosts' is not used, since the ranks are started already");
   if (!is_relayed() && spec.max_restarts > 0) {
     print_note("max_restarts is not used, since only what started the ranks can start them again");
   }
@@ -139,7 +127,8 @@ int join_ranks(const RankIdentity& identity, const JobArguments& arguments, cons
     run = prepare_among_ranks(arguments, options, *world, threads);
     orders = world->broadcast(run ? pack(run->orders) : "");
   }
-  const int exit_code = orders.empty() ? 0 : run_rank(unpack_orders(orders), *world, watchdog, threads, nullptr);
+  const int exit_code =
+      orders.empty() ? 0 : run_rank(unpack_orders(orders), *world, watchdog, threads, nullptr, options.trace);
   watchdog.stand_down();
   return exit_code;
 }
@@ -151,13 +140,13 @@ int start_ranks(const JobSpec& spec, const JobArguments& arguments, const StartO
   malloc_trim(0);
   // Even one rank needs a process of its own if it is to be started again.
   if (run->devices > 1 || spec.max_restarts > 0) {
-    return launch_ranks(run->devices, std::vector<std::string>{"train"}, pack(run->orders));
+    return launch_ranks(run->devices, command_line({}, {.trace = options.trace}), pack(run->orders));
   }
   const int threads = bind_rank(0, 1, print_note);
   int exit_code = 0;
   run_on_threads(1, [&](World& world, Communicator& alone) {
     Watchdog watchdog = start_watchdog(world);
-    exit_code = run_rank(run->orders, world, watchdog, threads, &alone);
+    exit_code = run_rank(run->orders, world, watchdog, threads, &alone, options.trace);
   });
   return exit_code;
 }
@@ -171,7 +160,7 @@ int run_train(const JobArguments& arguments, const StartOptions& options) {
   for (int restarts = 0;;) {
     try {
       // A later start goes on with the run that the first one began.
-      return start_ranks(spec, arguments, restarts == 0 ? options : StartOptions{});
+      return start_ranks(spec, arguments, restarts == 0 ? options : StartOptions{.trace = options.trace});
     } catch (const RankLost& lost) {
       if (restarts++ == spec.max_restarts) throw;
       print_note(fmt::format("restart {} of {}, because {}", restarts, spec.max_restarts, lost.what()));

@@ -15,8 +15,7 @@ namespace {
 
 // One rank's word is enough: mpirun does not pass the variable on to other hosts.
 bool is_window_disabled(const Comm& world) {
-  const char* value = std::getenv("REDCO_SHM_DISABLE");
-  const char mine = value != nullptr && *value != '\0' && std::string_view(value) != "0" ? 1 : 0;
+  const char mine = is_shared_memory_disabled() ? 1 : 0;
   std::vector<char> all(world.size());
   world.all_gather(&mine, all.data(), 1);
   return std::ranges::count(all, 1) > 0;
@@ -67,6 +66,11 @@ class MpiCommunicator final : public Communicator {
 };
 
 }  // namespace
+
+bool is_shared_memory_disabled() {
+  const char* value = std::getenv("REDCO_SHM_DISABLE");
+  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+}
 
 std::unique_ptr<Communicator> make_mpi_communicator(const World& world) {
   return std::make_unique<MpiCommunicator>(world);

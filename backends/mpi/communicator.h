@@ -24,6 +24,9 @@ constexpr int64_t mpi_resident_bytes(int host_size) {
   return 6 * kMiB + host_size * 2 * kMiB + mpi_communicator_bytes(host_size);
 }
 
+// By REDCO_SHM_DISABLE, in this process.
+bool is_shared_memory_disabled();
+
 // All ranks call this together, after binding to their cores. `world` is from `join_mpi_world`, and outlives the
 // result. A call returns when this rank's part is complete. Floats add in f32, in member order, whatever the route.
 std::unique_ptr<Communicator> make_mpi_communicator(const World& world);

@@ -1,1 +1,1 @@
-redco_library(cost USES redco_device)
+redco_library(cost USES redco_device redco_spec)

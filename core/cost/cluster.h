@@ -1,6 +1,7 @@
 // The hardware that a job is planned for.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,6 +15,22 @@ struct Link {
   double latency_seconds = 0;
   double bytes_per_second = 0;  // in each direction, for one device
   double interference = 0;      // the share of a transfer's time that computation beside it loses
+};
+
+// What one kind of kernel takes on top of its launch.
+struct KernelRate {
+  double seconds_per_flop = 0;
+  double seconds_per_byte = 0;
+};
+
+// The shares of a GPU's data sheet that real work reaches. They are the same for every card; docs/planner.md says how
+// they were fitted.
+struct GpuEfficiency {
+  double product = 0.75;
+  double attention = 0.5;
+  double memory = 0.8;
+  double link = 0.7;
+  double network = 0.8;
 };
 
 // All its devices are alike, and so are its hosts.
@@ -33,6 +50,12 @@ struct Cluster {
   Link within_host;
   Link between_hosts;  // a device's share of its host's network
   Link to_host_memory;
+
+  GpuEfficiency efficiency;
+  bool fuses_attention = true;  // false for a GPU without cuDNN
+
+  // By op and dtype, as in ("contract", bf16). With any of these, the links' figures are measured too.
+  std::map<std::pair<std::string, DType>, KernelRate> measured;
 };
 
 double peak_flops_per_second(const Cluster& cluster, DType dtype);

@@ -49,6 +49,7 @@ Cluster cluster_of(const Preset& preset) {
                   .memory_bytes_per_second = preset.memory_gigabytes_per_second * 1e9,
                   .launch_seconds = 3e-6,
                   .within_host = {3e-6, preset.peer_gigabytes_per_second * 1e9, kInterference},
+                  .between_hosts = {10e-6, 0, kInterference},
                   .to_host_memory = {5e-6, preset.pcie_gigabytes_per_second * 1e9}};
   set_network(cluster, preset.network_gbps);
   return cluster;
@@ -80,7 +81,7 @@ Cluster cluster_like(std::string_view driver_name, int compute_capability) {
 }
 
 void set_network(Cluster& cluster, double host_gigabits_per_second) {
-  cluster.between_hosts = {10e-6, host_gigabits_per_second * 1e9 / 8 / cluster.devices_per_host, kInterference};
+  cluster.between_hosts.bytes_per_second = host_gigabits_per_second * 1e9 / 8 / cluster.devices_per_host;
 }
 
 }  // namespace redco

@@ -2,17 +2,80 @@
 
 #include <algorithm>
 
+#include "core/base/units.h"
+#include "core/device/cuda_attention.h"
+
 namespace redco {
+namespace {
+
+// A GPU computes whole tiles, fills and drains a pipeline for each, and leaves about half of its last wave idle.
+double occupied_flops(const Product& product) {
+  constexpr int64_t kTile = 128;
+  constexpr int64_t kIdleTiles = 60;
+  const int64_t tiles = ceil_div(product.m, kTile) * ceil_div(product.n, kTile) + kIdleTiles;
+  return 2.0 * static_cast<double>(tiles * kTile * kTile) * static_cast<double>(product.k + kTile);
+}
+
+// Unfused, every score is computed whatever the mask, and is written and read by each kernel on its way.
+KernelWork unfused(KernelWork work, const KernelCall& call) {
+  const AttentionGeometry geometry = attention_geometry(call);
+  const auto scores = static_cast<double>(geometry.batch * geometry.kv * geometry.group * geometry.queries * geometry.keys);
+  const bool is_backward = std::holds_alternative<AttentionGrad>(call.op);
+  work.flops = (is_backward ? 8 : 4) * scores * static_cast<double>(geometry.head_dim);
+  work.bytes += (is_backward ? 9 : 6) * scores * static_cast<double>(element_bytes(work.dtype));
+  return work;
+}
+
+double gpu_seconds(const Cluster& cluster, const KernelCall& call, KernelWork work) {
+  const GpuEfficiency& efficiency = cluster.efficiency;
+  const double peak = peak_flops_per_second(cluster, work.dtype);
+  const double bandwidth = cluster.memory_bytes_per_second * efficiency.memory;
+  if (std::holds_alternative<Contract>(call.op)) {
+    return std::max(occupied_flops(product_of(call)) / (peak * efficiency.product), work.bytes / bandwidth);
+  }
+  if (work.flops == 0) return work.bytes / bandwidth;
+  if (cluster.fuses_attention && cuda_attention_choice(cluster.target, call).path == AttentionPath::fused) {
+    return work.flops / (peak * efficiency.attention) + work.bytes / bandwidth;
+  }
+  work = unfused(work, call);
+  return work.flops / (peak * efficiency.product) + work.bytes / bandwidth;
+}
+
+Link as_reached(const Cluster& cluster, Link link, double efficiency) {
+  if (cluster.target.backend == Backend::cuda && cluster.measured.empty()) link.bytes_per_second *= efficiency;
+  return link;
+}
+
+Link near_link(const Cluster& cluster) { return as_reached(cluster, cluster.within_host, cluster.efficiency.link); }
+Link far_link(const Cluster& cluster) { return as_reached(cluster, cluster.between_hosts, cluster.efficiency.network); }
+
+}  // namespace
+
+KernelWork work_of(const KernelCall& call) {
+  const Op op = to_op(call.op);
+  KernelWork work{name_of(op), (call.inputs.empty() ? call.outputs : call.inputs)[0].dtype};
+  const auto bytes_of = [](const TensorView& view) { return static_cast<double>(view.element_count() * element_bytes(view.dtype)); };
+  // Building a signature is dear, and most ops have no FLOPs to count.
+  if (has_flops(op)) work.flops = flops_of(op, call.signature());
+  for (const TensorView& view : call.inputs) work.bytes += bytes_of(view);
+  for (const TensorView& view : call.outputs) work.bytes += (view.accumulate ? 2 : 1) * bytes_of(view);
+  if (const auto* update = std::get_if<Update>(&op)) work.bytes *= 2 - 1.0 / update->inputs_per_tensor();  // it writes back
+  // It touches only the rows that it looks up.
+  if (std::holds_alternative<Lookup>(op)) work.bytes = 2 * bytes_of(call.outputs[0]);
+  if (std::holds_alternative<LookupGrad>(op) && call.outputs[0].accumulate) work.bytes = 3 * bytes_of(call.inputs[0]);
+  return work;
+}
 
 double kernel_seconds(const Cluster& cluster, const KernelCall& call) {
-  int64_t bytes = 0;
-  for (const TensorView& view : call.inputs) bytes += view.element_count() * element_bytes(view.dtype);
-  for (const TensorView& view : call.outputs) {
-    bytes += view.element_count() * element_bytes(view.dtype) * (view.accumulate ? 2 : 1);
+  const KernelWork work = work_of(call);
+  if (!cluster.measured.empty()) {
+    if (const auto rate = cluster.measured.find({std::string(work.op), work.dtype}); rate != cluster.measured.end()) {
+      return cluster.launch_seconds + work.flops * rate->second.seconds_per_flop + work.bytes * rate->second.seconds_per_byte;
+    }
   }
-  const double rate = peak_flops_per_second(cluster, call.inputs.empty() ? DType::f32 : call.inputs[0].dtype);
-  return cluster.launch_seconds + flops_of(to_op(call.op), call.signature()) / rate +
-         static_cast<double>(bytes) / cluster.memory_bytes_per_second;
+  if (cluster.target.backend == Backend::cuda) return cluster.launch_seconds + gpu_seconds(cluster, call, work);
+  return cluster.launch_seconds + work.flops / peak_flops_per_second(cluster, work.dtype) +
+         work.bytes / cluster.memory_bytes_per_second;
 }
 
 double collective_seconds(const Cluster& cluster, CollectiveKind kind, std::span<const int> members, int64_t bytes) {
@@ -21,8 +84,8 @@ double collective_seconds(const Cluster& cluster, CollectiveKind kind, std::span
       members, [&](int member) { return member / cluster.devices_per_host == members[0] / cluster.devices_per_host; }));
   const double phases = kind == CollectiveKind::all_reduce ? 2 : 1;
   const double piece_bytes = static_cast<double>(bytes) / size;
-  const Link& near = cluster.within_host;
-  const Link& far = cluster.between_hosts;
+  const Link near = near_link(cluster);
+  const Link far = far_link(cluster);
   if (cluster.target.backend == Backend::cpu) {
     // Every member sends each other its piece directly.
     return phases * ((on_host < size ? far : near).latency_seconds + piece_bytes * (on_host - 1) / near.bytes_per_second +
@@ -35,8 +98,8 @@ double collective_seconds(const Cluster& cluster, CollectiveKind kind, std::span
   return phases * (latency + piece_bytes * (size - 1) / rate);
 }
 
-const Link& link_between(const Cluster& cluster, int rank, int peer) {
-  return rank / cluster.devices_per_host == peer / cluster.devices_per_host ? cluster.within_host : cluster.between_hosts;
+Link link_between(const Cluster& cluster, int rank, int peer) {
+  return rank / cluster.devices_per_host == peer / cluster.devices_per_host ? near_link(cluster) : far_link(cluster);
 }
 
 double transfer_seconds(const Link& link, int64_t bytes) {

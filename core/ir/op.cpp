@@ -49,6 +49,10 @@ Gradients gradient_of(const Op& op, const Backward& node) {
       op);
 }
 
+bool has_flops(const Op& op) {
+  return std::visit([](const auto& each) { return requires { each.flops(Signature{}); }; }, op);
+}
+
 double flops_of(const Op& op, const Signature& signature) {
   return std::visit(
       [&](const auto& each) -> double {

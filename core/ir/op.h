@@ -34,6 +34,7 @@ std::string_view name_of(const Op& op);
 std::string to_string(const Op& op);  // its name and attributes
 OpRules rules_of(const Op& op, const Signature& signature);
 Gradients gradient_of(const Op& op, const Backward& node);
+bool has_flops(const Op& op);
 double flops_of(const Op& op, const Signature& signature);
 
 }  // namespace redco

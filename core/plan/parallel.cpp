@@ -21,16 +21,20 @@ Kind role_of(const Tactic& tactic) {
   return tactic.dim == kBatchDim ? Kind::data : (tactic.dim == kSequenceDim ? Kind::context : Kind::tensor);
 }
 
-// An axis goes to the first tactic that splits a block's activations over it.
+// An axis goes to the first tactic that splits a block's activations over it. A manual split may reach only a few
+// nodes, so it counts only for the axes that no named tactic has.
 AxisList axes_for(const Strategy& strategy, int block, Kind kind) {
   AxisList axes;
   AxisSet taken;
-  for (const Tactic& tactic : strategy.tactics) {
-    const Kind role = role_of(tactic);
-    if ((role != Kind::data && role != Kind::tensor && role != Kind::context) || !tactic.blocks.has(block)) continue;
-    for (const Axis axis : tactic.axes.without(taken)) {
-      if (role == kind) axes.push_back(axis);
-      taken.add(axis);
+  for (const bool is_manual : {false, true}) {
+    for (const Tactic& tactic : strategy.tactics) {
+      const Kind role = role_of(tactic);
+      const bool splits_work = role == Kind::data || role == Kind::tensor || role == Kind::context;
+      if (!splits_work || (tactic.kind == Kind::split) != is_manual || !tactic.blocks.has(block)) continue;
+      for (const Axis axis : tactic.axes.without(taken)) {
+        if (role == kind) axes.push_back(axis);
+        taken.add(axis);
+      }
     }
   }
   return axes;
@@ -152,6 +156,14 @@ std::vector<int> balance(const std::vector<double>& costs, int parts) {
   std::vector<int> begins(parts);
   for (int part = parts, end = count; part > 0; --part) end = begins[part - 1] = best[part][end].last_begin;
   return begins;
+}
+
+AxisSet idle_axes(const Strategy& strategy) {
+  AxisSet idle = strategy.mesh.device_axes();
+  for (const Tactic& tactic : strategy.tactics) {
+    if (tactic.kind != Kind::zero && tactic.kind != Kind::whole) idle = idle - tactic.axes.set();
+  }
+  return idle;
 }
 
 int commonest_layer(const Graph& step, const std::vector<BlockParallel>& blocks) {

@@ -51,6 +51,9 @@ Strategy uniform_strategy(const Graph& step, const Parallel& parallel, Backend b
 // Cuts a row of costs into `parts` runs with the smallest largest sum, and returns where each begins.
 std::vector<int> balance(const std::vector<double>& costs, int parts);
 
+// Those along which every rank repeats the same work.
+AxisSet idle_axes(const Strategy& strategy);
+
 // The first of the layers that most others are like.
 int commonest_layer(const Graph& step, const std::vector<BlockParallel>& blocks);
 

@@ -8,6 +8,7 @@
 #include "core/base/text.h"
 #include "core/base/workers.h"
 #include "core/device/cuda_attention.h"
+#include "core/ir/print.h"
 #include "core/plan/simulate.h"
 #include "core/plan/step.h"
 
@@ -94,6 +95,25 @@ Plan evaluate(const Graph& step, Strategy strategy, const Cluster& cluster) {
   // Freeing millions of small blocks takes a good part of the time that making them did.
   for_each_in_parallel(plan.parallel.pipeline, [&](int stage) { stages[stage] = {}; });
   return plan;
+}
+
+Timeline simulate_timeline(const Plan& plan) {
+  std::vector<Program> stages(plan.parallel.pipeline);
+  for_each_in_parallel(plan.parallel.pipeline, [&](int stage) {
+    stages[stage] = compile_program(plan.step, plan.cluster.target, plan.step.strategy.mesh.rank_of({stage}));
+  });
+  const Graph& graph = plan.step.sharded.graph;
+  Timeline timeline;
+  simulate_step(plan.cluster, stages, [&](const Program& program, const Instruction& instruction, double start, double seconds) {
+    const Node& node = graph.nodes[instruction.node];
+    const auto* launch = std::get_if<Launch>(&instruction.work);
+    const bool is_traffic = std::holds_alternative<Collect>(instruction.work) || std::holds_alternative<Exchange>(instruction.work);
+    std::string_view name = "copy";
+    if (launch != nullptr) name = name_of(to_op(launch->call.op));
+    if (is_traffic) name = name_of(std::get<Reshard>(node.op).kind);
+    timeline.push_back({program.rank, instruction.stream, std::string(name), start, seconds, is_traffic, to_string(graph, node.site)});
+  });
+  return timeline;
 }
 
 std::vector<Traffic> traffic_of(const Program& program) {

@@ -4,6 +4,7 @@
 #include "core/cost/cluster.h"
 #include "core/plan/footprint.h"
 #include "core/plan/parallel.h"
+#include "core/plan/timeline.h"
 
 namespace redco {
 
@@ -51,6 +52,9 @@ struct Plan {
 };
 
 Plan evaluate(const Graph& step, Strategy strategy, const Cluster& cluster);
+
+// Of the first rank of each stage.
+Timeline simulate_timeline(const Plan& plan);
 
 std::vector<Traffic> traffic_of(const Program& program);
 

@@ -158,9 +158,12 @@ class StrategyReader {
 
   void check_blocks(const Json& blocks) const {
     const auto same_name = [](const Json& saved, const Block& block) { return saved.at("name") == block.name; };
-    if (std::equal(blocks.begin(), blocks.end(), step_.blocks.begin(), step_.blocks.end(), same_name)) return;
-    fail_input("{}: this plan is for another model: its {} blocks are not this one's {}. Plan again, without `plan`.",
-               file_, blocks.size(), step_.blocks.size());
+    const auto [saved, ours] = std::mismatch(blocks.begin(), blocks.end(), step_.blocks.begin(), step_.blocks.end(), same_name);
+    if (saved == blocks.end() && ours == step_.blocks.end()) return;
+    const std::string cause = blocks.size() == step_.blocks.size()
+                                  ? fmt::format("it has the block {} where this one has \"{}\"", saved->at("name").dump(), ours->name)
+                                  : fmt::format("its {} blocks are not this one's {}", blocks.size(), step_.blocks.size());
+    fail_input("{}: this plan is for another model: {}. Plan again, without `plan`.", file_, cause);
   }
 
   Tactic read_tactic(const Json& json, const Mesh& mesh) const {
@@ -248,6 +251,11 @@ Strategy read_strategy(std::string_view json, std::string_view file, const Graph
   Strategy strategy = reader.parse(json, &StrategyReader::read);
   set_time_axes(strategy, step, backend);
   return strategy;
+}
+
+Predictions read_predictions(std::string_view json) {
+  const Json plan = Json::parse(json);
+  return {plan.at("step_seconds").get<double>(), plan.at("memory").at("peak_bytes").get<int64_t>()};
 }
 
 int read_plan_devices(std::string_view json, std::string_view file) {

@@ -116,18 +116,21 @@ std::vector<Candidate> Planner::propose(const SearchSpace& space, int64_t limit_
 // A whole list of tactics leaves only the sizes of the mesh and of the micro-batch open.
 std::vector<Candidate> Planner::propose_meshes(const SearchSpace& space) const {
   const ParallelPins& pins = space.pins;
-  const auto uses_context = [](const TacticSpec& tactic) { return tactic.kind == TacticKind::context; };
   SearchSpace simple = space;
-  if (!space.is_wide) {
-    simple.pins.pipeline = pins.pipeline.value_or(1);
-    if (std::ranges::none_of(spec_.tactics, uses_context)) simple.pins.context = pins.context.value_or(1);
-  }
+  if (!space.is_wide) simple.pins.pipeline = pins.pipeline.value_or(1);
   simple.pins.offload = pins.offload.value_or(false);
   simple.pins.overlap = pins.overlap.value_or(cluster_.target.backend == Backend::cuda);
   if (!pins.virtual_stages) simple.pins.schedule = pins.schedule.value_or(PipelineSchedule::one_f_one_b);
 
+  std::vector<Outline> outlines;
+  for (int context = 1; context <= space.devices; ++context) {
+    if (space.devices % context != 0 || pins.context.value_or(context) != context) continue;
+    simple.pins.context = context;
+    std::ranges::move(list_outlines(step_, simple, cluster_), std::back_inserter(outlines));
+  }
+
   std::vector<Candidate> candidates;
-  for (const Outline& outline : list_outlines(step_, simple, cluster_)) {
+  for (const Outline& outline : outlines) {
     if (outline.lanes > 1 || outline.pipeline_slack) continue;
     for (const int tensor : outline.tensors) {
       const std::vector<BlockParallel> blocks(step_.blocks.size(), {outline.pool / tensor, tensor});
@@ -139,6 +142,14 @@ std::vector<Candidate> Planner::propose_meshes(const SearchSpace& space) const {
       candidates.push_back({std::move(strategy)});
     }
   }
+  // Where the pins allow it, every axis has a tactic, and every tactic an axis.
+  const auto waste = [](const Candidate& candidate) {
+    const Strategy& strategy = candidate.strategy;
+    return std::pair(strategy.mesh.size(idle_axes(strategy)), std::ranges::count(strategy.tactics, AxisList{}, &Tactic::axes));
+  };
+  if (candidates.empty()) return candidates;
+  const auto least = waste(std::ranges::min(candidates, {}, waste));
+  std::erase_if(candidates, [&](const Candidate& candidate) { return waste(candidate) != least; });
   return candidates;
 }
 

@@ -160,7 +160,7 @@ AssignmentProblem Search::problem_of(const Outline& outline, const ParallelPins&
     problem.fixed_first_blocks = balanced_cuts(outline.pipeline * outline.virtual_stages);
   }
   // The hidden state changes layout on the way forward, and its gradient on the way back.
-  const Link& link = link_between(cluster, 0, outline.tensors.back() * outline.context - 1);
+  const Link link = link_between(cluster, 0, outline.tensors.back() * outline.context - 1);
   problem.switch_seconds = turns_with_bubble(outline) * 2 * transfer_seconds(link, switched_bytes);
   // A probe has one stage, so its largest group is its whole world.
   if (outline.pipeline > 1 && cluster.target.backend == Backend::cuda) reserved_bytes += kNcclGroupBytes;
@@ -218,7 +218,7 @@ Option Search::price(const Outline& outline, const BlockParallel& block, int kin
   // With one micro-batch, a block's gradients appear only as its activations go.
   if (outline.turn_rows >= rows_) option.bytes -= std::min(weights.gradient_bytes, activations.saved_bytes);
   if (outline.pipeline > 1) {
-    const Link& link = link_between(cluster, 0, outline.pipeline * stage_devices - 1);
+    const Link link = link_between(cluster, 0, outline.pipeline * stage_devices - 1);
     const int64_t bytes = std::max(activations.output_bytes, activations_of(outline, block, 0).output_bytes);
     option.closing_seconds = turns_with_bubble(outline) * 2 * outline.virtual_stages * transfer_seconds(link, bytes) *
                              (outline.pipeline_slack ? link.interference : 1);

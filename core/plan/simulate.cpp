@@ -13,9 +13,16 @@ namespace {
 double exchange_seconds(const Cluster& cluster, int rank, const Exchange& exchange) {
   double seconds = 0;
   for (const auto* parts : {&exchange.sends, &exchange.receives}) {
-    std::map<const Link*, int64_t> bytes;
-    for (const auto& [peer, data] : *parts) bytes[&link_between(cluster, rank, peer)] += data.bytes;
-    for (const auto& [link, total] : bytes) seconds = std::max(seconds, transfer_seconds(*link, total));
+    for (const bool is_near : {true, false}) {
+      int64_t bytes = 0;
+      int any_peer = 0;
+      for (const auto& [peer, data] : *parts) {
+        if ((peer / cluster.devices_per_host == rank / cluster.devices_per_host) != is_near) continue;
+        bytes += data.bytes;
+        any_peer = peer;
+      }
+      if (bytes > 0) seconds = std::max(seconds, transfer_seconds(link_between(cluster, rank, any_peer), bytes));
+    }
   }
   return seconds;
 }

@@ -120,7 +120,8 @@ class Loop {
     add_step_inputs(batch, progress_.step, progress_.learning_rate, job_.spec.seed);
 
     watchdog_.enter(Stage::stepping, progress_.step);
-    const StepResults results = executor_.run(batch);
+    StepResults results;
+    hooks_.run_step([&] { results = executor_.run(batch); });
     watchdog_.enter(Stage::between_steps, progress_.step);
     const Clock::time_point end = Clock::now();
     const double step_seconds = seconds_between(std::exchange(last_end_, end), end);
@@ -192,7 +193,8 @@ void announce_start(const RunStart& start, uint64_t data_digest, const Loop& loo
   const RunProgress& then = start.manifest.progress;
   const int64_t steps = start.progress.total_steps;
   notify(fmt::format("resuming after step {} of {}, from {}", then.step, steps, start.checkpoint.string()));
-  if (start.manifest.data_digest != data_digest) notify("the data is not the checkpoint's, so it starts at its beginning");
+  if (start.manifest.data_digest != data_digest)
+    notify("the data is not the checkpoint's, so it starts at its beginning");
   if (then.total_steps == steps || then.step == steps) return;
   notify(fmt::format("the run had {} steps, and now has {}; the learning rate goes from {:.4g} at step {} to {:.4g}",
                      then.total_steps, steps, then.learning_rate, then.step, loop.learning_rate(then.step + 1)));

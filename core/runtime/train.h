@@ -25,6 +25,7 @@ void add_step_inputs(Batch& batch, int64_t step, double learning_rate, uint64_t 
 struct TrainingHooks {
   std::function<void()> on_ready;    // on each rank, when there is about to be work to lose
   std::function<int()> stop_signal;  // the one that this rank has had, or 0
+  std::function<void(const std::function<void()>& step)> run_step;  // on each rank; it calls `step` once
   // These two on rank 0 alone.
   std::function<void(const StepMetrics&)> on_step;
   Notify notify;

@@ -28,7 +28,7 @@ std::vector<bool> find_dropped(const Graph& graph, const std::vector<Recompute>&
   for (const Node& node : graph.nodes) {
     const Recompute mode = blocks[node.site.block];
     if (node.site.phase != Phase::forward || mode == Recompute::none) continue;
-    const bool is_cheap = flops_of(node.op, graph.signature(node)) == 0 &&
+    const bool is_cheap = !has_flops(node.op) &&
                           std::ranges::all_of(node.inputs, [&](ValueId id) { return is_kept[id] || !is_activation[id]; });
     for (const ValueId output : node.outputs) {
       is_dropped[output] = is_activation[output] && (mode == Recompute::full || is_cheap);

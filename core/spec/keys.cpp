@@ -17,23 +17,10 @@ using form::Number;
 using Range = form::Number::Range;
 
 constexpr auto kNotBuiltYet = std::to_array<std::string_view>({
-    "chat_template",
-    "chat_template_kwargs",
-    "dataset.columns.completion",
-    "dataset.columns.conversations",
-    "dataset.columns.input",
-    "dataset.columns.instruction",
     "dataset.columns.label",
-    "dataset.columns.messages",
-    "dataset.columns.output",
-    "dataset.columns.prompt",
     "dataset.columns.text_pair",
     "dataset.eval_fraction",
     "dataset.eval_path",
-    "dataset.packing",
-    "dataset.train_on",
-    "deadline",
-    "devices=fewest",
     "eval_steps",
     "generation",
     "load_best_model_at_end",
@@ -71,6 +58,18 @@ SpecKey alias(std::string_view original, SpecKey key) {
   return key;
 }
 
+// A count, or one word that is kept beside it.
+SpecKey devices_key(SpecKey key) {
+  key.read = [read_count = key.read](const Setting& setting, JobSpec& spec) {
+    spec.fewest_devices = setting.value.text == "fewest";
+    if (spec.fewest_devices) return;
+    if (!parse_number(setting.value.text)) refuse_value(setting, "a whole number, auto or fewest");
+    read_count(setting, spec);
+  };
+  key.write = [write_count = key.write](const JobSpec& spec) { return spec.fewest_devices ? "fewest" : write_count(spec); };
+  return key;
+}
+
 std::vector<SpecKey> make_keys() {
   constexpr auto kModel = &JobSpec::model;
   constexpr auto kDataset = &JobSpec::dataset;
@@ -93,9 +92,16 @@ std::vector<SpecKey> make_keys() {
           "Values that replace those in config.json; without a path, the whole config", kModel, &ModelSpec::config_json),
       key("tokenizer", form::Source{"bytes"}, "the model's",
           "A hub name, a folder, or bytes (ids 0 to 255, and 256 as the end token)", &JobSpec::tokenizer),
+      key("chat_template", form::Source{.may_be_file = true}, "the model's",
+          "A Jinja file, or the hub name or folder of a model that has a template", &JobSpec::chat_template),
+      key("chat_template_kwargs", form::JsonObject{}, "none",
+          "Values for the template, such as enable_thinking", &JobSpec::chat_template_kwargs_json),
       key("dataset.path", form::Paths{}, "none",
-          "A file, a folder, a glob, or a list of them", kDataset, &DatasetSpec::paths),
-      key("dataset.columns", form::Names{{"text", "input_ids", "labels"}}, "by name",
+          "A file, a folder, a glob, an hf://datasets/ address, or a list of them", kDataset, &DatasetSpec::paths),
+      key("dataset.columns",
+          form::Names{{"text", "input_ids", "labels", "prompt", "completion", "instruction", "input", "output",
+                       "messages", "conversations", "system", "tools"}},
+          "by name",
           "Our column names, each with the file's name for it", kDataset, &DatasetSpec::columns),
       key("dataset.shuffle", Flag{}, "true",
           "Shuffles the rows in each epoch; false keeps file order", kDataset, &DatasetSpec::shuffle),
@@ -103,13 +109,20 @@ std::vector<SpecKey> make_keys() {
           Choice{OverlongRule::split, OverlongRule::truncate, OverlongRule::drop, OverlongRule::error},
           "split for text, else truncate",
           "What becomes of a record longer than max_length", kDataset, &DatasetSpec::overlong),
+      key("dataset.packing", Flag{}, "false",
+          "Puts several records in a row, unseen by each other", kDataset, &DatasetSpec::packing),
+      key("dataset.train_on", Choice{TrainedTurns::assistant, TrainedTurns::last_assistant, TrainedTurns::all},
+          "assistant",
+          "The turns of a chat that are trained; all takes in prompts too", kDataset, &DatasetSpec::train_on),
       key("cache_dir", form::OnePath{}, "~/.cache/redco",
           "Where tokenized data is kept", &JobSpec::cache_dir),
       key("task", Choice{TaskKind::causal_lm}, "auto",
           "What is learned; auto goes by the model and the columns", &JobSpec::task),
 
-      key("devices", degree, "auto",
-          "How many ranks train; auto is all devices, or on a CPU one for each socket", &JobSpec::devices),
+      devices_key(key("devices", degree, "auto",
+          "How many ranks train, or fewest; auto is all (on a CPU, one for each socket; with a preset, fewest)", &JobSpec::devices)),
+      key("deadline", form::Time{}, "none",
+          "For devices: fewest, the time that training may take: 90m, 12h, 3d", &JobSpec::deadline_seconds),
       key("hosts", form::Hosts{}, "this machine",
           "Where the ranks start: a list of names or name:ranks, or a hostfile", &JobSpec::hosts),
       key("backend", Choice{BackendKind::cpu, BackendKind::cuda}, "auto",
@@ -122,6 +135,8 @@ std::vector<SpecKey> make_keys() {
           "Makes GPU libraries repeat bit for bit too, at some cost", &JobSpec::full_determinism),
       key("memory_per_device", form::Size{}, "what is free",
           "A cap on all that a rank uses on its device", &JobSpec::memory_per_device_bytes),
+      key("cluster.path", form::OnePath{}, "none",
+          "A file from redco profile, whose measured rates the planner uses", kCluster, &ClusterSpec::path),
       key("cluster.gpu", form::Text{}, "this machine",
           "Plans for other hardware: a preset such as h100-80gb or rtx4090", kCluster, &ClusterSpec::gpu),
       key("cluster.gpus_per_node", degree, "the preset's",
@@ -131,7 +146,7 @@ std::vector<SpecKey> make_keys() {
       key("cluster.host_memory", form::Size{}, "the preset's",
           "A whole host's memory", kCluster, &ClusterSpec::host_memory_bytes),
 
-      key("max_length", Integer{.least = 2, .most = 1 << 30}, "1024, or a table's longest record up to 8192",
+      key("max_length", Integer{.least = 2, .most = 1 << 30}, "1024, or an unpacked table's longest record up to 8192",
           "Tokens in a row; the default never exceeds the model's limit", &JobSpec::max_length),
       key("global_batch_size", Integer{}, "8",
           "Rows in one optimizer step, whatever the plan", &JobSpec::global_batch_size),
@@ -260,6 +275,7 @@ bool is_section(std::string_view name) {
 
 std::string_view name_of(WeightInit value) { return word_of(value, {"pretrained", "random"}); }
 std::string_view name_of(OverlongRule value) { return word_of(value, {"split", "truncate", "drop", "error"}); }
+std::string_view name_of(TrainedTurns value) { return word_of(value, {"assistant", "last_assistant", "all"}); }
 std::string_view name_of(TaskKind value) { return word_of(value, {"causal_lm"}); }
 std::string_view name_of(BackendKind value) { return word_of(value, {"cpu", "cuda"}); }
 std::string_view name_of(OptimizerKind value) { return word_of(value, {"adamw", "sgd"}); }
@@ -272,7 +288,7 @@ std::string_view name_of(SchedulerKind value) {
 }
 
 std::string_view name_of(TacticKind value) {
-  return word_of(value, {"data", "tensor", "sequence", "context", "zero", "recompute", "split", "whole"});
+  return word_of(value, {"data", "tensor", "sequence", "context", "zero", "recompute", "split", "whole", "auto"});
 }
 
 std::string_view name_of(PipelineSchedule value) {

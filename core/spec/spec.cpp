@@ -131,7 +131,17 @@ void check_plan_keys(const JobSpec& spec) {
     fail_input("{}a saved plan is run as it is, so it cannot go with '{}'; remove one of them", spec.at("plan"),
                spec.tactics.empty() ? "parallel" : "tactics");
   }
-  if (spec.cluster != ClusterSpec{} && !spec.cluster.gpu) {
+  if (spec.deadline_seconds && !spec.fewest_devices && (spec.devices || !spec.cluster.gpu)) {
+    fail_input("{}a deadline decides how many devices are taken; write devices: fewest, or remove it",
+               spec.at("deadline"));
+  }
+  if (spec.fewest_devices && !spec.plan.empty()) {
+    fail_input("{}a saved plan has its own number of devices; remove one of the two", spec.at("devices"));
+  }
+  if (!spec.cluster.path.empty() && spec.cluster.gpu) {
+    fail_input("{}a cluster is a file or a preset, not both; remove one of them", spec.at("cluster"));
+  }
+  if (spec.cluster != ClusterSpec{} && !spec.cluster.gpu && spec.cluster.path.empty()) {
     fail_input("{}the cluster needs a 'gpu', as in cluster: {{gpu: h100-80gb}}", spec.at("cluster"));
   }
 }

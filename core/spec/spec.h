@@ -16,6 +16,7 @@ namespace redco {
 
 enum class WeightInit : uint8_t { pretrained, random };
 enum class OverlongRule : uint8_t { split, truncate, drop, error };
+enum class TrainedTurns : uint8_t { assistant, last_assistant, all };
 enum class TaskKind : uint8_t { causal_lm };
 enum class BackendKind : uint8_t { cpu, cuda };
 enum class OptimizerKind : uint8_t { adamw, sgd };
@@ -30,11 +31,12 @@ enum class SchedulerKind : uint8_t {
 enum class RampShape : uint8_t { linear, cosine, one_minus_sqrt };
 enum class Recompute : uint8_t { none, selective, full };
 enum class PipelineSchedule : uint8_t { gpipe, one_f_one_b, interleaved, zero_bubble };
-enum class TacticKind : uint8_t { data, tensor, sequence, context, zero, recompute, split, whole };
+enum class TacticKind : uint8_t { data, tensor, sequence, context, zero, recompute, split, whole, automatic };
 
 // The word that a job file uses for a value.
 std::string_view name_of(WeightInit value);
 std::string_view name_of(OverlongRule value);
+std::string_view name_of(TrainedTurns value);
 std::string_view name_of(TaskKind value);
 std::string_view name_of(BackendKind value);
 std::string_view name_of(OptimizerKind value);
@@ -58,6 +60,8 @@ struct DatasetSpec {
   std::map<std::string, std::string> columns;  // our name to the file's
   bool shuffle = true;
   std::optional<OverlongRule> overlong;
+  bool packing = false;
+  TrainedTurns train_on = TrainedTurns::assistant;
 
   bool operator==(const DatasetSpec&) const = default;
 };
@@ -109,6 +113,7 @@ struct TacticSpec {
 
 // Other hardware than this machine's.
 struct ClusterSpec {
+  Path path;  // of a file from `redco profile`, or empty
   std::optional<std::string> gpu;
   std::optional<int> gpus_per_node;
   std::optional<double> network_gbps;
@@ -151,11 +156,15 @@ struct KeyOrigins {
 struct JobSpec {
   ModelSpec model;
   std::optional<std::string> tokenizer;  // "bytes", a folder or a hub name
+  std::optional<std::string> chat_template;  // a file, a folder or a hub name
+  std::optional<std::string> chat_template_kwargs_json;
   DatasetSpec dataset;
   Path cache_dir;
   std::optional<TaskKind> task;
 
   std::optional<int> devices;
+  bool fewest_devices = false;  // `devices` is then unset, or the most that there are
+  std::optional<double> deadline_seconds;
   HostsSpec hosts;
   std::optional<BackendKind> backend;
   std::optional<DType> precision;

@@ -74,6 +74,12 @@ Path absolute_path(const Setting& setting, std::string_view expected) {
   return path.has_filename() ? path : path.parent_path();
 }
 
+bool is_on_hub(std::string_view path) { return path.starts_with("hf://"); }
+
+Path data_path(const Setting& setting, std::string_view expected) {
+  return is_on_hub(setting.value.text) ? Path(text_of(setting, expected)) : absolute_path(setting, expected);
+}
+
 // "name" or "owner/name".
 bool could_be_hub_name(std::string_view text) {
   const auto is_allowed = [](unsigned char letter) {
@@ -175,19 +181,22 @@ std::string OnePath::write(const Path& value) {
 
 std::vector<Path> Paths::read(const Setting& setting) {
   if (setting.value.kind != Kind::list || setting.value.children.empty()) {
-    return {absolute_path(setting, "a path or a list of paths")};
+    return {data_path(setting, "a path or a list of paths")};
   }
   std::vector<Path> paths;
   for (const YamlNode& item : setting.value.children) {
-    paths.push_back(absolute_path({setting.key, item, setting.folder}, "a list of paths, each of them text"));
+    paths.push_back(data_path({setting.key, item, setting.folder}, "a list of paths, each of them text"));
   }
   return paths;
 }
 
 std::string Paths::write(const std::vector<Path>& value) {
-  if (value.size() == 1) return OnePath::write(value.front());
+  const auto write_one = [](const Path& path) {
+    return is_on_hub(path.string()) ? yaml_string(path.string()) : OnePath::write(path);
+  };
+  if (value.size() == 1) return write_one(value.front());
   std::string lines;
-  for (const Path& path : value) lines += "\n- " + OnePath::write(path);
+  for (const Path& path : value) lines += "\n- " + write_one(path);
   return lines;
 }
 
@@ -195,6 +204,7 @@ std::string Source::read(const Setting& setting) const {
   const Path path = absolute_path(setting, "a hub name or a folder");
   const std::string& text = setting.value.text;
   std::error_code ignored;
+  if (may_be_file && (std::filesystem::exists(path, ignored) || text.ends_with(".jinja"))) return path.string();
   if (text == word || (could_be_hub_name(text) && !std::filesystem::is_directory(path, ignored))) return text;
   return path.string();
 }
@@ -202,7 +212,7 @@ std::string Source::read(const Setting& setting) const {
 std::string Source::write(const std::string& value) { return value.empty() ? "" : yaml_string(value); }
 
 std::string JsonObject::read(const Setting& setting) {
-  if (setting.value.kind != Kind::map) refuse_value(setting, "a map of config.json's keys");
+  if (setting.value.kind != Kind::map) refuse_value(setting, "a map of names and values");
   return to_json(setting.value);
 }
 

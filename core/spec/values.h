@@ -83,6 +83,7 @@ struct Paths {
 struct Source {
   static constexpr ValueKind kKind = ValueKind::source;
   std::string_view word;
+  bool may_be_file = false;
   std::string read(const Setting& setting) const;
   static std::string write(const std::string& value);
 };

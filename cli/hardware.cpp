@@ -1,0 +1,37 @@
+#include "cli/hardware.h"
+
+#include "backends/cpu/cpu_device.h"
+#include "backends/cuda/cuda_device.h"
+#include "backends/mpi/communicator.h"
+#include "backends/nccl/communicator.h"
+#include "cli/self_check.h"
+#include "cli/terminal.h"
+
+namespace redco {
+namespace {
+
+std::unique_ptr<Device> open_device(const JobSpec& spec, const World& world, int threads) {
+  if (backend_of(spec) == Backend::cpu) return make_cpu_device(threads);
+  std::unique_ptr<Device> device = make_cuda_device(world.host_rank(), world.host_size(), spec.full_determinism, notes_of(world));
+  check_new_gpu(*device, world.host_rank());
+  return device;
+}
+
+std::unique_ptr<Communicator> open_communicator(World& world, Device& device) {
+  return device.target().backend == Backend::cpu ? make_mpi_communicator(world) : make_nccl_communicator(world, device);
+}
+
+}  // namespace
+
+Backend backend_of(const JobSpec& spec) { return spec.backend == BackendKind::cuda ? Backend::cuda : Backend::cpu; }
+
+Notify notes_of(const World& world) { return world.rank() == 0 ? Notify(print_note) : [](const std::string&) {}; }
+
+Hardware::Hardware(const JobSpec& spec, World& world, int threads, Communicator* alone, bool overlaps)
+    : device_(open_device(spec, world, threads)),
+      communicator_(alone == nullptr ? open_communicator(world, *device_) : nullptr),
+      stopwatch_(*device_, alone == nullptr ? *communicator_ : *alone) {
+  if (overlaps && backend_of(spec) == Backend::cpu) thread_.emplace(stopwatch_, stopwatch_);
+}
+
+}  // namespace redco

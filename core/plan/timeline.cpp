@@ -1,0 +1,76 @@
+#include "core/plan/timeline.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "core/base/units.h"
+
+namespace redco {
+namespace {
+
+using Json = nlohmann::json;
+
+// The spans of one stream follow each other in time.
+std::string describe_traffic(const std::vector<const Span*>& spans) {
+  std::vector<const Span*> computing;
+  std::ranges::copy_if(spans, std::back_inserter(computing), [](const Span* span) { return span->stream == Stream::compute; });
+  double total = 0;
+  double hidden = 0;
+  for (const Span* span : spans) {
+    if (!span->is_traffic) continue;
+    total += span->seconds;
+    const double end = span->start_seconds + span->seconds;
+    auto other = std::ranges::partition_point(
+        computing, [&](const Span* each) { return each->start_seconds + each->seconds <= span->start_seconds; });
+    for (; other != computing.end() && (*other)->start_seconds < end; ++other) {
+      hidden += std::min(end, (*other)->start_seconds + (*other)->seconds) - std::max(span->start_seconds, (*other)->start_seconds);
+    }
+  }
+  return total == 0 ? "" : fmt::format(": traffic {}, exposed {}", format_duration(total), format_duration(std::max(0.0, total - hidden)));
+}
+
+}  // namespace
+
+std::string to_trace(const Timeline& timeline) {
+  constexpr std::array kStreams = {"compute", "communication", "copy"};
+  std::map<int, std::vector<const Span*>> ranks;
+  for (const Span& span : timeline) ranks[span.rank].push_back(&span);
+
+  std::string events;
+  const auto add = [&](const Json& event) { events += (events.empty() ? "" : ",\n") + event.dump(); };
+  for (const auto& [rank, spans] : ranks) {
+    const std::string name = fmt::format("rank {}{}", rank, describe_traffic(spans));
+    add({{"ph", "M"}, {"name", "process_name"}, {"pid", rank}, {"args", {{"name", name}}}});
+    // Perfetto takes equal numbers for one thread, whatever their processes.
+    const int first_thread = 1 + rank * kStreamCount;
+    for (int stream = 0; stream < kStreamCount; ++stream) {
+      add({{"ph", "M"}, {"name", "thread_name"}, {"pid", rank}, {"tid", first_thread + stream}, {"args", {{"name", kStreams.at(stream)}}}});
+    }
+    for (const Span* span : spans) {
+      Json event{{"ph", "X"}, {"name", span->name}, {"pid", rank}, {"tid", first_thread + static_cast<int>(span->stream)},
+                 {"ts", span->start_seconds * 1e6}, {"dur", span->seconds * 1e6}};
+      if (!span->site.empty()) event["args"] = {{"site", span->site}};
+      add(event);
+    }
+  }
+  return "{\"traceEvents\": [\n" + events + "\n]}\n";
+}
+
+std::string pack(const Timeline& timeline) {
+  Json spans = Json::array();
+  for (const auto& [rank, stream, name, start_seconds, seconds, is_traffic, site] : timeline) {
+    spans.push_back({rank, stream, name, start_seconds, seconds, is_traffic, site});
+  }
+  return spans.dump();
+}
+
+Timeline unpack_timeline(std::string_view bytes) {
+  Timeline timeline;
+  for (const Json& span : Json::parse(bytes)) timeline.push_back({span[0], span[1], span[2], span[3], span[4], span[5], span[6]});
+  return timeline;
+}
+
+}  // namespace redco
