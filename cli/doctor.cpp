@@ -49,7 +49,8 @@ class Findings {
 void examine_kernels(Findings& findings, std::string_view subject, Device& device) {
   const KernelReport report = check_kernels(device, Coverage::full);
   for (const std::string& fault : report.faults) findings.fault(subject, fault);
-  Findings::show(subject, fmt::format("{} of {} kernel checks pass", report.cases - std::ssize(report.faults), report.cases));
+  Findings::show(subject,
+                 fmt::format("{} of {} kernel checks pass", report.cases - std::ssize(report.faults), report.cases));
 }
 
 std::string describe_links(const GpuSurvey& survey, size_t index) {
@@ -69,7 +70,8 @@ int examine_gpus(Findings& findings) {
   if (!survey.driver_version.empty()) Findings::show("driver", "runs CUDA up to " + survey.driver_version);
   for (const LibraryInfo* library : {&survey.cublas, &survey.cudnn, &survey.nccl}) {
     if (library->name.empty()) continue;
-    Findings::show(library->name, library->problem.empty() ? library->version + ", " + library->path : library->problem);
+    Findings::show(library->name,
+                   library->problem.empty() ? library->version + ", " + library->path : library->problem);
   }
   if (survey.gpus.empty()) {
     Findings::show("GPUs", "none, so jobs run on the CPU: " + survey.problem);
@@ -119,7 +121,8 @@ void check_collective(World& world, bool on_gpus) {
   }
   world.barrier();
   if (world.rank() != 0) return;
-  Findings::show("collective", fmt::format("an all-reduce among {} is right", counted(world.size(), on_gpus ? "GPU" : "CPU rank")));
+  Findings::show("collective",
+                 fmt::format("an all-reduce among {} is right", counted(world.size(), on_gpus ? "GPU" : "CPU rank")));
 }
 
 }  // namespace

@@ -12,7 +12,8 @@ namespace {
 
 std::unique_ptr<Device> open_device(const JobSpec& spec, const World& world, int threads) {
   if (backend_of(spec) == Backend::cpu) return make_cpu_device(threads);
-  std::unique_ptr<Device> device = make_cuda_device(world.host_rank(), world.host_size(), spec.full_determinism, notes_of(world));
+  std::unique_ptr<Device> device =
+      make_cuda_device(world.host_rank(), world.host_size(), spec.full_determinism, notes_of(world));
   check_new_gpu(*device, world.host_rank());
   return device;
 }
@@ -25,7 +26,9 @@ std::unique_ptr<Communicator> open_communicator(World& world, Device& device) {
 
 Backend backend_of(const JobSpec& spec) { return spec.backend == BackendKind::cuda ? Backend::cuda : Backend::cpu; }
 
-Notify notes_of(const World& world) { return world.rank() == 0 ? Notify(print_note) : [](const std::string&) {}; }
+Notify notes_of(const World& world) {
+  return world.rank() == 0 ? Notify(print_note) : [](const std::string&) {};
+}
 
 Hardware::Hardware(const JobSpec& spec, World& world, int threads, Communicator* alone, bool overlaps)
     : device_(open_device(spec, world, threads)),

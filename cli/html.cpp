@@ -39,7 +39,8 @@ std::string table(const Rows& rows) {
   std::string html = "<table>\n";
   for (const std::vector<std::string>& row : rows) {
     html += "<tr>";
-    for (const std::string& cell : row) html += fmt::format("<{0}>{1}</{0}>", &row == rows.data() ? "th" : "td", escape(cell));
+    for (const std::string& cell : row)
+      html += fmt::format("<{0}>{1}</{0}>", &row == rows.data() ? "th" : "td", escape(cell));
     html += "</tr>\n";
   }
   return html + "</table>\n";
@@ -125,14 +126,16 @@ std::string timeline_chart(const Timeline& timeline, double step_seconds) {
     for (const Column& column : columns) {
       const double busy = std::reduce(column.begin(), column.end());
       owed += busy;
-      shown.push_back(busy > 0 && owed >= 0.5 ? static_cast<int>(std::ranges::max_element(column) - column.begin()) : -1);
+      shown.push_back(busy > 0 && owed >= 0.5 ? static_cast<int>(std::ranges::max_element(column) - column.begin())
+                                              : -1);
       owed -= shown.back() >= 0 ? 1 : 0;
     }
     if (std::ranges::max(shown) < 0) continue;
     chart.begin_row(fmt::format("rank {}, {}", row.first, kStreams.at(static_cast<size_t>(row.second))));
     for (int begin = 0, end = 0; begin < kBarWidth; begin = end) {
       while (end < kBarWidth && shown[end] == shown[begin]) ++end;
-      if (shown[begin] >= 0) chart.add_bar(shown[begin], 1.0 * begin / kBarWidth, 1.0 * (end - begin) / kBarWidth, kinds[shown[begin]]);
+      if (shown[begin] >= 0)
+        chart.add_bar(shown[begin], 1.0 * begin / kBarWidth, 1.0 * (end - begin) / kBarWidth, kinds[shown[begin]]);
     }
   }
   return chart.html();
@@ -159,8 +162,8 @@ std::string alternatives_table(const Plan& plan) {
   if (plan.alternatives.empty()) return "<p>No other plan was compiled.</p>\n";
   Rows rows{{"plan", "rows at a time", "a step", "peak", "fits"}};
   for (const auto& [parallel, step_seconds, peak_bytes, fits] : plan.alternatives) {
-    rows.push_back({describe_parallel(parallel), std::to_string(parallel.micro_batch_size), format_duration(step_seconds),
-                    format_bytes(peak_bytes), fits ? "yes" : "no"});
+    rows.push_back({describe_parallel(parallel), std::to_string(parallel.micro_batch_size),
+                    format_duration(step_seconds), format_bytes(peak_bytes), fits ? "yes" : "no"});
   }
   return table(rows);
 }
@@ -169,7 +172,8 @@ std::string alternatives_table(const Plan& plan) {
 
 std::string to_html(const Job& job, const Plan& plan, const Timeline& timeline) {
   return fmt::format(
-      "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<title>{0}</title>\n<style>{1}</style>\n<h1>{0}</h1>\n"
+      "<!doctype html>\n<html lang=\"en\">\n<meta "
+      "charset=\"utf-8\">\n<title>{0}</title>\n<style>{1}</style>\n<h1>{0}</h1>\n"
       "<pre>{2}</pre>\n<h2>Blocks</h2>\n{3}<h2>Memory at the peak</h2>\n{4}<h2>One step of {5}, as simulated</h2>\n{6}"
       "<h2>Runners-up</h2>\n{7}</html>\n",
       escape("The plan for " + (job.spec.model.path.empty() ? job.model.architecture : job.spec.model.path)), kStyle,

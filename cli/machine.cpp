@@ -133,17 +133,20 @@ Cluster this_machine(JobSpec& spec, Purpose purpose, const std::optional<GivenRa
 
 Cluster find_cluster(JobSpec& spec, Purpose purpose, const std::optional<GivenRanks>& given, const Notify& notify) {
   if (spec.cluster.gpu && (purpose == Purpose::training || spec.backend == BackendKind::cpu)) {
-    fail_input("{}a preset is for the dry run of a job on GPUs; remove 'cluster' to use this machine", spec.at("cluster"));
+    fail_input("{}a preset is for the dry run of a job on GPUs; remove 'cluster' to use this machine",
+               spec.at("cluster"));
   }
   if (spec.cluster != ClusterSpec{} && purpose == Purpose::dry_run) return described_machine(spec);
 
   Cluster cluster = this_machine(spec, purpose, given, notify);
-  if (cluster.target.backend == Backend::cpu && is_shared_memory_disabled()) cluster.within_host = cluster.between_hosts;
+  if (cluster.target.backend == Backend::cpu && is_shared_memory_disabled())
+    cluster.within_host = cluster.between_hosts;
   if (!spec.cluster.path.empty()) {
     const Cluster described = read_cluster_file(spec.cluster.path);
     if (described.target.backend != cluster.target.backend) {
       fail_input("{}{} was measured on the {} back end, and this job runs on {}; remove 'cluster', or profile again",
-                 spec.at("cluster"), spec.cluster.path.string(), name_of(described.target.backend), name_of(cluster.target.backend));
+                 spec.at("cluster"), spec.cluster.path.string(), name_of(described.target.backend),
+                 name_of(cluster.target.backend));
     }
     adopt_rates(cluster, described);
   } else if (std::error_code ignored; std::filesystem::exists(cached_profile(cluster), ignored)) {

@@ -14,8 +14,7 @@ namespace redco {
 namespace {
 
 // Of the interface's commands and flags.
-constexpr auto kNotBuiltYet =
-    std::to_array<std::string_view>({"eval", "predict", "--merge-lora"});
+constexpr auto kNotBuiltYet = std::to_array<std::string_view>({"eval", "predict", "--merge-lora"});
 
 void refuse_unknown_words(const std::vector<std::string>& words, const CLI::App& app) {
   for (size_t index = 0; index < words.size(); ++index) {

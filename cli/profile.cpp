@@ -25,7 +25,8 @@ std::string describe_cluster(const Cluster& cluster, int ranks) {
   std::vector<std::vector<std::string>> lines;
   for (const DType dtype : {DType::f32, DType::bf16}) {
     const KernelRate& rate = cluster.measured.at({std::string(Contract::kName), dtype});
-    lines.push_back({fmt::format("{} products", name_of(dtype)), fmt::format("{:.0f} GFLOP/s", 1e-9 / rate.seconds_per_flop)});
+    lines.push_back(
+        {fmt::format("{} products", name_of(dtype)), fmt::format("{:.0f} GFLOP/s", 1e-9 / rate.seconds_per_flop)});
   }
   const KernelRate& update = cluster.measured.at({std::string(Update::kName), DType::f32});
   lines.push_back({"memory", format_bytes(static_cast<int64_t>(1 / update.seconds_per_byte)) + "/s"});
@@ -52,7 +53,8 @@ void profile_rank(const RankIdentity& identity, const JobArguments& arguments, c
   const Cluster described =
       settle_machine(spec, Purpose::training, GivenRanks{world->size(), world->host_size(), threads}, notes_of(*world));
   Hardware hardware(spec, *world, threads, nullptr, /*overlaps=*/true);
-  const Cluster cluster = measure_cluster(described, {*world, hardware.device(), hardware.communicator()}, hardware.stopwatch());
+  const Cluster cluster =
+      measure_cluster(described, {*world, hardware.device(), hardware.communicator()}, hardware.stopwatch());
   if (world->rank() != 0) return;
 
   if (!output.empty()) write_file(output, to_yaml(cluster));

@@ -39,7 +39,8 @@ std::string describe_mesh(const Plan& plan) {
     parts.emplace_back("some blocks otherwise (see --explain)");
   }
   if (const AxisList idle(idle_axes(strategy)); !idle.empty()) {
-    parts.push_back(fmt::format("but no tactic uses {}, so its ranks repeat the same work", to_string(strategy.mesh, idle)));
+    parts.push_back(
+        fmt::format("but no tactic uses {}, so its ranks repeat the same work", to_string(strategy.mesh, idle)));
   }
   const int turns = plan.step.strategy.mesh.micro_batches();
   return fmt::format("{}; {} micro-batch{} of up to {}", join(parts, ", "), turns, turns == 1 ? "" : "es",
@@ -47,8 +48,8 @@ std::string describe_mesh(const Plan& plan) {
 }
 
 std::string describe_data(const Job& job) {
-  const std::string batch = fmt::format("{} of up to {} in a step", counted(job.shape.rows, "row"),
-                                        counted(job.shape.length, "token"));
+  const std::string batch =
+      fmt::format("{} of up to {} in a step", counted(job.shape.rows, "row"), counted(job.shape.length, "token"));
   if (!job.data) return "none given; " + batch;
   return fmt::format("{}{} in {}; {}", job.data->estimated ? "about " : "", counted(job.data->totals.tokens, "token"),
                      counted(job.data->totals.rows, "row"), batch);
@@ -59,10 +60,10 @@ Table job_lines(const Job& job, const Plan& plan) {
   std::string task(name_of(spec.task.value_or(TaskKind::causal_lm)));
   if (job.data && !job.data->used_columns.empty()) task += ", from " + join(job.data->used_columns, " and ");
   if (job.data && !job.data->ignored_columns.empty()) task += "; ignoring " + join(job.data->ignored_columns, ", ");
-  return {{"model", fmt::format("{}, {}, {}{}", spec.model.path.empty() ? job.model.architecture : spec.model.path,
-                                counted(parameter_count(job.step), "parameter"),
-                                name_of(spec.precision.value_or(DType::f32)),
-                                spec.model.init == WeightInit::random ? ", from random weights" : "")},
+  return {{"model",
+           fmt::format("{}, {}, {}{}", spec.model.path.empty() ? job.model.architecture : spec.model.path,
+                       counted(parameter_count(job.step), "parameter"), name_of(spec.precision.value_or(DType::f32)),
+                       spec.model.init == WeightInit::random ? ", from random weights" : "")},
           {"task", task},
           {"data", describe_data(job)},
           {"mesh", fmt::format("{} x {}: {}", plan.devices(), plan.cluster.device_name, describe_mesh(plan))}};
@@ -95,7 +96,8 @@ std::string weights_table(const Plan& plan, bool with_reasons) {
   for (const TensorPlan& tensor : tensor_plans(plan.step)) {
     std::vector<std::string> row{kind_of(tensor.name), tensor.layout};
     if (with_reasons) row.push_back(tensor.reason);
-    const bool is_vector = tensor.name.find(".bias") != std::string::npos || tensor.layout.find(' ') == std::string::npos;
+    const bool is_vector =
+        tensor.name.find(".bias") != std::string::npos || tensor.layout.find(' ') == std::string::npos;
     if (is_vector && !with_reasons) {
       ++hidden;
     } else if (std::ranges::count(table, row) == 0) {
@@ -149,9 +151,11 @@ std::string offers_table(const Job& job, const Plan& plan) {
     table.push_back({format_count(devices), format_duration(step_seconds)});
     if (!job.size.steps) continue;
     const double seconds = step_seconds * static_cast<double>(*job.size.steps);
-    table.back().insert(table.back().end(), {format_duration(seconds), fmt::format("{:.1f}", seconds * devices / 3600)});
+    table.back().insert(table.back().end(),
+                        {format_duration(seconds), fmt::format("{:.1f}", seconds * devices / 3600)});
   }
-  return fmt::format("\nThe fewest devices are {}; the times for more are rougher\n{}", plan.devices(), format_table(table, 0));
+  return fmt::format("\nThe fewest devices are {}; the times for more are rougher\n{}", plan.devices(),
+                     format_table(table, 0));
 }
 
 std::string describe_traffic(const Plan& plan) {
@@ -192,11 +196,16 @@ std::string describe_plan(const Job& job, const Plan& plan) {
   Table lines = job_lines(job, plan);
   lines.push_back({"time", describe_time(job, plan)});
   if (!plan.attention.empty()) lines.push_back({"attention", plan.attention});
-  const std::string exposure = plan.traffic.empty() ? "" : fmt::format("  the busiest rank spends {} on them; what is not hidden lengthens the step by {}\n", format_duration(plan.traffic_seconds), format_duration(plan.exposed_seconds));
-  return fmt::format("{}\n{}\nWeights (a/t: dimension a is split over axis t)\n{}\nMemory at the peak\n{}\n"
-                     "Collectives in a step, on rank 0\n  {}\n{}{}",
-                     verdict, format_table(lines, kAllText), weights_table(plan, /*with_reasons=*/false),
-                     memory_table(plan), describe_traffic(plan), exposure, offers_table(job, plan));
+  const std::string exposure =
+      plan.traffic.empty()
+          ? ""
+          : fmt::format("  the busiest rank spends {} on them; what is not hidden lengthens the step by {}\n",
+                        format_duration(plan.traffic_seconds), format_duration(plan.exposed_seconds));
+  return fmt::format(
+      "{}\n{}\nWeights (a/t: dimension a is split over axis t)\n{}\nMemory at the peak\n{}\n"
+      "Collectives in a step, on rank 0\n  {}\n{}{}",
+      verdict, format_table(lines, kAllText), weights_table(plan, /*with_reasons=*/false), memory_table(plan),
+      describe_traffic(plan), exposure, offers_table(job, plan));
 }
 
 std::string explain_plan(const Job& job, const Plan& plan) {
@@ -206,7 +215,9 @@ std::string explain_plan(const Job& job, const Plan& plan) {
     Strategy part = whole;
     part.tactics.resize(count);
     const Plan partial = evaluate(job.step, std::move(part), plan.cluster);
-    table.push_back({count == 0 ? "no tactic" : fmt::format("{}. {}", count, describe(whole.tactics[count - 1], whole.mesh, job.step)),
+    table.push_back({count == 0
+                         ? "no tactic"
+                         : fmt::format("{}. {}", count, describe(whole.tactics[count - 1], whole.mesh, job.step)),
                      format_bytes(partial.peak_bytes()), describe_traffic(partial)});
   }
   return fmt::format("\nTactics\n{}\nWhy each weight has its layout\n{}", format_table(table, kAllText),

@@ -23,8 +23,8 @@ struct KernelRate {
   double seconds_per_byte = 0;
 };
 
-// The shares of a GPU's data sheet that real work reaches. They are the same for every card; docs/planner.md says how
-// they were fitted.
+// The shares of a GPU's data sheet that real work reaches, the same for every card. They are estimates, not
+// measurements.
 struct GpuEfficiency {
   double product = 0.75;
   double attention = 0.5;

@@ -36,7 +36,8 @@ class Members {
 
   Setting take(const std::string& key) {
     const auto member = std::ranges::find(map_.children, key, &YamlNode::key);
-    if (member == map_.children.end()) fail_input("{}: '{}' is missing; write the file again with `redco profile`", map_.where, key);
+    if (member == map_.children.end())
+      fail_input("{}: '{}' is missing; write the file again with `redco profile`", map_.where, key);
     taken_.push_back(key);
     return {key, *member};
   }
@@ -71,7 +72,8 @@ void read_kernels(const Setting& list, Cluster& cluster) {
 
 std::string to_yaml(const Cluster& cluster) {
   std::string text = fmt::format(
-      "format: {}\nname: {}\nbackend: {}\nthreads: {}\ncompute_capability: {}\nfused_attention: {}\ndevices_per_host: {}\n"
+      "format: {}\nname: {}\nbackend: {}\nthreads: {}\ncompute_capability: {}\nfused_attention: {}\ndevices_per_host: "
+      "{}\n"
       "device_memory: {}\nhost_memory: {}\n",
       kClusterFormat, yaml_string(cluster.device_name), name_of(cluster.target.backend), cluster.target.threads,
       cluster.target.compute_capability, cluster.fuses_attention, cluster.devices_per_host,

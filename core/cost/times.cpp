@@ -19,7 +19,8 @@ double occupied_flops(const Product& product) {
 // Unfused, every score is computed whatever the mask, and is written and read by each kernel on its way.
 KernelWork unfused(KernelWork work, const KernelCall& call) {
   const AttentionGeometry geometry = attention_geometry(call);
-  const auto scores = static_cast<double>(geometry.batch * geometry.kv * geometry.group * geometry.queries * geometry.keys);
+  const auto scores =
+      static_cast<double>(geometry.batch * geometry.kv * geometry.group * geometry.queries * geometry.keys);
   const bool is_backward = std::holds_alternative<AttentionGrad>(call.op);
   work.flops = (is_backward ? 8 : 4) * scores * static_cast<double>(geometry.head_dim);
   work.bytes += (is_backward ? 9 : 6) * scores * static_cast<double>(element_bytes(work.dtype));
@@ -54,12 +55,15 @@ Link far_link(const Cluster& cluster) { return as_reached(cluster, cluster.betwe
 KernelWork work_of(const KernelCall& call) {
   const Op op = to_op(call.op);
   KernelWork work{name_of(op), (call.inputs.empty() ? call.outputs : call.inputs)[0].dtype};
-  const auto bytes_of = [](const TensorView& view) { return static_cast<double>(view.element_count() * element_bytes(view.dtype)); };
+  const auto bytes_of = [](const TensorView& view) {
+    return static_cast<double>(view.element_count() * element_bytes(view.dtype));
+  };
   // Building a signature is dear, and most ops have no FLOPs to count.
   if (has_flops(op)) work.flops = flops_of(op, call.signature());
   for (const TensorView& view : call.inputs) work.bytes += bytes_of(view);
   for (const TensorView& view : call.outputs) work.bytes += (view.accumulate ? 2 : 1) * bytes_of(view);
-  if (const auto* update = std::get_if<Update>(&op)) work.bytes *= 2 - 1.0 / update->inputs_per_tensor();  // it writes back
+  if (const auto* update = std::get_if<Update>(&op))
+    work.bytes *= 2 - 1.0 / update->inputs_per_tensor();  // it writes back
   // It touches only the rows that it looks up.
   if (std::holds_alternative<Lookup>(op)) work.bytes = 2 * bytes_of(call.outputs[0]);
   if (std::holds_alternative<LookupGrad>(op) && call.outputs[0].accumulate) work.bytes = 3 * bytes_of(call.inputs[0]);
@@ -70,7 +74,8 @@ double kernel_seconds(const Cluster& cluster, const KernelCall& call) {
   const KernelWork work = work_of(call);
   if (!cluster.measured.empty()) {
     if (const auto rate = cluster.measured.find({std::string(work.op), work.dtype}); rate != cluster.measured.end()) {
-      return cluster.launch_seconds + work.flops * rate->second.seconds_per_flop + work.bytes * rate->second.seconds_per_byte;
+      return cluster.launch_seconds + work.flops * rate->second.seconds_per_flop +
+             work.bytes * rate->second.seconds_per_byte;
     }
   }
   if (cluster.target.backend == Backend::cuda) return cluster.launch_seconds + gpu_seconds(cluster, call, work);
@@ -88,8 +93,9 @@ double collective_seconds(const Cluster& cluster, CollectiveKind kind, std::span
   const Link far = far_link(cluster);
   if (cluster.target.backend == Backend::cpu) {
     // Every member sends each other its piece directly.
-    return phases * ((on_host < size ? far : near).latency_seconds + piece_bytes * (on_host - 1) / near.bytes_per_second +
-                     piece_bytes * (size - on_host) / far.bytes_per_second);
+    return phases *
+           ((on_host < size ? far : near).latency_seconds + piece_bytes * (on_host - 1) / near.bytes_per_second +
+            piece_bytes * (size - on_host) / far.bytes_per_second);
   }
   // NCCL runs one ring through each member's share of the network, so those on a host add up their shares.
   double rate = on_host > 1 ? near.bytes_per_second : far.bytes_per_second;

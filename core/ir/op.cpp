@@ -50,7 +50,11 @@ Gradients gradient_of(const Op& op, const Backward& node) {
 }
 
 bool has_flops(const Op& op) {
-  return std::visit([](const auto& each) { return requires { each.flops(Signature{}); }; }, op);
+  return std::visit(
+      [](const auto& each) {
+        return requires { each.flops(Signature{}); };
+      },
+      op);
 }
 
 double flops_of(const Op& op, const Signature& signature) {

@@ -36,7 +36,9 @@ struct Prefix {
 void keep_frontier(std::vector<Point>& points) {
   std::ranges::stable_sort(points, {}, [](const Point& point) { return std::pair(point.bytes, point.seconds); });
   double fastest = kInfinity;
-  std::erase_if(points, [&](const Point& point) { return point.seconds >= std::exchange(fastest, std::min(fastest, point.seconds)); });
+  std::erase_if(points, [&](const Point& point) {
+    return point.seconds >= std::exchange(fastest, std::min(fastest, point.seconds));
+  });
   if (points.size() <= kMostFrontierPoints) return;
   const int64_t least = points.front().bytes;
   const int64_t share = (points.back().bytes - least) / static_cast<int64_t>(kMostFrontierPoints) + 1;
@@ -171,7 +173,8 @@ class Solver {
         const auto [slowest, sum] = best[stage][begin].slowest_and_sum;
         if (slowest == kInfinity || slowest > enough) continue;
         Prefix* prefix = search_of(stage).empty();
-        for (int end = begin + 1; end <= last_end && prefix->least_seconds <= enough && !prefix->points.empty(); ++end) {
+        for (int end = begin + 1; end <= last_end && prefix->least_seconds <= enough && !prefix->points.empty();
+             ++end) {
           prefix = search_of(stage).extend(prefix, end - 1);
           const Cut cut{{std::max(slowest, prefix->closed.seconds), sum + prefix->closed.seconds}, begin};
           if (cut.slowest_and_sum < best[stage + 1][end].slowest_and_sum) best[stage + 1][end] = cut;
@@ -179,7 +182,8 @@ class Solver {
       }
     }
     if (best[stages_][block_count()].slowest_and_sum.first == kInfinity) return std::nullopt;
-    for (int stage = stages_, end = block_count(); stage > 0; --stage) end = cuts[stage - 1] = best[stage][end].last_begin;
+    for (int stage = stages_, end = block_count(); stage > 0; --stage)
+      end = cuts[stage - 1] = best[stage][end].last_begin;
     return for_cuts(cuts);
   }
 

@@ -42,8 +42,8 @@ struct AssignmentProblem {
 };
 
 // A dynamic programme over the blocks, whose state is the last layout and the Pareto frontier of memory against time.
-// It is exact while a frontier has at most this many points, and beyond that keeps the fastest in each such share of the
-// frontier's range of memory.
+// It is exact while a frontier has at most this many points, and beyond that keeps the fastest in each such share of
+// the frontier's range of memory.
 constexpr size_t kMostFrontierPoints = 192;
 std::optional<Assignment> assign(const AssignmentProblem& problem);
 

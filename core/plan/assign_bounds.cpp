@@ -21,9 +21,11 @@ class RelaxedStage {
  public:
   RelaxedStage(const AssignmentProblem& problem, int stage, int common_kind) {
     const bool is_last = stage + 1 == std::ssize(problem.turns_in_flight);
-    const bool has_last_block = is_last && problem.blocks.size() > 1 &&
-                                (problem.fixed_first_blocks.empty() || problem.fixed_first_blocks.back() < std::ssize(problem.blocks));
-    const bool has_first_block = stage == 0 && (problem.fixed_first_blocks.size() < 2 || problem.fixed_first_blocks[1] > 0);
+    const bool has_last_block =
+        is_last && problem.blocks.size() > 1 &&
+        (problem.fixed_first_blocks.empty() || problem.fixed_first_blocks.back() < std::ssize(problem.blocks));
+    const bool has_first_block =
+        stage == 0 && (problem.fixed_first_blocks.size() < 2 || problem.fixed_first_blocks[1] > 0);
     if (has_first_block) add_fixed(problem, stage, problem.blocks.front(), /*closes=*/false);
     if (has_last_block) add_fixed(problem, stage, problem.blocks.back(), /*closes=*/true);
 
@@ -34,7 +36,8 @@ class RelaxedStage {
     std::ranges::sort(costs, {}, [](const Cost& cost) { return std::pair(cost.bytes, cost.seconds); });
     for (const Cost& cost : costs) {
       if (!hull_.empty() && cost.seconds >= hull_.back().seconds) continue;
-      while (hull_.size() > 1 && between(hull_.end()[-2], cost, hull_.back().bytes) <= hull_.back().seconds) hull_.pop_back();
+      while (hull_.size() > 1 && between(hull_.end()[-2], cost, hull_.back().bytes) <= hull_.back().seconds)
+        hull_.pop_back();
       hull_.push_back(cost);
     }
   }
@@ -68,7 +71,8 @@ class RelaxedStage {
 };
 
 // Deals the blocks out one by one, each to the stage that it burdens least, which makes the largest burden least.
-double least_burden(const AssignmentProblem& problem, const std::function<double(const RelaxedStage&, int count)>& burden) {
+double least_burden(const AssignmentProblem& problem,
+                    const std::function<double(const RelaxedStage&, int count)>& burden) {
   if (std::ranges::any_of(problem.kinds, [](const BlockKind& kind) { return kind.options.empty(); })) return kInfinity;
   std::vector<int> counts(problem.kinds.size());
   for (size_t block = 1; block + 1 < problem.blocks.size(); ++block) ++counts[problem.blocks[block]];
@@ -94,8 +98,9 @@ double least_burden(const AssignmentProblem& problem, const std::function<double
 
 double least_seconds(const AssignmentProblem& problem) {
   constexpr double kRoundingAllowance = 1 - 1e-9;
-  return kRoundingAllowance *
-         least_burden(problem, [&](const RelaxedStage& stage, int count) { return stage.seconds(count, problem.limit_bytes); });
+  return kRoundingAllowance * least_burden(problem, [&](const RelaxedStage& stage, int count) {
+           return stage.seconds(count, problem.limit_bytes);
+         });
 }
 
 int64_t least_bytes(const AssignmentProblem& problem) {

@@ -45,8 +45,8 @@ Footprint footprint_of(const CompiledStep& step, const Program& program, const C
   const int64_t on_host = process_bytes(step, program, cluster) + program.host_bytes;
   if (target.backend == Backend::cpu) return {program.peak_bytes_by_use, on_host + library_bytes(target)};
   const int devices = step.strategy.mesh.devices();
-  const auto partial_groups =
-      std::ranges::count_if(program.groups, [&](const std::vector<int>& members) { return std::ssize(members) < devices; });
+  const auto partial_groups = std::ranges::count_if(
+      program.groups, [&](const std::vector<int>& members) { return std::ssize(members) < devices; });
   return {program.peak_bytes_by_use, cuda_reserved_bytes(devices, static_cast<int>(partial_groups)),
           on_host + kGpuStagingBytes};
 }

@@ -46,7 +46,9 @@ const Tactic* first_tactic(const Strategy& strategy, int block, Kind kind) {
   return found == strategy.tactics.end() ? nullptr : &*found;
 }
 
-int64_t largest_piece(const Mesh& mesh, int64_t size, const AxisList& axes) { return range_at(mesh, size, axes, {}).size; }
+int64_t largest_piece(const Mesh& mesh, int64_t size, const AxisList& axes) {
+  return range_at(mesh, size, axes, {}).size;
+}
 
 // The most rows that a device holds at a time in one block.
 int64_t rows_at_a_time(const Strategy& strategy, int64_t rows, int block) {
@@ -61,7 +63,8 @@ int64_t rows_at_a_time(const Strategy& strategy, int64_t rows, int block) {
 
 int commonest_block(const Graph& step, const Strategy& strategy) {
   std::vector<BlockParallel> blocks;
-  for (int block = 0; block < std::ssize(step.blocks); ++block) blocks.push_back(parallel_of_block(step, strategy, block));
+  for (int block = 0; block < std::ssize(step.blocks); ++block)
+    blocks.push_back(parallel_of_block(step, strategy, block));
   return commonest_layer(step, blocks);
 }
 
@@ -171,7 +174,9 @@ int commonest_layer(const Graph& step, const std::vector<BlockParallel>& blocks)
   for (int block = 0; block < std::ssize(blocks); ++block) {
     if (step.blocks[block].kind == Block::Kind::layer) layers.push_back(block);
   }
-  const auto likes = [&](int layer) { return std::ranges::count(layers, blocks[layer], [&](int other) { return blocks[other]; }); };
+  const auto likes = [&](int layer) {
+    return std::ranges::count(layers, blocks[layer], [&](int other) { return blocks[other]; });
+  };
   return layers.empty() ? 0 : std::ranges::max(layers, {}, likes);
 }
 

@@ -104,15 +104,18 @@ Timeline simulate_timeline(const Plan& plan) {
   });
   const Graph& graph = plan.step.sharded.graph;
   Timeline timeline;
-  simulate_step(plan.cluster, stages, [&](const Program& program, const Instruction& instruction, double start, double seconds) {
-    const Node& node = graph.nodes[instruction.node];
-    const auto* launch = std::get_if<Launch>(&instruction.work);
-    const bool is_traffic = std::holds_alternative<Collect>(instruction.work) || std::holds_alternative<Exchange>(instruction.work);
-    std::string_view name = "copy";
-    if (launch != nullptr) name = name_of(to_op(launch->call.op));
-    if (is_traffic) name = name_of(std::get<Reshard>(node.op).kind);
-    timeline.push_back({program.rank, instruction.stream, std::string(name), start, seconds, is_traffic, to_string(graph, node.site)});
-  });
+  simulate_step(
+      plan.cluster, stages, [&](const Program& program, const Instruction& instruction, double start, double seconds) {
+        const Node& node = graph.nodes[instruction.node];
+        const auto* launch = std::get_if<Launch>(&instruction.work);
+        const bool is_traffic =
+            std::holds_alternative<Collect>(instruction.work) || std::holds_alternative<Exchange>(instruction.work);
+        std::string_view name = "copy";
+        if (launch != nullptr) name = name_of(to_op(launch->call.op));
+        if (is_traffic) name = name_of(std::get<Reshard>(node.op).kind);
+        timeline.push_back({program.rank, instruction.stream, std::string(name), start, seconds, is_traffic,
+                            to_string(graph, node.site)});
+      });
   return timeline;
 }
 

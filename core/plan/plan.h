@@ -40,7 +40,7 @@ struct Plan {
   double step_seconds = 0;
   double traffic_seconds = 0;  // in all, on the busiest stage
   double exposed_seconds = 0;  // of that, what the step would save if traffic took no time
-  double model_flops = 0;  // of one step, without what is recomputed
+  double model_flops = 0;      // of one step, without what is recomputed
   std::vector<Alternative> alternatives;
   std::vector<Offer> offers;
 

@@ -79,7 +79,12 @@ Json strategy_json(const Strategy& strategy, int block_count) {
     if (!tactic.values.empty()) json["values"] = tactic.values;
     if (!tactic.dim.empty()) json["dim"] = tactic.dim;
   }
-  return {{"mesh", mesh}, {"tactics", tactics}, {"first_blocks", strategy.first_blocks}, {"lanes", strategy.mesh.lanes()}, {"pipeline_slack", strategy.pipeline_slack}, {"devices_in_level", strategy.mesh.size(strategy.host_axes)}};
+  return {{"mesh", mesh},
+          {"tactics", tactics},
+          {"first_blocks", strategy.first_blocks},
+          {"lanes", strategy.mesh.lanes()},
+          {"pipeline_slack", strategy.pipeline_slack},
+          {"devices_in_level", strategy.mesh.size(strategy.host_axes)}};
 }
 
 class StrategyReader {
@@ -123,11 +128,12 @@ class StrategyReader {
     require(mesh.devices() == devices, "its mesh and stages do not multiply to its devices");
     mesh.axes[kLaneAxis].size = saved.contains("lanes") ? number(saved, "lanes", 1, 64) : 1;
     strategy.pipeline_slack = saved.value("pipeline_slack", false);
-    strategy.host_axes = mesh.axes_within(saved.contains("devices_in_level") ? number(saved, "devices_in_level", 1, devices) : 1);
+    strategy.host_axes =
+        mesh.axes_within(saved.contains("devices_in_level") ? number(saved, "devices_in_level", 1, devices) : 1);
     const std::vector<int>& firsts = strategy.first_blocks;
     const auto shares = std::ssize(firsts) / mesh.stages;
-    require(shares > 0 && std::ssize(firsts) == shares * mesh.stages && firsts[0] == 0 && std::ranges::is_sorted(firsts) &&
-                (shares == 1 || strategy.schedule != PipelineSchedule::zero_bubble),
+    require(shares > 0 && std::ssize(firsts) == shares * mesh.stages && firsts[0] == 0 &&
+                std::ranges::is_sorted(firsts) && (shares == 1 || strategy.schedule != PipelineSchedule::zero_bubble),
             "its first_blocks do not suit its pipeline");
     for (const Json& tactic : saved.at("tactics")) strategy.tactics.push_back(read_tactic(tactic, mesh));
     return strategy;
@@ -144,7 +150,8 @@ class StrategyReader {
 
   int number(const Json& object, const char* key, int least, int most) const {
     const Json& value = object.at(key);
-    require(value.is_number_integer() && value >= least && value <= most, fmt::format("its {} is {}", key, value.dump()));
+    require(value.is_number_integer() && value >= least && value <= most,
+            fmt::format("its {} is {}", key, value.dump()));
     return value.get<int>();
   }
 
@@ -158,11 +165,13 @@ class StrategyReader {
 
   void check_blocks(const Json& blocks) const {
     const auto same_name = [](const Json& saved, const Block& block) { return saved.at("name") == block.name; };
-    const auto [saved, ours] = std::mismatch(blocks.begin(), blocks.end(), step_.blocks.begin(), step_.blocks.end(), same_name);
+    const auto [saved, ours] =
+        std::mismatch(blocks.begin(), blocks.end(), step_.blocks.begin(), step_.blocks.end(), same_name);
     if (saved == blocks.end() && ours == step_.blocks.end()) return;
-    const std::string cause = blocks.size() == step_.blocks.size()
-                                  ? fmt::format("it has the block {} where this one has \"{}\"", saved->at("name").dump(), ours->name)
-                                  : fmt::format("its {} blocks are not this one's {}", blocks.size(), step_.blocks.size());
+    const std::string cause =
+        blocks.size() == step_.blocks.size()
+            ? fmt::format("it has the block {} where this one has \"{}\"", saved->at("name").dump(), ours->name)
+            : fmt::format("its {} blocks are not this one's {}", blocks.size(), step_.blocks.size());
     fail_input("{}: this plan is for another model: {}. Plan again, without `plan`.", file_, cause);
   }
 

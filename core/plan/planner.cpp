@@ -29,11 +29,14 @@ bool leaves_rest_to_search(const JobSpec& spec) {
 
 }  // namespace
 
-Plan choose_plan(const Graph& step, const JobSpec& spec, const Cluster& cluster, int devices, std::optional<int64_t> steps) {
+Plan choose_plan(const Graph& step, const JobSpec& spec, const Cluster& cluster, int devices,
+                 std::optional<int64_t> steps) {
   if (!spec.plan.empty()) {
-    return evaluate(step, read_strategy(read_text_file(spec.plan), spec.plan.string(), step, cluster.target.backend), cluster);
+    return evaluate(step, read_strategy(read_text_file(spec.plan), spec.plan.string(), step, cluster.target.backend),
+                    cluster);
   }
-  return spec.fewest_devices ? provision(step, spec, cluster, devices, steps) : Planner(step, spec, cluster).choose(devices);
+  return spec.fewest_devices ? provision(step, spec, cluster, devices, steps)
+                             : Planner(step, spec, cluster).choose(devices);
 }
 
 Planner::Planner(const Graph& step, const JobSpec& spec, const Cluster& cluster)
@@ -41,7 +44,8 @@ Planner::Planner(const Graph& step, const JobSpec& spec, const Cluster& cluster)
 
 bool Planner::allows(int devices) const {
   const ParallelPins& pins = spec_.parallel;
-  const int pinned = pins.data.value_or(1) * pins.tensor.value_or(1) * pins.pipeline.value_or(1) * pins.context.value_or(1);
+  const int pinned =
+      pins.data.value_or(1) * pins.tensor.value_or(1) * pins.pipeline.value_or(1) * pins.context.value_or(1);
   return pins.data && pins.tensor && pins.pipeline && pins.context ? devices == pinned : devices % pinned == 0;
 }
 
@@ -73,7 +77,8 @@ std::optional<Plan> Planner::choose_fitting(int devices, Effort effort) {
 
 std::optional<double> Planner::estimate_step_seconds(int devices) {
   for (const bool is_wide : {false, true}) {
-    const std::vector<Candidate> best = search_.best({devices, spec_.parallel, is_wide}, cluster_.device_memory_bytes, 1);
+    const std::vector<Candidate> best =
+        search_.best({devices, spec_.parallel, is_wide}, cluster_.device_memory_bytes, 1);
     if (!best.empty()) return best[0].estimated_seconds;
   }
   return std::nullopt;
@@ -145,7 +150,8 @@ std::vector<Candidate> Planner::propose_meshes(const SearchSpace& space) const {
   // Where the pins allow it, every axis has a tactic, and every tactic an axis.
   const auto waste = [](const Candidate& candidate) {
     const Strategy& strategy = candidate.strategy;
-    return std::pair(strategy.mesh.size(idle_axes(strategy)), std::ranges::count(strategy.tactics, AxisList{}, &Tactic::axes));
+    return std::pair(strategy.mesh.size(idle_axes(strategy)),
+                     std::ranges::count(strategy.tactics, AxisList{}, &Tactic::axes));
   };
   if (candidates.empty()) return candidates;
   const auto least = waste(std::ranges::min(candidates, {}, waste));
@@ -157,7 +163,8 @@ Alternative Planner::try_candidate(const Candidate& candidate) {
   const auto known = std::ranges::find(tried_, candidate.strategy, &std::pair<Strategy, Alternative>::first);
   if (known != tried_.end()) return known->second;
   Plan plan = evaluate(step_, candidate.strategy, cluster_);
-  tried_.emplace_back(candidate.strategy, Alternative{plan.parallel, plan.step_seconds, plan.peak_bytes(), plan.fits()});
+  tried_.emplace_back(candidate.strategy,
+                      Alternative{plan.parallel, plan.step_seconds, plan.peak_bytes(), plan.fits()});
   if (!best_ || is_better(plan, *best_)) best_ = std::move(plan);
   return tried_.back().second;
 }
@@ -175,7 +182,8 @@ Plan Planner::take_best() {
   for (const auto& [strategy, alternative] : tried_) {
     if (strategy != plan.step.strategy) plan.alternatives.push_back(alternative);
   }
-  std::ranges::stable_sort(plan.alternatives, {}, [](const Alternative& each) { return std::pair(!each.fits, each.step_seconds); });
+  std::ranges::stable_sort(plan.alternatives, {},
+                           [](const Alternative& each) { return std::pair(!each.fits, each.step_seconds); });
   return plan;
 }
 

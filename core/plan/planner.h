@@ -8,7 +8,8 @@ namespace redco {
 
 // The fastest plan that fits and respects the spec's pins and tactics, or if none fits the one that comes nearest.
 // For a spec that asks for the fewest devices, `devices` is the most, and `steps` is what its deadline is for.
-Plan choose_plan(const Graph& step, const JobSpec& spec, const Cluster& cluster, int devices, std::optional<int64_t> steps = {});
+Plan choose_plan(const Graph& step, const JobSpec& spec, const Cluster& cluster, int devices,
+                 std::optional<int64_t> steps = {});
 
 enum class Effort : uint8_t {
   ranked,  // compiles the best few

@@ -40,7 +40,8 @@ class Probe {
   bool is_for_weights(int64_t time) const {
     const Node& node = node_at(time);
     return node.site.phase == Phase::update || std::holds_alternative<Move>(instructions()[time].work) ||
-           step.agenda.is_weight[node.outputs[0]] || (follows_producer(node) && step.agenda.is_gradient[node.outputs[0]]);
+           step.agenda.is_weight[node.outputs[0]] ||
+           (follows_producer(node) && step.agenda.is_gradient[node.outputs[0]]);
   }
 
   bool is_traffic(int64_t time) const {
@@ -184,8 +185,9 @@ void Prober::prepare(const std::set<ActivationSetting>& activations, const std::
   for (const WeightSetting& setting : weights) {
     if (weights_.contains(setting)) continue;
     jobs.emplace_back([&, &costs = weights_[setting]] {
-      const Parallel parallel{
-          .block = {setting.data, setting.tensor, setting.zero}, .context = setting.context, .offload = setting.offload};
+      const Parallel parallel{.block = {setting.data, setting.tensor, setting.zero},
+                              .context = setting.context,
+                              .offload = setting.offload};
       const Probe probe(folded_, parallel, cluster_);
       costs = {read_weight_costs(probe, cluster_), footprint_of(probe.step, probe.program, cluster_).reserved_bytes};
     });
@@ -213,7 +215,8 @@ AxisSet choose_host_axes(const Mesh& mesh, const Cluster& cluster) {
     for (const Place& place : mesh.group({}, axes)) members.push_back(mesh.rank_of(place));
     return collective_seconds(cluster, CollectiveKind::reduce_scatter, members, bytes);
   };
-  const double in_two = seconds(replicas & inner, kUsualBytes) + seconds(replicas - inner, kUsualBytes / mesh.size(replicas & inner));
+  const double in_two =
+      seconds(replicas & inner, kUsualBytes) + seconds(replicas - inner, kUsualBytes / mesh.size(replicas & inner));
   return in_two < seconds(replicas, kUsualBytes) ? inner : AxisSet{};
 }
 

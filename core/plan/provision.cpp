@@ -48,7 +48,8 @@ int fewest_conceivable(const Graph& step, const JobSpec& spec, const Cluster& cl
     devices = std::min(devices, state_bytes / cluster.host_memory_bytes * cluster.devices_per_host);
   }
   const std::vector<double> flops = flops_of_blocks(step);
-  const double seconds = std::reduce(flops.begin(), flops.end()) / peak_flops_per_second(cluster, spec.precision.value_or(DType::f32));
+  const double seconds =
+      std::reduce(flops.begin(), flops.end()) / peak_flops_per_second(cluster, spec.precision.value_or(DType::f32));
   return static_cast<int>(std::clamp(std::max(static_cast<double>(devices), seconds / most_step_seconds), 1.0, 1e9));
 }
 
@@ -95,8 +96,10 @@ std::optional<Plan> search_counts(Planners& planners, const std::vector<int>& co
 
 Cluster cluster_for_fewer(Cluster cluster, int most_devices, int devices, const JobSpec& spec) {
   if (cluster.target.backend != Backend::cpu || devices == most_devices) return cluster;
-  Cluster fewer = cpu_cluster(devices, std::max(1, cluster.target.threads * most_devices / devices), cluster.host_memory_bytes);
-  fewer.device_memory_bytes = std::min(fewer.device_memory_bytes, spec.memory_per_device_bytes.value_or(fewer.device_memory_bytes));
+  Cluster fewer =
+      cpu_cluster(devices, std::max(1, cluster.target.threads * most_devices / devices), cluster.host_memory_bytes);
+  fewer.device_memory_bytes =
+      std::min(fewer.device_memory_bytes, spec.memory_per_device_bytes.value_or(fewer.device_memory_bytes));
   fewer.mpi_bytes = cluster.mpi_bytes * std::max(most_devices, devices) / most_devices;
   return fewer;
 }
@@ -117,7 +120,8 @@ Plan provision(const Graph& step, const JobSpec& spec, const Cluster& cluster, i
   Planners planners(step, spec, cluster, most_devices);
   const int least = fewest_conceivable(step, spec, cluster, most_step_seconds);
   const std::vector<int> counts = list_counts(planners.of(1), cluster, 1, most_devices);
-  if (counts.empty()) fail_input("{}the pinned degrees need more than {}", spec.at("parallel"), counted(most_devices, "device"));
+  if (counts.empty())
+    fail_input("{}the pinned degrees need more than {}", spec.at("parallel"), counted(most_devices, "device"));
   std::optional<Plan> plan = search_counts(planners, {std::ranges::lower_bound(counts, least), counts.end()},
                                            most_step_seconds, Effort::ranked);
   if (!plan && spec.deadline_seconds && search_counts(planners, counts, kNoDeadline, Effort::quick)) {

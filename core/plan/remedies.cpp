@@ -96,9 +96,12 @@ class RemedyFinder {
     BatchShape shape = batch_shape_of(step_);
     const Footprint fullest = std::ranges::max(nearest_.footprints, {}, &Footprint::peak_bytes);
     const int64_t excess = fullest.peak_bytes() - nearest_.cluster.device_memory_bytes;
-    if (!spec_.plan.empty() || excess > fullest.peak_bytes() - fullest.bytes(Use::parameters) - fullest.bytes(Use::optimizer)) return;
+    if (!spec_.plan.empty() ||
+        excess > fullest.peak_bytes() - fullest.bytes(Use::parameters) - fullest.bytes(Use::optimizer))
+      return;
     while ((shape.length = static_cast<int64_t>(std::bit_floor<uint64_t>(shape.length - 1))) >= kShortest) {
-      if (add(fmt::format("max_length: {}", shape.length), fit(build_training_step(model_, shape, spec_), spec_))) return;
+      if (add(fmt::format("max_length: {}", shape.length), fit(build_training_step(model_, shape, spec_), spec_)))
+        return;
     }
   }
 

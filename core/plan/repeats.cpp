@@ -27,7 +27,8 @@ FoldedStep fold_repeated_layers(const Graph& step) {
   Graph& graph = folded.graph;
   const std::vector<uint64_t> prints = fingerprint_blocks(step);
   for (size_t block = 0; block < step.blocks.size(); ++block) {
-    const bool repeats = block > 0 && step.blocks[block].kind == Block::Kind::layer && prints[block] == prints[block - 1];
+    const bool repeats =
+        block > 0 && step.blocks[block].kind == Block::Kind::layer && prints[block] == prints[block - 1];
     if (!repeats) graph.blocks.push_back(step.blocks[block]);
     folded.kinds.push_back(static_cast<int>(graph.blocks.size()) - 1);
   }

@@ -20,7 +20,8 @@ double turns_in_flight(const Outline& outline, double turns, int stage) {
   constexpr double kPutOffShare = 1.5;
   const double put_off = outline.schedule == PipelineSchedule::zero_bubble ? std::min<double>(stage + 1, turns) : 0;
   // Virtual stages leave gaps in the arena, of about one micro-batch.
-  if (outline.virtual_stages > 1) held = outline.pipeline + 1 + (2.0 * later - outline.pipeline + 1) / outline.virtual_stages;
+  if (outline.virtual_stages > 1)
+    held = outline.pipeline + 1 + (2.0 * later - outline.pipeline + 1) / outline.virtual_stages;
   return outline.schedule == PipelineSchedule::gpipe ? turns : std::min(held, turns - put_off) + kPutOffShare * put_off;
 }
 
@@ -63,7 +64,9 @@ struct Lead {
   Known known = Known::quick_bound;
 
   // Of equals, the simpler outline comes first.
-  bool operator<(const Lead& other) const { return std::pair(seconds, outline) > std::pair(other.seconds, other.outline); }
+  bool operator<(const Lead& other) const {
+    return std::pair(seconds, outline) > std::pair(other.seconds, other.outline);
+  }
 };
 
 }  // namespace
@@ -83,11 +86,13 @@ std::vector<Candidate> Search::best(const SearchSpace& space, int64_t limit_byte
   const std::vector<Outline> outlines = list_outlines(step_, space, prober_.cluster());
   std::set<ActivationSetting> settings;
   for (const Outline& outline : outlines) {
-    for (const BlockParallel& block : quickest_options(outline, space.pins)) settings.insert(activation_setting(outline, block));
+    for (const BlockParallel& block : quickest_options(outline, space.pins))
+      settings.insert(activation_setting(outline, block));
   }
   prober_.prepare(settings, {});
   std::priority_queue<Lead> leads;
-  for (size_t index = 0; index < outlines.size(); ++index) leads.push({quick_bound(outlines[index], space.pins), index});
+  for (size_t index = 0; index < outlines.size(); ++index)
+    leads.push({quick_bound(outlines[index], space.pins), index});
 
   std::map<size_t, Assignment> assignments;
   std::vector<Candidate> candidates;
@@ -122,7 +127,8 @@ std::vector<Candidate> Search::best(const SearchSpace& space, int64_t limit_byte
 int64_t Search::least_limit_bytes(const SearchSpace& space) {
   int64_t least = std::numeric_limits<int64_t>::max();
   for (const Outline& outline : list_outlines(step_, space, prober_.cluster())) {
-    const bool has_fewest_rows = outline.turn_rows <= outline.pool / outline.tensors.front() || space.pins.micro_batch_size;
+    const bool has_fewest_rows =
+        outline.turn_rows <= outline.pool / outline.tensors.front() || space.pins.micro_batch_size;
     if (!has_fewest_rows || outline.overlap != space.pins.overlap.value_or(false)) continue;
     const AssignmentProblem problem = problem_of(outline, space.pins, 0);
     least = std::min(least, least_bytes(problem) - problem.limit_bytes);
@@ -155,7 +161,8 @@ AssignmentProblem Search::problem_of(const Outline& outline, const ParallelPins&
     }
   }
   const auto turns = static_cast<double>(ceil_div(rows_, outline.turn_rows));
-  for (int stage = 0; stage < outline.pipeline; ++stage) problem.turns_in_flight.push_back(turns_in_flight(outline, turns, stage));
+  for (int stage = 0; stage < outline.pipeline; ++stage)
+    problem.turns_in_flight.push_back(turns_in_flight(outline, turns, stage));
   if (outline.virtual_stages > 1 || outline.pipeline > std::ssize(kinds_)) {
     problem.fixed_first_blocks = balanced_cuts(outline.pipeline * outline.virtual_stages);
   }
@@ -176,8 +183,10 @@ std::vector<BlockParallel> Search::options_of(const Outline& outline, const Para
   const auto host_bytes = [&](const BlockParallel& block) {
     const WeightProbe& probe = prober_.weights(weight_setting(outline, block));
     int64_t bytes = 0;
-    for (size_t each = 0; each < kind_counts_.size(); ++each) bytes += kind_counts_[each] * probe.blocks[each].host_bytes;
-    return bytes / outline.pipeline * std::min(cluster.devices_per_host, outline.pipeline * outline.context * outline.pool);
+    for (size_t each = 0; each < kind_counts_.size(); ++each)
+      bytes += kind_counts_[each] * probe.blocks[each].host_bytes;
+    return bytes / outline.pipeline *
+           std::min(cluster.devices_per_host, outline.pipeline * outline.context * outline.pool);
   };
   const int64_t most = std::max(cluster.host_memory_bytes, host_bytes(std::ranges::min(options, {}, host_bytes)));
   std::erase_if(options, [&](const BlockParallel& block) { return host_bytes(block) > most; });
@@ -204,17 +213,19 @@ Option Search::price(const Outline& outline, const BlockParallel& block, int kin
   const auto turn_seconds = [&](double bulk) {
     if (!outline.overlap) return compute + activations.traffic_seconds + bulk;
     // In one lane, only the backward pass has anything to hide urgent traffic under: its weight gradients.
-    const double urgent = outline.lanes > 1 ? activations.traffic_seconds : std::min(activations.traffic_seconds / 2, compute / 3);
+    const double urgent =
+        outline.lanes > 1 ? activations.traffic_seconds : std::min(activations.traffic_seconds / 2, compute / 3);
     return activations.traffic_seconds - urgent + std::max(urgent + bulk, compute + interference * (urgent + bulk));
   };
   const double steady = turn_seconds(weights.turn_traffic_seconds);
   const double once = turn_seconds(weights.turn_traffic_seconds + weights.step_traffic_seconds) - steady;
 
-  Option option{.layout = 2 * block.tensor + (block.sequence ? 1 : 0),
-                .seconds = turns_with_bubble(outline) * steady + once + weights.step_compute_seconds,
-                .bytes = weights.resident_bytes + weights.gradient_bytes + (outline.pipeline > 1 ? weights.borrowed_bytes : 0),
-                .bytes_per_turn = activations.saved_bytes,
-                .closing_bytes = activations.working_bytes + (outline.overlap ? 2 : 1) * weights.working_bytes};
+  Option option{
+      .layout = 2 * block.tensor + (block.sequence ? 1 : 0),
+      .seconds = turns_with_bubble(outline) * steady + once + weights.step_compute_seconds,
+      .bytes = weights.resident_bytes + weights.gradient_bytes + (outline.pipeline > 1 ? weights.borrowed_bytes : 0),
+      .bytes_per_turn = activations.saved_bytes,
+      .closing_bytes = activations.working_bytes + (outline.overlap ? 2 : 1) * weights.working_bytes};
   // With one micro-batch, a block's gradients appear only as its activations go.
   if (outline.turn_rows >= rows_) option.bytes -= std::min(weights.gradient_bytes, activations.saved_bytes);
   if (outline.pipeline > 1) {
@@ -235,7 +246,8 @@ double Search::quick_bound(const Outline& outline, const ParallelPins& pins) {
     double least = kInfinity;
     for (const BlockParallel& block : options) {
       const ActivationCost cost = activations_of(outline, block, kind);
-      const double exposed = !outline.overlap ? cost.traffic_seconds : (outline.lanes > 1 ? 0 : cost.traffic_seconds / 2);
+      const double exposed =
+          !outline.overlap ? cost.traffic_seconds : (outline.lanes > 1 ? 0 : cost.traffic_seconds / 2);
       const double hidden = cost.traffic_seconds - exposed;
       least = std::min(least, std::max(cost.compute_seconds + exposed + interference * hidden, cost.traffic_seconds));
     }

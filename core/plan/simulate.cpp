@@ -59,7 +59,8 @@ Costs costs_of(const Cluster& cluster, const Program& program) {
       }
       cost.is_traffic = peer >= 0;
       // A kernel on the side competes for the same processor.
-      const bool is_side_kernel = instruction.stream != Stream::compute && std::holds_alternative<Launch>(instruction.work);
+      const bool is_side_kernel =
+          instruction.stream != Stream::compute && std::holds_alternative<Launch>(instruction.work);
       if (is_side_kernel) cost.stolen_seconds = cost.seconds;
       if (cost.is_traffic) cost.stolen_seconds = cost.seconds * link_between(cluster, program.rank, peer).interference;
     }
@@ -145,7 +146,8 @@ class Player {
 StepTime play_all(std::span<const Program> stages, const std::vector<Costs>& costs, bool is_traffic_free,
                   const SpanSink& sink) {
   std::vector<Player> players;
-  for (size_t stage = 0; stage < stages.size(); ++stage) players.emplace_back(stages[stage], costs[stage], is_traffic_free, sink);
+  for (size_t stage = 0; stage < stages.size(); ++stage)
+    players.emplace_back(stages[stage], costs[stage], is_traffic_free, sink);
   Channels channels;
   for (bool has_moved = true; has_moved;) {
     has_moved = false;

@@ -34,7 +34,9 @@ std::vector<std::vector<int>> list_tensor_sets(int pool, const SearchSpace& spac
   for (const int tensor : divisors_of(pool, pins.tensor)) {
     const bool is_pinned = pins.tensor || pins.data;
     if (pins.data.value_or(pool / tensor) != pool / tensor) continue;
-    if (!space.is_wide && !is_pinned && cluster.devices_per_host % tensor != 0 && space.devices > cluster.devices_per_host) continue;
+    if (!space.is_wide && !is_pinned && cluster.devices_per_host % tensor != 0 &&
+        space.devices > cluster.devices_per_host)
+      continue;
     (innermost.contains(tensor) && !pins.micro_batch_size ? sets[0] : sets.emplace_back()).push_back(tensor);
   }
   std::erase_if(sets, [](const std::vector<int>& set) { return set.empty(); });
@@ -77,7 +79,8 @@ void add_ways_to_run(Outline outline, int layers, const SearchSpace& space, cons
   for (const auto& [schedule, shares] : list_schedules(outline.pipeline, layers, pins)) {
     outline.schedule = schedule;
     outline.virtual_stages = shares;
-    for (const bool offload : pinned_or<bool>(pins.offload, may_offload ? std::vector{false, true} : std::vector{false})) {
+    for (const bool offload :
+         pinned_or<bool>(pins.offload, may_offload ? std::vector{false, true} : std::vector{false})) {
       outline.offload = offload;
       const auto add = [&](bool overlap, int lanes, bool has_slack) {
         outline.overlap = overlap;
@@ -104,7 +107,8 @@ std::vector<Outline> list_outlines(const Graph& step, const SearchSpace& space, 
   for (const int pipeline : divisors_of(space.devices, pins.pipeline)) {
     if (pipeline > std::max(layers, 1) && !pins.pipeline && (has_free_degree || !space.is_wide)) continue;
     for (const int context : divisors_of(space.devices / pipeline, pins.context)) {
-      const bool is_needed = batch.length / context >= kFewestContextTokens || batch.rows < space.devices / cluster.devices_per_host;
+      const bool is_needed =
+          batch.length / context >= kFewestContextTokens || batch.rows < space.devices / cluster.devices_per_host;
       const bool is_usual = context == 1 || (is_needed && context <= cluster.devices_per_host);
       if (!is_usual && !pins.context && !(space.is_wide && (is_needed || !has_free_degree))) continue;
       Outline outline{pipeline, context, space.devices / pipeline / context};
@@ -125,9 +129,12 @@ std::vector<BlockParallel> list_block_options(const Outline& outline, const Para
   std::vector<BlockParallel> options;
   for (const int tensor : outline.tensors) {
     const int data = outline.pool / tensor;
-    for (const bool sequence : pinned_or<bool>(pins.sequence, tensor > 1 ? std::vector{false, true} : std::vector{false})) {
-      for (const Recompute recompute : pinned_or(pins.recompute, kind == Block::Kind::layer ? std::vector{none, selective, full} : std::vector{none})) {
-        for (const int zero : pinned_or(pins.zero, data * outline.context > 1 ? std::vector{0, 1, 2, 3} : std::vector{0})) {
+    for (const bool sequence :
+         pinned_or<bool>(pins.sequence, tensor > 1 ? std::vector{false, true} : std::vector{false})) {
+      for (const Recompute recompute : pinned_or(
+               pins.recompute, kind == Block::Kind::layer ? std::vector{none, selective, full} : std::vector{none})) {
+        for (const int zero :
+             pinned_or(pins.zero, data * outline.context > 1 ? std::vector{0, 1, 2, 3} : std::vector{0})) {
           options.push_back({data, tensor, zero, sequence, recompute});
         }
       }
@@ -139,12 +146,13 @@ std::vector<BlockParallel> list_block_options(const Outline& outline, const Para
 Strategy make_strategy(const Graph& step, const Outline& outline, const std::vector<BlockParallel>& blocks,
                        std::vector<int> first_blocks, const ParallelPins& pins, const Cluster& cluster) {
   const BlockParallel common = blocks[commonest_layer(step, blocks)];
-  Strategy strategy = empty_strategy(step, {.block = common,
-                                            .context = outline.context,
-                                            .micro_batch_size = pins.micro_batch_size.value_or(ceil_div(outline.turn_rows, common.data)),
-                                            .schedule = outline.schedule,
-                                            .offload = outline.offload,
-                                            .overlap = outline.overlap});
+  Strategy strategy = empty_strategy(
+      step, {.block = common,
+             .context = outline.context,
+             .micro_batch_size = pins.micro_batch_size.value_or(ceil_div(outline.turn_rows, common.data)),
+             .schedule = outline.schedule,
+             .offload = outline.offload,
+             .overlap = outline.overlap});
   strategy.mesh.stages = outline.pipeline;
   strategy.mesh.axes[kLaneAxis].size = outline.lanes;
   strategy.first_blocks = std::move(first_blocks);

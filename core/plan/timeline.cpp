@@ -16,7 +16,8 @@ using Json = nlohmann::json;
 // The spans of one stream follow each other in time.
 std::string describe_traffic(const std::vector<const Span*>& spans) {
   std::vector<const Span*> computing;
-  std::ranges::copy_if(spans, std::back_inserter(computing), [](const Span* span) { return span->stream == Stream::compute; });
+  std::ranges::copy_if(spans, std::back_inserter(computing),
+                       [](const Span* span) { return span->stream == Stream::compute; });
   double total = 0;
   double hidden = 0;
   for (const Span* span : spans) {
@@ -26,10 +27,13 @@ std::string describe_traffic(const std::vector<const Span*>& spans) {
     auto other = std::ranges::partition_point(
         computing, [&](const Span* each) { return each->start_seconds + each->seconds <= span->start_seconds; });
     for (; other != computing.end() && (*other)->start_seconds < end; ++other) {
-      hidden += std::min(end, (*other)->start_seconds + (*other)->seconds) - std::max(span->start_seconds, (*other)->start_seconds);
+      hidden += std::min(end, (*other)->start_seconds + (*other)->seconds) -
+                std::max(span->start_seconds, (*other)->start_seconds);
     }
   }
-  return total == 0 ? "" : fmt::format(": traffic {}, exposed {}", format_duration(total), format_duration(std::max(0.0, total - hidden)));
+  return total == 0 ? ""
+                    : fmt::format(": traffic {}, exposed {}", format_duration(total),
+                                  format_duration(std::max(0.0, total - hidden)));
 }
 
 }  // namespace
@@ -47,11 +51,19 @@ std::string to_trace(const Timeline& timeline) {
     // Perfetto takes equal numbers for one thread, whatever their processes.
     const int first_thread = 1 + rank * kStreamCount;
     for (int stream = 0; stream < kStreamCount; ++stream) {
-      add({{"ph", "M"}, {"name", "thread_name"}, {"pid", rank}, {"tid", first_thread + stream}, {"args", {{"name", kStreams.at(stream)}}}});
+      add({{"ph", "M"},
+           {"name", "thread_name"},
+           {"pid", rank},
+           {"tid", first_thread + stream},
+           {"args", {{"name", kStreams.at(stream)}}}});
     }
     for (const Span* span : spans) {
-      Json event{{"ph", "X"}, {"name", span->name}, {"pid", rank}, {"tid", first_thread + static_cast<int>(span->stream)},
-                 {"ts", span->start_seconds * 1e6}, {"dur", span->seconds * 1e6}};
+      Json event{{"ph", "X"},
+                 {"name", span->name},
+                 {"pid", rank},
+                 {"tid", first_thread + static_cast<int>(span->stream)},
+                 {"ts", span->start_seconds * 1e6},
+                 {"dur", span->seconds * 1e6}};
       if (!span->site.empty()) event["args"] = {{"site", span->site}};
       add(event);
     }
@@ -69,7 +81,8 @@ std::string pack(const Timeline& timeline) {
 
 Timeline unpack_timeline(std::string_view bytes) {
   Timeline timeline;
-  for (const Json& span : Json::parse(bytes)) timeline.push_back({span[0], span[1], span[2], span[3], span[4], span[5], span[6]});
+  for (const Json& span : Json::parse(bytes))
+    timeline.push_back({span[0], span[1], span[2], span[3], span[4], span[5], span[6]});
   return timeline;
 }
 

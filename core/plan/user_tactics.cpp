@@ -32,13 +32,15 @@ AxisList find_axes(const Mesh& mesh, std::string_view names, const std::string& 
   for (size_t begin = 0; (begin = names.find_first_not_of(", ", begin)) != std::string_view::npos;) {
     const std::string_view name = names.substr(begin, names.find_first_of(", ", begin) - begin);
     begin += name.size();
-    const auto found = std::ranges::find(known, name, [](const auto& entry) -> std::string_view { return entry.first; });
+    const auto found =
+        std::ranges::find(known, name, [](const auto& entry) -> std::string_view { return entry.first; });
     if (found == known.end()) {
       std::vector<std::string> sizes;
       for (const auto& [other, list] : known) sizes.push_back(fmt::format("{}={}", other, mesh.size(list.set())));
-      fail_input("{}the mesh has no axis '{}'. It has {}; set their sizes with parallel.data, parallel.context and "
-                 "parallel.tensor.",
-                 where, name, join(sizes, ", "));
+      fail_input(
+          "{}the mesh has no axis '{}'. It has {}; set their sizes with parallel.data, parallel.context and "
+          "parallel.tensor.",
+          where, name, join(sizes, ", "));
     }
     for (const Axis axis : found->second.without(axes.set())) axes.push_back(axis);
   }
@@ -64,9 +66,10 @@ BlockRange find_blocks(const Graph& step, const std::string& text, const std::st
   const auto end = std::find(labels.rbegin(), labels.rend(), text.substr(dash + 1)).base();
   if (first >= end) {
     const auto layers = std::ranges::count(step.blocks, Block::Kind::layer, &Block::kind);
-    fail_input("{}'{}' is no range of this model's blocks, which are input, 0 to {}, and output. Write one of them, or "
-               "two as in input-0.",
-               where, text, layers - 1);
+    fail_input(
+        "{}'{}' is no range of this model's blocks, which are input, 0 to {}, and output. Write one of them, or "
+        "two as in input-0.",
+        where, text, layers - 1);
   }
   return {static_cast<int>(first - labels.begin()), static_cast<int>(end - labels.begin())};
 }
@@ -75,10 +78,9 @@ BlockRange find_blocks(const Graph& step, const std::string& text, const std::st
 
 void add_user_tactics(Strategy& strategy, const Graph& step, const JobSpec& spec) {
   const auto add = [&](const TacticSpec& given, const std::string& where) {
-    strategy.tactics.push_back({given.kind,
-                                find_axes(strategy.mesh, given.over.empty() ? own_axes(given.kind) : given.over, where),
-                                find_blocks(step, given.blocks, where), given.stage, given.mode, given.values, given.dim,
-                                where});
+    strategy.tactics.push_back(
+        {given.kind, find_axes(strategy.mesh, given.over.empty() ? own_axes(given.kind) : given.over, where),
+         find_blocks(step, given.blocks, where), given.stage, given.mode, given.values, given.dim, where});
   };
   const ParallelPins& pins = spec.parallel;
   for (size_t index = 0; index < spec.tactics.size(); ++index) {

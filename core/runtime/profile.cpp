@@ -50,17 +50,23 @@ struct Sample {
 
 std::vector<Lap> time_sample(Sample sample, DType precision, const Rank& rank, Stopwatch& stopwatch) {
   if (rank.device.target().backend == Backend::cuda) {
-    sample = {sample.family, 4 * sample.hidden, 2 * sample.head_dim, 4 * sample.vocab, {sample.shape.rows, 8 * sample.shape.length}};
+    sample = {sample.family,
+              4 * sample.hidden,
+              2 * sample.head_dim,
+              4 * sample.vocab,
+              {sample.shape.rows, 8 * sample.shape.length}};
   }
   const std::string config = fmt::format(
       R"({{"model_type": "{}", "num_hidden_layers": 2, "hidden_size": {}, "num_attention_heads": {}, "vocab_size": {},
            "intermediate_size": {}, "max_position_embeddings": {}}})",
-      sample.family, sample.hidden, sample.hidden / sample.head_dim, sample.vocab, 3 * sample.hidden, sample.shape.length);
+      sample.family, sample.hidden, sample.hidden / sample.head_dim, sample.vocab, 3 * sample.hidden,
+      sample.shape.length);
   const Graph step = build_training_step(read_model(Config(config, "profile")), sample.shape, {.precision = precision});
   const Target target = rank.device.target();
   const Strategy strategy = uniform_strategy(step, {.micro_batch_size = sample.shape.rows}, target.backend);
   Executor executor(compile_program(compile_step(step, strategy), target, 0), rank.device, rank.communicator);
-  for (const StateShard& shard : executor.program().states) initialize_shard(executor, shard, step.states[shard.state], 0);
+  for (const StateShard& shard : executor.program().states)
+    initialize_shard(executor, shard, step.states[shard.state], 0);
 
   std::vector<int32_t> ids(sample.shape.length);
   for (size_t index = 0; index < ids.size(); ++index) ids[index] = static_cast<int32_t>(fold(0, index) % sample.vocab);
@@ -91,7 +97,8 @@ void measure_kernels(Cluster& cluster, const Rank& rank, Stopwatch& stopwatch) {
       {{"gpt2", 768, 64, 8000, {2, 128}}, {"llama", 256, 32, 512, {8, 256}}, {"llama", 576, 64, 8000, {1, 128}}}};
   std::vector<Lap> laps;
   for (const DType precision : {DType::f32, DType::bf16}) {
-    for (const Sample& sample : kSamples) std::ranges::move(time_sample(sample, precision, rank, stopwatch), std::back_inserter(laps));
+    for (const Sample& sample : kSamples)
+      std::ranges::move(time_sample(sample, precision, rank, stopwatch), std::back_inserter(laps));
   }
   // On a GPU the shortest lap is mostly the wait for its end, which training does not pay.
   const double shortest = std::ranges::min(laps, {}, [](const Lap& lap) { return lap.span.seconds; }).span.seconds;
@@ -118,7 +125,8 @@ class Load {
       return view;
     };
     call_ = {Contract{}, {matrix("m", "k"), matrix("k", "n")}, {matrix("m", "n")}};
-    call_.workspace = memory_.emplace_back(device.allocate(workspace_bytes(device.target(), call_) + kBufferAlignment)).get();
+    call_.workspace =
+        memory_.emplace_back(device.allocate(workspace_bytes(device.target(), call_) + kBufferAlignment)).get();
     device.prepare(call_);
   }
 
@@ -139,22 +147,27 @@ Link measure_link(const Rank& rank, const std::vector<int>& members, bool is_rin
   const GroupId group = rank.communicator.add_group(members);
   const Memory data = rank.device.allocate(kMostBytes);
   const auto reduce = [&](int64_t bytes) {
-    rank.communicator.run(Stream::communication, {.group = group, .transfers = {{data.get(), data.get(), {bytes / 4}}}});
+    rank.communicator.run(Stream::communication,
+                          {.group = group, .transfers = {{data.get(), data.get(), {bytes / 4}}}});
   };
   const auto others = static_cast<double>(members.size() - 1);
   constexpr int kSmallOnes = 20;
-  const double small_seconds = agreed_seconds(rank, 5, [&] {
-                                 for (int count = 0; count < kSmallOnes; ++count) reduce(64);
-                               }) / kSmallOnes;
+  const double small_seconds = agreed_seconds(rank, 5,
+                                              [&] {
+                                                for (int count = 0; count < kSmallOnes; ++count) reduce(64);
+                                              }) /
+                               kSmallOnes;
   int64_t bytes = kMiB;
   while (bytes < kMostBytes && agreed_seconds(rank, 1, [&] { reduce(bytes); }) < kLongEnoughSeconds) bytes *= 2;
   const double seconds = agreed_seconds(rank, 5, [&] { reduce(bytes); });
-  Link link{small_seconds / (2 * (is_ring ? others : 1)), 2 * static_cast<double>(bytes) * others / (others + 1) / seconds};
+  Link link{small_seconds / (2 * (is_ring ? others : 1)),
+            2 * static_cast<double>(bytes) * others / (others + 1) / seconds};
 
   // Under a computation that outlasts it, the transfer costs only what it takes away from that.
   const Load load(rank.device);
   constexpr int64_t kFew = 8;
-  const auto products = static_cast<int64_t>(std::ceil(1.5 * seconds * kFew / agreed_seconds(rank, 3, [&] { load.run(kFew); })));
+  const auto products =
+      static_cast<int64_t>(std::ceil(1.5 * seconds * kFew / agreed_seconds(rank, 3, [&] { load.run(kFew); })));
   std::vector<double> shares;
   for (int repeat = 0; repeat < 5; ++repeat) {
     const double alone = agreed_seconds(rank, 1, [&] { load.run(products); });
@@ -180,18 +193,21 @@ void measure_links(Cluster& cluster, const Rank& rank) {
   };
   const int place = world.rank() % per_host;
   if (per_host > 1) cluster.within_host = measure_link(rank, group_of(world.rank() - place, per_host, 1), is_gpu);
-  if (world.size() > per_host) cluster.between_hosts = measure_link(rank, group_of(place, world.size() / per_host, per_host), is_gpu);
+  if (world.size() > per_host)
+    cluster.between_hosts = measure_link(rank, group_of(place, world.size() / per_host, per_host), is_gpu);
   if (!is_gpu) return;
   constexpr int64_t kBytes = 256 * kMiB;
   const Memory on_device = rank.device.allocate(kBytes);
   const Memory on_host = rank.device.allocate_host(kBytes);
-  cluster.to_host_memory.bytes_per_second =
-      kBytes / agreed_seconds(rank, 5, [&] { rank.device.upload(Stream::copy, on_device.get(), on_host.get(), kBytes); });
+  cluster.to_host_memory.bytes_per_second = kBytes / agreed_seconds(rank, 5, [&] {
+                                              rank.device.upload(Stream::copy, on_device.get(), on_host.get(), kBytes);
+                                            });
 }
 
 }  // namespace
 
-std::map<std::pair<std::string, DType>, KernelRate> fit_kernel_rates(const std::vector<Lap>& laps, double launch_seconds) {
+std::map<std::pair<std::string, DType>, KernelRate> fit_kernel_rates(const std::vector<Lap>& laps,
+                                                                     double launch_seconds) {
   // The sums of least squares, in which a lap weighs 1 / its seconds: f for FLOPs, b for bytes and t for time.
   struct Sums {
     double ff = 0, fb = 0, bb = 0, ft = 0, bt = 0;
@@ -202,12 +218,14 @@ std::map<std::pair<std::string, DType>, KernelRate> fit_kernel_rates(const std::
     const double net = std::max(0.0, span.seconds - launch_seconds);
     const double weight = 1 / span.seconds;
     sum = {sum.ff + weight * work.flops * work.flops, sum.fb + weight * work.flops * work.bytes,
-           sum.bb + weight * work.bytes * work.bytes, sum.ft + weight * work.flops * net, sum.bt + weight * work.bytes * net};
+           sum.bb + weight * work.bytes * work.bytes, sum.ft + weight * work.flops * net,
+           sum.bt + weight * work.bytes * net};
   }
   std::map<std::pair<std::string, DType>, KernelRate> rates;
   for (const auto& [kernel, sum] : sums) {
     const double determinant = sum.ff * sum.bb - sum.fb * sum.fb;
-    KernelRate rate{(sum.ft * sum.bb - sum.bt * sum.fb) / determinant, (sum.bt * sum.ff - sum.ft * sum.fb) / determinant};
+    KernelRate rate{(sum.ft * sum.bb - sum.bt * sum.fb) / determinant,
+                    (sum.bt * sum.ff - sum.ft * sum.fb) / determinant};
     if (determinant <= 1e-6 * sum.ff * sum.bb || rate.seconds_per_flop < 0 || rate.seconds_per_byte < 0) {
       rate = sum.ff > 0 ? KernelRate{sum.ft / sum.ff, 0} : KernelRate{0, sum.bt / sum.bb};
     }

@@ -7,7 +7,8 @@
 namespace redco {
 
 // The rates that best explain the laps of each kind of kernel, with long ones counting for more.
-std::map<std::pair<std::string, DType>, KernelRate> fit_kernel_rates(const std::vector<Lap>& laps, double launch_seconds);
+std::map<std::pair<std::string, DType>, KernelRate> fit_kernel_rates(const std::vector<Lap>& laps,
+                                                                     double launch_seconds);
 
 // All ranks call this together, and all work at once, as they do in training. `rank` runs through the stopwatch, and
 // its communication stream runs beside its others. Returns `cluster` with this rank's measurements.

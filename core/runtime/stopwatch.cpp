@@ -37,7 +37,8 @@ void Stopwatch::run(Stream stream, const Collective& collective) {
 }
 
 void Stopwatch::exchange(Stream stream, std::span<const Message> sends, std::span<const Message> receives) {
-  time({{.stream = stream, .name = "exchange", .is_traffic = true}}, [&] { communicator_.exchange(stream, sends, receives); });
+  time({{.stream = stream, .name = "exchange", .is_traffic = true}},
+       [&] { communicator_.exchange(stream, sends, receives); });
 }
 
 void Stopwatch::time(Lap lap, const std::function<void()>& call) {

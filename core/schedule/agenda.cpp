@@ -55,10 +55,10 @@ std::vector<int> assign_units(const ShardedGraph& sharded, const Strategy& strat
         units[id] = std::max(units[id], units[graph.values[input].producer] + (arrives ? 1 : 0));
       }
     } else {
-      const bool is_for_weights = strategy.schedule == PipelineSchedule::zero_bubble &&
-                                  std::ranges::all_of(node.outputs, [&](ValueId output) {
-                                    return sharded.layouts[output].partial.has(kMicroBatchAxis);
-                                  });
+      const bool is_for_weights =
+          strategy.schedule == PipelineSchedule::zero_bubble && std::ranges::all_of(node.outputs, [&](ValueId output) {
+            return sharded.layouts[output].partial.has(kMicroBatchAxis);
+          });
       const Pass backward = is_for_weights ? Pass::weights : Pass::backward;
       const Pass pass = running_site(graph, node.site).phase == Phase::forward ? Pass::forward : backward;
       units[id] = agenda.unit_of(pass, strategy.virtual_stage_of(node.site.block));
@@ -91,7 +91,8 @@ Agenda make_agenda(const ShardedGraph& sharded, const Strategy& strategy, bool m
 
   Bundler bundler(sharded, agenda);
   for (const Pass pass : {Pass::forward, Pass::backward, Pass::weights, Pass::update}) {
-    const int count = pass == Pass::update ? static_cast<int>(agenda.units.size()) - first_round : agenda.virtual_stages;
+    const int count =
+        pass == Pass::update ? static_cast<int>(agenda.units.size()) - first_round : agenda.virtual_stages;
     for (int index = 0; index < count; ++index) {
       const std::vector<NodeId>& ids = members[agenda.unit_of(pass, index)];
       Unit& unit = agenda.units[agenda.unit_of(pass, index)];

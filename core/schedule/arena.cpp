@@ -13,7 +13,8 @@ class Occupied {
  public:
   // Returns whether anything changed.
   bool add(Range range) {
-    const auto first = std::ranges::partition_point(ranges_, [&](const Range& each) { return each.end() < range.begin; });
+    const auto first =
+        std::ranges::partition_point(ranges_, [&](const Range& each) { return each.end() < range.begin; });
     if (first == ranges_.end() || range.end() < first->begin) {
       ranges_.insert(first, range);
       return true;
@@ -116,7 +117,8 @@ std::vector<int64_t> pack_arena(const std::vector<Allocation>& allocations) {
     lifetimes.clear();
     for (const Range& life : allocations[index].lifetimes) {
       if (life.size == 0) continue;
-      lifetimes.push_back({beginnings_before[life.begin], beginnings_before[life.end()] - beginnings_before[life.begin]});
+      lifetimes.push_back(
+          {beginnings_before[life.begin], beginnings_before[life.end()] - beginnings_before[life.begin]});
     }
     offsets[index] = calendar.book(allocations[index].bytes, lifetimes);
   }

@@ -54,7 +54,8 @@ std::vector<Bundle> Bundler::by_depth(std::vector<NodeId> ids) {
   std::vector<Bundle> bundles;
   for (size_t index = 0; index < keyed.size(); ++index) {
     const auto& [key, id] = keyed[index];
-    if (index == 0 || key != keyed[index - 1].first || !takes_many_tensors(sharded_.graph.nodes[id])) bundles.emplace_back();
+    if (index == 0 || key != keyed[index - 1].first || !takes_many_tensors(sharded_.graph.nodes[id]))
+      bundles.emplace_back();
     bundles.back().push_back(id);
   }
   return bundles;

@@ -37,7 +37,9 @@ class Emitter {
     }
     const std::vector<int64_t> turn_rows = find_turn_rows(sharded_);
     const int granule = agenda_.virtual_stages > sharded_.mesh.stages ? sharded_.mesh.stages : 1;
-    for (const Stretch& stretch : roll_up(steps_of_stage(sharded_, agenda_, strategy.schedule, stage, strategy.pipeline_slack), turn_rows, granule)) {
+    for (const Stretch& stretch :
+         roll_up(steps_of_stage(sharded_, agenda_, strategy.schedule, stage, strategy.pipeline_slack), turn_rows,
+                 granule)) {
       writer_.begin_segment();
       for (const Step& step : stretch.steps) step.transfers ? emit_transfers(step) : emit_task(step.tasks[0]);
       writer_.end_segment(stretch.repeats, stretch.period, stretch.period * turn_rows[stretch.steps[0].tasks[0].turn]);
@@ -72,7 +74,8 @@ class Emitter {
         writer_.set_turn(kLaneAxis, lane);
         for (const NodeId send : agenda_.units[task.unit].sends) {
           writer_.set_node(send);
-          if (runs_now(agenda_.units[task.unit], send) && runs_in(kLaneAxis, send)) add_stage_transfer(writer_, send, exchange);
+          if (runs_now(agenda_.units[task.unit], send) && runs_in(kLaneAxis, send))
+            add_stage_transfer(writer_, send, exchange);
         }
       }
     }
@@ -97,7 +100,8 @@ class Emitter {
     // The lanes take turns at each urgent collective, so that one computes while the other's is under way.
     const Bundles chunked = chunked_part(bundles);
     for (size_t begin = 0, end = 1; begin < bundles.size(); ++end) {
-      const bool is_in_loss = &bundles[end - 1] >= chunked.data() && &bundles[end - 1] < chunked.data() + chunked.size();
+      const bool is_in_loss =
+          &bundles[end - 1] >= chunked.data() && &bundles[end - 1] < chunked.data() + chunked.size();
       if (end < bundles.size() && (is_in_loss || !is_urgent(sharded_, agenda_, *bundles[end - 1]) ||
                                    is_urgent(sharded_, agenda_, *bundles[end]))) {
         continue;

@@ -103,7 +103,8 @@ void emit_exchange(ProgramWriter& writer, const Node& node) {
       exchange.receives.push_back({peer, packed.ref});
     }
   }
-  if (!exchange.sends.empty() || !exchange.receives.empty()) writer.append({std::move(exchange), Stream::communication});
+  if (!exchange.sends.empty() || !exchange.receives.empty())
+    writer.append({std::move(exchange), Stream::communication});
   for (const auto& [packed, piece] : unpacked) writer.copy(packed, piece);
 }
 

@@ -34,7 +34,8 @@ void offload(Program& program) {
       for_each_operand(instruction, [&](Ref& ref, Access access) {
         const Buffer home = program.buffers[ref.buffer];
         if (!home.on_host) return;
-        const auto [entry, is_new] = visits.try_emplace(ref.buffer, Visit{static_cast<BufferId>(program.buffers.size())});
+        const auto [entry, is_new] =
+            visits.try_emplace(ref.buffer, Visit{static_cast<BufferId>(program.buffers.size())});
         if (is_new) program.buffers.push_back({home.bytes, home.use});
         Visit& visit = entry->second;
         visit.needs_contents = visit.needs_contents || access != Access::write || ref.bytes < home.bytes;

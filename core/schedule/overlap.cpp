@@ -11,7 +11,8 @@ using Bundles = std::vector<Bundle>;
 void append(Bundles& bundles, const Bundles& more) { bundles.insert(bundles.end(), more.begin(), more.end()); }
 
 bool has_traffic(const ShardedGraph& sharded, const Bundles& bundles) {
-  return std::ranges::any_of(bundles, [&](const Bundle& bundle) { return communicates(sharded.graph.nodes[bundle[0]]); });
+  return std::ranges::any_of(bundles,
+                             [&](const Bundle& bundle) { return communicates(sharded.graph.nodes[bundle[0]]); });
 }
 
 // Nothing in the pass needs it, so it can run at any time.
@@ -42,7 +43,8 @@ std::vector<Bundles> cut_traffic(const ShardedGraph& sharded, const Bundles& bul
     return communicates(node) ? element_count(sharded.graph.shape(node.outputs[0])) : 0;
   };
   int64_t total = 1;
-  for (const Bundle& bundle : bulk) total += std::transform_reduce(bundle.begin(), bundle.end(), int64_t{0}, std::plus{}, load_of);
+  for (const Bundle& bundle : bulk)
+    total += std::transform_reduce(bundle.begin(), bundle.end(), int64_t{0}, std::plus{}, load_of);
 
   std::vector<Bundles> parts(count);
   int64_t before = 0;

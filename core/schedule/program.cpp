@@ -51,7 +51,9 @@ std::string to_string(const Program& program, const Instruction& instruction) {
             return to_string(to_op(launch.call.op)) + to_string(program, launch.call.inputs, launch.inputs) +
                    (launch.outputs.empty() ? "" : " ->") + to_string(program, launch.call.outputs, launch.outputs);
           },
-          [&](const Feed& feed) { return fmt::format("feed {} -> {}", feed.input.text(), to_string(program, feed.target)); },
+          [&](const Feed& feed) {
+            return fmt::format("feed {} -> {}", feed.input.text(), to_string(program, feed.target));
+          },
           [&](const Fetch& fetch) {
             return fmt::format("fetch {} -> {}", to_string(program, fetch.source), fetch.result.text());
           },
@@ -82,7 +84,8 @@ void visit_operands(Instruction& instruction, const Visit& visit) {
                      touch(launch.inputs[index], is_mutated(launch.call.op, index) ? Access::update : Access::read);
                    }
                    for (size_t index = 0; index < launch.outputs.size(); ++index) {
-                     touch(launch.outputs[index], launch.call.outputs[index].accumulate ? Access::update : Access::write);
+                     touch(launch.outputs[index],
+                           launch.call.outputs[index].accumulate ? Access::update : Access::write);
                    }
                    touch(launch.workspace, Access::write);
                  },
@@ -138,8 +141,8 @@ std::string to_string(const Program& program) {
   constexpr std::array kStreams = {"compute", "network", "copy"};
   std::string text = fmt::format("rank {}, in an arena of {} bytes\n", program.rank, program.arena_bytes);
   for (const Segment& segment : program.segments) {
-    text += segment.repeats == 1 ? "once:\n"
-                                 : fmt::format("{} times, {} rows apart:\n", segment.repeats, segment.row_step);
+    text +=
+        segment.repeats == 1 ? "once:\n" : fmt::format("{} times, {} rows apart:\n", segment.repeats, segment.row_step);
     for (const Instruction& instruction : segment.instructions) {
       text += fmt::format("  {:8}{}\n", kStreams.at(static_cast<size_t>(instruction.stream)),
                           to_string(program, instruction));

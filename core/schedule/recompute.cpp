@@ -28,8 +28,9 @@ std::vector<bool> find_dropped(const Graph& graph, const std::vector<Recompute>&
   for (const Node& node : graph.nodes) {
     const Recompute mode = blocks[node.site.block];
     if (node.site.phase != Phase::forward || mode == Recompute::none) continue;
-    const bool is_cheap = !has_flops(node.op) &&
-                          std::ranges::all_of(node.inputs, [&](ValueId id) { return is_kept[id] || !is_activation[id]; });
+    const bool is_cheap = !has_flops(node.op) && std::ranges::all_of(node.inputs, [&](ValueId id) {
+      return is_kept[id] || !is_activation[id];
+    });
     for (const ValueId output : node.outputs) {
       is_dropped[output] = is_activation[output] && (mode == Recompute::full || is_cheap);
     }
@@ -57,7 +58,8 @@ class Recomputation {
     std::vector<Value> inputs;
     for (const ValueId input : node.inputs) {
       const Node& producer = graph_.producer(input);
-      const bool is_made_again = site.phase == Phase::backward && is_dropped_[input] && producer.site.block == site.block;
+      const bool is_made_again =
+          site.phase == Phase::backward && is_dropped_[input] && producer.site.block == site.block;
       if (is_made_again && !again_[input]) copy(producer, site, again_);
       inputs.push_back(is_made_again ? again_[input] : first_[input]);
     }

@@ -64,8 +64,9 @@ class StorageAssignment {
       const Node& producer = graph_.producer(term);
       const size_t position = std::ranges::find(producer.outputs, term) - producer.outputs.begin();
       const bool can_add = is_sum(producer) || producer.rules.accumulating.has(position);
-      if ((can_add || (is_written_once && reshard_kind(producer) == Kind::reduce_scatter)) && users_[term].size() == 1 &&
-          !is_result(term) && has_same_type(term, sum) && sharded_.loops_of(term) == sharded_.placements[id].loops) {
+      if ((can_add || (is_written_once && reshard_kind(producer) == Kind::reduce_scatter)) &&
+          users_[term].size() == 1 && !is_result(term) && has_same_type(term, sum) &&
+          sharded_.loops_of(term) == sharded_.placements[id].loops) {
         sums_[term] = sum;
         storage_.is_term[term] = true;
       }
@@ -92,7 +93,8 @@ class StorageAssignment {
       const ValueId output = node.outputs[output_position];
       const ValueId input = node.inputs[input_position];
       const bool is_homeless = storage_.homes[output] == output && sums_[output] < 0;
-      if (is_homeless && !leaves_late(output, input) && sums_[input] < 0 && has_same_type(input, output) && is_spent(input, id, first_write)) {
+      if (is_homeless && !leaves_late(output, input) && sums_[input] < 0 && has_same_type(input, output) &&
+          is_spent(input, id, first_write)) {
         share(output, input);
       }
     }
@@ -101,7 +103,8 @@ class StorageAssignment {
   // A gradient may still be on its way out when the next micro-batch needs the forward pass's buffers.
   bool leaves_late(ValueId output, ValueId input) const {
     return graph_.producer(output).site.phase != graph_.producer(storage_.homes[input]).site.phase &&
-           std::ranges::any_of(users_[output], [&](NodeId user) { return reshard_kind(graph_.nodes[user]) == Kind::send; });
+           std::ranges::any_of(users_[output],
+                               [&](NodeId user) { return reshard_kind(graph_.nodes[user]) == Kind::send; });
   }
 
   // Whether node `id`, whose output is first written at `first_write`, is the last to need the input's buffer.
@@ -116,8 +119,9 @@ class StorageAssignment {
     // A received value may arrive at any time before it is read.
     const int made = reshard_kind(maker) == Kind::send ? positions_[id] - 1 : positions_[graph_.values[input].producer];
     return made < first_write && std::ranges::all_of(users_[input], [&](NodeId user) {
-             return user == id || (positions_[user] < first_write && sharded_.placements[user] == sharded_.placements[id] &&
-                                   agenda_.awaited_loops[user] == agenda_.awaited_loops[id]);
+             return user == id ||
+                    (positions_[user] < first_write && sharded_.placements[user] == sharded_.placements[id] &&
+                     agenda_.awaited_loops[user] == agenda_.awaited_loops[id]);
            });
   }
 

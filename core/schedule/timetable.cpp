@@ -30,7 +30,8 @@ class Clock {
           const int ready = is_free ? 0 : ends_[task.unit - 1][task.turn];
           if (!is_free && ready == 0) break;
           const bool crosses = !is_free && task.unit != agenda.virtual_stages;
-          idle_from[stage] = ends_[task.unit][task.turn] = std::max(idle_from[stage], ready + (crosses && has_slack ? 1 : 0)) + ticks(task);
+          idle_from[stage] = ends_[task.unit][task.turn] =
+              std::max(idle_from[stage], ready + (crosses && has_slack ? 1 : 0)) + ticks(task);
         }
       }
     }
@@ -71,7 +72,8 @@ std::vector<int> turns_in_flight(const std::vector<Step>& steps) {
 
 }  // namespace
 
-std::vector<Task> pipeline_order(const Agenda& agenda, PipelineSchedule schedule, int stages, int turns, int stage, bool has_slack) {
+std::vector<Task> pipeline_order(const Agenda& agenda, PipelineSchedule schedule, int stages, int turns, int stage,
+                                 bool has_slack) {
   // A stage takes its virtual stages in rotation, `stages` turns at a time. Turns that only fill the last such round
   // are dropped at the end, which cannot break the order of the rest.
   const int shares = agenda.virtual_stages / stages;
@@ -113,7 +115,8 @@ std::vector<Step> steps_of_stage(const ShardedGraph& sharded, const Agenda& agen
     for (int turn = is_update ? turns - 1 : 0; turn < turns; ++turn) {
       place.index[kMicroBatchAxis] = turn;
       const auto crosses_here = [&](NodeId id) {
-        return (sharded.placements[id].stage == stage || sharded.stage_of(sharded.graph.nodes[id].inputs[0]) == stage) &&
+        return (sharded.placements[id].stage == stage ||
+                sharded.stage_of(sharded.graph.nodes[id].inputs[0]) == stage) &&
                (is_update || runs_in_turn(sharded, agenda, id, kMicroBatchAxis, place));
       };
       if (std::ranges::none_of(agenda.units[unit].sends, crosses_here)) continue;
@@ -135,7 +138,8 @@ std::vector<Stretch> roll_up(const std::vector<Step>& steps, std::span<const int
   // Each turn of a period has buffers of its own, so it is no longer than the steady state needs.
   const std::vector<int> spans = turns_in_flight(steps);
   const size_t third = spans.size() / 3;
-  const auto period = static_cast<int>(round_up(*std::max_element(spans.begin() + third, spans.end() - third), granule));
+  const auto period =
+      static_cast<int>(round_up(*std::max_element(spans.begin() + third, spans.end() - third), granule));
   // The first and last turns also run what lies outside the loop, so they are like no other.
   const auto is_repeat = [&](size_t first, size_t second) {
     return second < steps.size() && std::max(spans[first], spans[second]) <= period &&
@@ -149,7 +153,9 @@ std::vector<Stretch> roll_up(const std::vector<Step>& steps, std::span<const int
   std::vector<Stretch> stretches(1);
   for (size_t at = 0; at < steps.size();) {
     size_t length = 1;
-    const auto is_near = [&](size_t other) { return steps[other].tasks[0].turn <= steps[at].tasks[0].turn + 2 * period; };
+    const auto is_near = [&](size_t other) {
+      return steps[other].tasks[0].turn <= steps[at].tasks[0].turn + 2 * period;
+    };
     while (at + length < steps.size() && is_near(at + length) && !is_repeat(at, at + length)) ++length;
     size_t matched = 0;
     while (is_repeat(at + matched, at + length + matched)) ++matched;

@@ -26,10 +26,12 @@ struct Stretch {
 };
 
 // The order of one stage's forward, backward and weights units that defines a schedule.
-std::vector<Task> pipeline_order(const Agenda& agenda, PipelineSchedule schedule, int stages, int turns, int stage, bool has_slack = false);
+std::vector<Task> pipeline_order(const Agenda& agenda, PipelineSchedule schedule, int stages, int turns, int stage,
+                                 bool has_slack = false);
 
 // All stages place their transfers by one clock, so none deadlocks even if each blocks until its peer arrives.
-std::vector<Step> steps_of_stage(const ShardedGraph& sharded, const Agenda& agenda, PipelineSchedule schedule, int stage, bool has_slack = false);
+std::vector<Step> steps_of_stage(const ShardedGraph& sharded, const Agenda& agenda, PipelineSchedule schedule,
+                                 int stage, bool has_slack = false);
 
 // Rolls the steady states up, so that a program's length does not grow with the number of micro-batches.
 // `turn_rows` has the size of each micro-batch. A period is a multiple of `granule`, and longer than any turn's life.

@@ -30,14 +30,18 @@ class RaceFinder {
     ++clock[stream];
     if (const auto* record = std::get_if<Record>(&instruction.work)) events_[record->event] = clock;
     if (const auto* wait = std::get_if<Wait>(&instruction.work)) {
-      ensure(events_.contains(wait->event), "rank {} waits for event {} before it is recorded", program_.rank, wait->event);
+      ensure(events_.contains(wait->event), "rank {} waits for event {} before it is recorded", program_.rank,
+             wait->event);
       std::ranges::transform(clock, events_[wait->event], clock.begin(), std::ranges::max);
     }
     for_each_operand(instruction, [&](const Ref& ref, Access access) {
       const Buffer& buffer = program_.buffers.at(ref.buffer);
       ensure(ref.offset >= 0 && ref.offset + ref.bytes <= buffer.bytes, "node {} reaches outside its buffer on rank {}",
              instruction.node, program_.rank);
-      const Touch touch{clock[stream], buffer.on_host, {buffer.offset + ref.offset, ref.bytes}, access != Access::read,
+      const Touch touch{clock[stream],
+                        buffer.on_host,
+                        {buffer.offset + ref.offset, ref.bytes},
+                        access != Access::read,
                         instruction.node};
       for (size_t other = 0; other < kStreamCount; ++other) {
         if (other != stream) check_against(touch, touches_[other], clock[other]);

@@ -121,7 +121,8 @@ class Lowering {
       const Demand demand = demand_of(id, term);
       const bool is_only_use = made_[term] != kNone && users_[term].size() == 1;
       const ValueId lowered = is_only_use ? builder_.leave_loops(made_[term], demand) : obtain(term, demand);
-      const bool travels = !sharded().layouts[lowered].partial.empty() || sharded().stage_of(lowered) != placement.stage;
+      const bool travels =
+          !sharded().layouts[lowered].partial.empty() || sharded().stage_of(lowered) != placement.stage;
       const auto alike = std::ranges::find_if(groups, [&](const Terms& group) {
         const ValueId other = group.lowered[0];
         return travels && graph_.shape(group.first) == graph_.shape(term) &&

@@ -29,8 +29,9 @@ std::vector<ValueId> ShardedBuilder::add(Node node, const std::vector<TensorType
 ValueId ShardedBuilder::reshard(ValueId value, const Demand& demand) {
   value = all_reduce(scatter(leave_loops(value, demand), demand));
   if (sharded_.stage_of(value) != demand.placement.stage) {
-    value = step(value, {Kind::send, /*follows=*/true}, Layout(sharded_.layouts[value]), sharded_.graph.producer(value).site,
-                 {demand.placement.stage, sharded_.loops_of(value)}, /*per_site=*/false);
+    value = step(value, {Kind::send, /*follows=*/true}, Layout(sharded_.layouts[value]),
+                 sharded_.graph.producer(value).site, {demand.placement.stage, sharded_.loops_of(value)},
+                 /*per_site=*/false);
   }
   value = move_pieces(value, demand);
   if (sharded_.layouts[value] == demand.layout) return value;
@@ -85,7 +86,8 @@ ValueId ShardedBuilder::all_reduce(ValueId value) {
     return range.size % sharded_.mesh.size(inner) == 0 || range.size == std::ranges::max(box, {}, &Range::size).size;
   };
   Layout in_pieces = layout.reduced(inner);
-  for (const Axis axis : AxisList(inner)) in_pieces.splits[std::ranges::find_if(box, divides) - box.begin()].push_back(axis);
+  for (const Axis axis : AxisList(inner))
+    in_pieces.splits[std::ranges::find_if(box, divides) - box.begin()].push_back(axis);
   value = complete(value, Kind::reduce_scatter, in_pieces);
   value = complete(value, Kind::all_reduce, in_pieces.reduced(layout.partial));
   return complete(value, Kind::all_gather, layout.reduced(layout.partial));
@@ -126,13 +128,12 @@ ValueId ShardedBuilder::step(ValueId value, Reshard op, const Layout& layout, Si
   for (const ValueId earlier : derived_[value]) {
     const NodeId id = graph.values[earlier].producer;
     if (sharded_.layouts[earlier] != layout || sharded_.placements[id] != placement ||
- follows_producer(graph.nodes[id]) != op.follows) {
- continue;
-}
+        follows_producer(graph.nodes[id]) != op.follows) {
+      continue;
+    }
     if (!per_site || running_site(graph, graph.nodes[id].site) == running_site(graph, site)) return earlier;
   }
-  const ValueId made = add({.op = op, .inputs = {value}, .site = site}, {graph.type(value)}, {layout},
-                           placement)[0];
+  const ValueId made = add({.op = op, .inputs = {value}, .site = site}, {graph.type(value)}, {layout}, placement)[0];
   derived_[value].push_back(made);
   return made;
 }

@@ -10,7 +10,7 @@ struct Demand {
   Layout layout;  // never partial
   Site site;
   Placement placement;
-  AxisSet gathered_once;        // a gather over only these is kept for the whole step, not made for each use
+  AxisSet gathered_once;            // a gather over only these is kept for the whole step, not made for each use
   bool scatters_each_turn = false;  // so that micro-batches add up in a piece, not in the whole
 };
 

@@ -39,7 +39,7 @@ struct Tactic {
 struct Strategy {
   Mesh mesh;
   int64_t micro_batch_size = 1;  // the bound from which the mesh's number of micro-batches was worked out
-  std::vector<Tactic> tactics;  // an earlier one wins a conflict
+  std::vector<Tactic> tactics;   // an earlier one wins a conflict
   // The first block of each virtual stage. They are dealt to the mesh's stages in rotation.
   std::vector<int> first_blocks{0};
   PipelineSchedule schedule = PipelineSchedule::one_f_one_b;

@@ -66,7 +66,9 @@ SpecKey devices_key(SpecKey key) {
     if (!parse_number(setting.value.text)) refuse_value(setting, "a whole number, auto or fewest");
     read_count(setting, spec);
   };
-  key.write = [write_count = key.write](const JobSpec& spec) { return spec.fewest_devices ? "fewest" : write_count(spec); };
+  key.write = [write_count = key.write](const JobSpec& spec) {
+    return spec.fewest_devices ? "fewest" : write_count(spec);
+  };
   return key;
 }
 

@@ -49,9 +49,11 @@ TacticSpec read_tactic(const YamlNode& item) {
   if (!has_options && item.kind != Kind::scalar) {
     fail_input("{}: a tactic is a name, or one name with its options, as in `- zero: {{stage: 3}}`", item.where);
   }
-  const YamlNode name{.kind = Kind::scalar, .where = item.where, .text = has_options ? item.children[0].key : item.text};
+  const YamlNode name{
+      .kind = Kind::scalar, .where = item.where, .text = has_options ? item.children[0].key : item.text};
   using enum TacticKind;
-  TacticSpec tactic{Choice{data, tensor, sequence, context, zero, recompute, split, whole, automatic}.read({"tactic", name})};
+  TacticSpec tactic{
+      Choice{data, tensor, sequence, context, zero, recompute, split, whole, automatic}.read({"tactic", name})};
   const Options options = options_of(tactic.kind);
   const YamlNode given = has_options ? item.children[0] : YamlNode{};
   if (given.kind != Kind::map && given.kind != Kind::null) {

@@ -60,7 +60,8 @@ TEST(TrainingOnDoubles, MatchesTheCpuInBf16WithFusedAttention) {
   const Outcome expected = train_on_one_device(job);
   for (const int data : {1, 2}) {
     const FakeGpus gpus({.count = data, .seed = 3});
-    const Strategy strategy = strategy_of(job, {.block = {.data = data, .zero = 1}, .micro_batch_size = 5, .overlap = true});
+    const Strategy strategy =
+        strategy_of(job, {.block = {.data = data, .zero = 1}, .micro_batch_size = 5, .overlap = true});
     EXPECT_EQ(difference(train_tiny(job, strategy, start_gpu_ranks), expected, 0x1p-6), "");
     EXPECT_GT(gpus.counts().fused_attentions, 0);
   }

@@ -13,7 +13,9 @@ class Dice {
  public:
   explicit Dice(uint64_t seed) : key_(fold(seed, 0)) {}
 
-  int between(int64_t least, int64_t most) { return static_cast<int>(least + (key_ = fold(key_, 1)) % (most - least + 1)); }
+  int between(int64_t least, int64_t most) {
+    return static_cast<int>(least + (key_ = fold(key_, 1)) % (most - least + 1));
+  }
   bool one_in(int count) { return between(1, count) == 1; }
 
  private:
@@ -72,7 +74,8 @@ void add_manual_tactic(Dice& dice, const Graph& step, Strategy& strategy) {
   const AxisList axes(strategy.mesh.device_axes());
   std::vector<const Node*> parameters;
   for (const Node& node : step.nodes) {
-    if (step.state_of(node) != nullptr && step.state_of(node)->kind == StateKind::parameter) parameters.push_back(&node);
+    if (step.state_of(node) != nullptr && step.state_of(node)->kind == StateKind::parameter)
+      parameters.push_back(&node);
   }
   if (axes.empty()) return;
   const Node& node = *parameters[dice.between(0, std::ssize(parameters) - 1)];
@@ -107,11 +110,13 @@ RandomPlan draw_plan(uint64_t seed, int most_ranks) {
     add_tactics(strategy, draw_block(dice, strategy.mesh, parallel.block, !is_uniform), {begin, end});
   }
   for (Tactic& tactic : strategy.tactics) {
-    if (tactic.kind == TacticKind::zero && tactic.axes.size() > 1 && dice.one_in(3)) tactic.axes = AxisList(tactic.axes.set(1));
+    if (tactic.kind == TacticKind::zero && tactic.axes.size() > 1 && dice.one_in(3))
+      tactic.axes = AxisList(tactic.axes.set(1));
   }
   while (dice.one_in(3)) add_manual_tactic(dice, step, strategy);
   if (dice.one_in(2)) {
-    for (size_t index = 1; index < strategy.first_blocks.size(); ++index) strategy.first_blocks[index] = dice.between(1, blocks);
+    for (size_t index = 1; index < strategy.first_blocks.size(); ++index)
+      strategy.first_blocks[index] = dice.between(1, blocks);
     std::ranges::sort(strategy.first_blocks);
   }
   strategy.mesh.axes[kLaneAxis].size = dice.one_in(2) ? 1 : dice.between(2, 3);
@@ -120,10 +125,10 @@ RandomPlan draw_plan(uint64_t seed, int most_ranks) {
   set_time_axes(strategy, step, Backend::cpu);
   strategy.mesh.axes[kLossChunkAxis].size = dice.one_in(2) ? 1 : dice.between(2, 4);
 
-  std::string description = fmt::format(
-      "seed {}: {}\n{} rows of {}; {} stages at {}, {}; offload {}, overlap {}; mesh", seed, config_of(job), job.shape.rows,
-      job.shape.length, strategy.mesh.stages, fmt::join(strategy.first_blocks, ","), name_of(strategy.schedule),
-      strategy.offload, strategy.overlap);
+  std::string description =
+      fmt::format("seed {}: {}\n{} rows of {}; {} stages at {}, {}; offload {}, overlap {}; mesh", seed, config_of(job),
+                  job.shape.rows, job.shape.length, strategy.mesh.stages, fmt::join(strategy.first_blocks, ","),
+                  name_of(strategy.schedule), strategy.offload, strategy.overlap);
   for (const MeshAxis& axis : strategy.mesh.axes) description += fmt::format(" {}={}", axis.name, axis.size);
   for (const Tactic& tactic : strategy.tactics) description += "\n  " + describe(tactic, strategy.mesh, step);
   return {job, strategy, description};

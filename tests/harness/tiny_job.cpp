@@ -91,7 +91,9 @@ Batch batch_of(const TinyJob& job, int step) {
 }
 
 void start_cpu_ranks(int ranks, const std::function<void(const Rank&)>& body) {
-  run_on_threads(ranks, [&](World& world, Communicator& communicator) { body({world, *make_cpu_device(1), communicator}); });
+  run_on_threads(ranks, [&](World& world, Communicator& communicator) {
+    body({world, *make_cpu_device(1), communicator});
+  });
 }
 
 Outcome train_tiny(const TinyJob& job, const Strategy& strategy, const RankStarter& start,
@@ -102,7 +104,8 @@ Outcome train_tiny(const TinyJob& job, const Strategy& strategy, const RankStart
     Program program = compile_and_verify(step, strategy, rank.device.target(), rank.world);
     if (tamper) tamper(program);
     std::optional<ProgressThread> progress;
-    if (strategy.overlap && rank.device.target().backend == Backend::cpu) progress.emplace(rank.device, rank.communicator);
+    if (strategy.overlap && rank.device.target().backend == Backend::cpu)
+      progress.emplace(rank.device, rank.communicator);
     Executor executor(std::move(program), progress ? *progress : rank.device, progress ? *progress : rank.communicator);
     for (const StateShard& shard : executor.program().states) {
       initialize_shard(executor, shard, step.states[shard.state], job.seed);
@@ -129,7 +132,8 @@ std::string difference(const Outcome& found, const Outcome& expected, double tol
       const double ours = (found.*series).at(step);
       const double theirs = (expected.*series)[step];
       if (std::abs(ours - theirs) <= tolerance * theirs) continue;
-      return fmt::format("step {}: the {} is {}, not {}", step + 1, series == &Outcome::losses ? "loss" : "norm", ours, theirs);
+      return fmt::format("step {}: the {} is {}, not {}", step + 1, series == &Outcome::losses ? "loss" : "norm", ours,
+                         theirs);
     }
   }
   if (found.first_weights != expected.first_weights) return "the initial weights differ";

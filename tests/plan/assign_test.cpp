@@ -15,7 +15,8 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // The estimate, straight from its definition.
-double seconds_of(const AssignmentProblem& problem, const std::vector<int>& first_blocks, const std::vector<int>& options) {
+double seconds_of(const AssignmentProblem& problem, const std::vector<int>& first_blocks,
+                  const std::vector<int>& options) {
   const int stages = static_cast<int>(problem.turns_in_flight.size());
   double slowest = 0;
   for (int stage = 0; stage < stages; ++stage) {
@@ -36,12 +37,14 @@ double seconds_of(const AssignmentProblem& problem, const std::vector<int>& firs
       last_may_switch = kind.may_switch;
     }
     if (last == nullptr) continue;
-    slowest = std::max(slowest, bytes + last->closing_bytes > problem.limit_bytes ? kInfinity : seconds + last->closing_seconds);
+    slowest = std::max(slowest,
+                       bytes + last->closing_bytes > problem.limit_bytes ? kInfinity : seconds + last->closing_seconds);
   }
   return slowest;
 }
 
-double try_all_options(const AssignmentProblem& problem, const std::vector<int>& first_blocks, std::vector<int>& options) {
+double try_all_options(const AssignmentProblem& problem, const std::vector<int>& first_blocks,
+                       std::vector<int>& options) {
   if (options.size() == problem.blocks.size()) return seconds_of(problem, first_blocks, options);
   double best = kInfinity;
   for (int option = 0; option < std::ssize(problem.kinds[problem.blocks[options.size()]].options); ++option) {
@@ -57,7 +60,8 @@ double brute_force(const AssignmentProblem& problem, std::vector<int> first_bloc
   if (!problem.fixed_first_blocks.empty()) return try_all_options(problem, problem.fixed_first_blocks, options);
   if (first_blocks.size() == problem.turns_in_flight.size()) return try_all_options(problem, first_blocks, options);
   double best = kInfinity;
-  for (first_blocks.push_back(first_blocks.back() + 1); first_blocks.back() < std::ssize(problem.blocks); ++first_blocks.back()) {
+  for (first_blocks.push_back(first_blocks.back() + 1); first_blocks.back() < std::ssize(problem.blocks);
+       ++first_blocks.back()) {
     best = std::min(best, brute_force(problem, first_blocks));
   }
   return best;
@@ -100,7 +104,8 @@ TEST(Assign, EqualsBruteForceAndRespectsItsBounds) {
 }
 
 TEST(Search, EqualsBruteForceOverItsWholeSpace) {
-  const Graph step = step_of({.layers = 2, .head_dim = 64, .ffn = 1000, .shape = {4, 256}, .optimizer = OptimizerKind::adamw});
+  const Graph step =
+      step_of({.layers = 2, .head_dim = 64, .ffn = 1000, .shape = {4, 256}, .optimizer = OptimizerKind::adamw});
   const Cluster cluster = cpu_cluster(2, 1, kGiB);
   const SearchSpace space{2, {.sequence = false, .overlap = false}};
   Search search(step, cluster);

@@ -38,8 +38,14 @@ TEST(Folding, KeepsOneOfEachRunOfLikeLayers) {
 
 TEST(Planner, KeepsEveryPin) {
   JobSpec spec{.precision = DType::bf16};
-  spec.parallel = {.tensor = 2, .pipeline = 2, .zero = 2, .sequence = false, .recompute = Recompute::selective,
-                   .micro_batch_size = 3, .schedule = PipelineSchedule::gpipe, .overlap = false};
+  spec.parallel = {.tensor = 2,
+                   .pipeline = 2,
+                   .zero = 2,
+                   .sequence = false,
+                   .recompute = Recompute::selective,
+                   .micro_batch_size = 3,
+                   .schedule = PipelineSchedule::gpipe,
+                   .overlap = false};
   const Graph step = build_training_step(llama_1b(), {24, 512}, spec);
   const Plan plan = choose_plan(step, spec, preset("a100-40gb"), 12);
   EXPECT_EQ(plan.parallel, (Parallel{{3, 2, 2, false, Recompute::selective}, 2, 1, 3, PipelineSchedule::gpipe}));
@@ -53,7 +59,8 @@ TEST(Planner, UnderATightLimitBlocksThatDifferBeatEveryUniformPlan) {
   const auto uniform = [&](Recompute recompute) {
     return evaluate(step, uniform_strategy(step, {.block = {.recompute = recompute}}, Backend::cuda), cluster);
   };
-  cluster.device_memory_bytes = (uniform(Recompute::selective).peak_bytes() + uniform(Recompute::full).peak_bytes()) / 2;
+  cluster.device_memory_bytes =
+      (uniform(Recompute::selective).peak_bytes() + uniform(Recompute::full).peak_bytes()) / 2;
   const Plan plan = choose_plan(step, spec, cluster, 1);
   ASSERT_TRUE(plan.fits());
   for (const Recompute recompute : {Recompute::none, Recompute::selective, Recompute::full}) {
