@@ -13,7 +13,7 @@ using Rows = std::vector<std::vector<std::string>>;
 
 constexpr std::string_view kStyle = R"(
 body { font: 15px/1.4 system-ui, sans-serif; max-width: 72em; margin: 2em auto; padding: 0 1em; color: #222; }
-pre { background: #f5f5f5; padding: 1em; overflow-x: auto; }
+pre { background: #f5f5f5; padding: 1em; white-space: pre-wrap; }
 table { border-collapse: collapse; } th, td { text-align: left; padding: .15em 1.5em .15em 0; }
 th { border-bottom: 1px solid #999; } svg { width: 100%; } svg text { font-size: 11px; }
 .key { display: inline-block; width: .8em; height: .8em; margin: 0 .3em 0 1em; }

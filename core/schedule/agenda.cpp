@@ -64,6 +64,11 @@ std::vector<int> assign_units(const ShardedGraph& sharded, const Strategy& strat
       units[id] = agenda.unit_of(pass, strategy.virtual_stage_of(node.site.block));
     }
   }
+  // An update is long, and must not hold up the scalars that other stages' updates wait for.
+  const int last_round = std::ranges::max(units);
+  for (const NodeId id : sharded.order) {
+    if (std::holds_alternative<Update>(graph.nodes[id].op)) units[id] = last_round;
+  }
   return units;
 }
 

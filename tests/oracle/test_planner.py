@@ -1,0 +1,87 @@
+"""Profiles, cluster files, provisioning and pictures, through the command line."""
+
+import json
+from html.parser import HTMLParser
+
+import pytest
+from command import pins
+from test_cli import MODEL, ROOT, start_job
+
+SAMPLE_CLUSTER = ROOT / "tests/samples/cluster.yaml"
+
+
+@pytest.fixture
+def redco(build, tmp_path):
+    return start_job(build, tmp_path)
+
+
+def spans_of(trace):
+    return [event for event in json.loads(trace.read_text())["traceEvents"] if event["ph"] == "X"]
+
+
+def test_a_profile_is_written_and_used_from_then_on(redco):
+    cache = {"XDG_CACHE_HOME": str(redco.folder / "home")}
+    assert "a guess" in redco.output("plan", "job.yaml", "devices=2", **cache)
+    assert "within a host" in redco.output("profile", "job.yaml", "devices=2", "--output", "here.yaml", **cache)
+    assert "measured profile" in redco.output("plan", "job.yaml", "devices=2", **cache)
+    assert "a guess" in redco.output("plan", "job.yaml", "devices=2", REDCO_SHM_DISABLE="1", **cache)
+    assert redco.plan("cluster=here.yaml")["devices"] == 2
+
+
+def test_a_cluster_file_of_format_1_sets_the_rates(redco):
+    lines = SAMPLE_CLUSTER.read_text().splitlines()
+    slow = "within_host: {latency_seconds: 0, bytes_per_second: 1000, interference: 0}"
+    (redco.folder / "slow.yaml").write_text("\n".join(slow if "within_host" in line else line for line in lines))
+    plan = redco.plan("cluster=slow.yaml", *pins(data=2, zero=0, overlap=False))
+    assert plan["communication_seconds"] == pytest.approx(4 * plan["parameters"] / 1000, rel=1e-3)
+    assert redco.plan(f"cluster={SAMPLE_CLUSTER}")["step_seconds"] < 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("format: 1", "format: 2", "bad.yaml:1: this file has format 2"),
+        ("threads: 1\n", "", "'threads' is missing"),
+        ("threads: 1", "threads: 1\ncores: 2", "bad.yaml:5: unknown key 'cores'"),
+        ("backend: cpu", "backend: tpu", "bad.yaml:3: 'backend' must be cpu or cuda"),
+    ],
+)
+def test_a_bad_cluster_file_is_refused_with_its_line(redco, old, new, message):
+    (redco.folder / "bad.yaml").write_text(SAMPLE_CLUSTER.read_text().replace(old, new))
+    assert message in redco.refusal("plan", "job.yaml", "cluster=bad.yaml")
+
+
+def test_a_preset_takes_the_fewest_devices_and_offers_more(redco):
+    plan = redco.plan("cluster.gpu=rtx4090", "backend=cuda")
+    assert [offer["devices"] for offer in plan["device_counts"]] == [1, 2, 4, 8]
+    assert "devices: fewest" in redco.refusal("plan", "job.yaml", "devices=2", "deadline=1h")
+
+
+def test_the_simulated_trace_lasts_as_long_as_the_step(redco):
+    plan = redco.plan(*pins(pipeline=2, tensor=2), "--trace", "plan.trace")
+    spans = spans_of(redco.folder / "plan.trace")
+    assert {span["pid"] for span in spans} == {0, 2}
+    assert max(span["ts"] + span["dur"] for span in spans) == pytest.approx(plan["step_seconds"] * 1e6)
+
+
+def test_the_measured_trace_has_the_plans_collectives(redco):
+    done = redco.run("train", "job.yaml", *pins(tensor=2, sequence=False, overlap=True), "--trace", "run.trace")
+    assert done.returncode == 0 and "predicted  measured" in done.stderr
+    [planned] = json.loads((redco.folder / "run/plan.json").read_text())["collectives"]
+    names = [span["name"] for span in spans_of(redco.folder / "run.trace") if span["pid"] == 1]
+    assert names.count("all_reduce") == planned["count"]
+    assert "there is no folder" in redco.refusal("train", "job.yaml", "--trace", "nowhere/run.trace")
+
+
+def test_the_page_keeps_names_as_text(redco):
+    folder = redco.folder / "<img src=x>"
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(MODEL))
+    redco.plan(f"model={json.dumps(str(folder))}", "devices=2", "--html", "plan.html")
+    tags, texts = set(), []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, _: tags.add(tag)
+    parser.handle_data = texts.append
+    parser.feed((redco.folder / "plan.html").read_text())
+    assert {"svg", "rect", "table"} <= tags and not tags & {"img", "script", "link"}
+    assert any(folder.name in text for text in texts)
