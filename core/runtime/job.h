@@ -22,6 +22,7 @@ struct Job {
   std::string config_json;
   Model model;
   TokenizerSource tokenizer;
+  ChatTemplateSource chat_template;  // looked for only if the job has data or names one
   std::optional<DatasetSummary> data;
   std::optional<Dataset> dataset;  // for training
   BatchShape shape;
@@ -30,7 +31,11 @@ struct Job {
 };
 
 // The spec's precision is set already, since that depends on the machine. No weights are fetched.
-Job open_job(JobSpec spec, Purpose purpose, const HubSettings& hub, const Notify& notify);
+Job open_job(JobSpec spec, Purpose purpose, const HubSettings& hub, const Notify& notify,
+             const PreparationProgress& progress = {});
+
+// What the job asks of its data, with any files from the hub fetched. The spec need not be settled.
+DatasetOptions open_dataset_options(JobSpec spec, const HubSettings& hub);
 
 // Brings a pretrained model's weights to this host, checks them, and settles `save_dtype`.
 void fetch_weights(Job& job);

@@ -14,6 +14,8 @@ void write_model_files(const Job& job, const Path& folder) {
       .config_json = job.config_json, .dtype = model_dtype(job), .architecture = job.model.architecture};
   if (job.source) contents.source_folder = job.source->folder();
   if (job.data) contents.end_token = job.data->end_token;
+  if (job.data) contents.end_of_turn_token = job.data->end_of_turn_token;
+  if (job.spec.chat_template) contents.chat_template = job.chat_template.text;
   if (job.tokenizer.bytes) contents.tokenizer = BytesTokenizerFiles{};
   if (!job.tokenizer.folder.empty()) contents.tokenizer = job.tokenizer.folder;
   write_model_folder(folder, contents);

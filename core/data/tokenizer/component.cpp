@@ -9,7 +9,7 @@ namespace redco {
 namespace {
 
 // Ids index a table, so a damaged file must not be able to ask for any size.
-constexpr int64_t kLargestTokenId = (1 << 24) - 1;
+constexpr int64_t kLargestTokenId = (1 << 22) - 1;
 
 }  // namespace
 
