@@ -20,6 +20,7 @@ target_link_libraries(redco_cuda_tests PUBLIC redco_nccl redco_cpu redco_threads
 target_compile_options(redco_cuda_tests PRIVATE -O0)
 
 redco_test(cuda USES redco_cuda_tests redco_test_harness redco_cuda_doubles redco_cudart LABELS cuda)
+target_sources(cuda_test PRIVATE ${PROJECT_SOURCE_DIR}/cli/self_check.cpp)
 add_subdirectory(card)
 
 add_test(NAME cuda_kernel_code COMMAND ${PROJECT_SOURCE_DIR}/scripts/check_kernels.py --nvcc ${REDCO_NVCC} ${REDCO_PTX_FOLDER})

@@ -47,7 +47,7 @@ void expect_attention_dropout_consistent(Device& device) {
     }
     EXPECT_EQ(differences, 0);
     // The count of those dropped has a standard deviation of 28.
-    EXPECT_NEAR(std::ranges::count(kept, 0.0F), kSize * kSize / 4, 150);
+    EXPECT_NEAR(std::ranges::count(kept, 0.0F), 0.25 * kSize * kSize, 150);
     EXPECT_NEAR(std::ranges::max(kept), 1 / (0.75 * kSize), 0x1p-7 / kSize * 2);
     return kept;
   };

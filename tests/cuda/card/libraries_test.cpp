@@ -4,6 +4,7 @@
 
 #include "backends/cuda/fused_attention.h"
 #include "backends/cuda/shared_library.h"
+#include "core/base/file.h"
 
 namespace redco {
 namespace {
@@ -17,6 +18,8 @@ TEST(RealLibraries, LoadWithEveryFunctionThatWeCall) {
     EXPECT_THAT(library.path, HasSubstr(".so"));
     EXPECT_THAT(library.version, testing::MatchesRegex("[0-9]+\\.[0-9]+\\.[0-9]+"));
   }
+  // NVRTC would find this only on the loader's path.
+  EXPECT_THAT(read_file("/proc/self/maps"), HasSubstr("libnvrtc-builtins"));
   EXPECT_TRUE(!survey.gpus.empty() || !survey.problem.empty());
 }
 
