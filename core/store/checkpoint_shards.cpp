@@ -52,7 +52,7 @@ Region region_within(const StatePiece& part, const StatePiece& whole) {
 }
 
 // Copies a region of a file's tensor to one of the same sizes in `values`: at once if that is dense, else by rows.
-void copy_region(const File& file, int64_t start_byte, Region source, Region target, float* values) {
+void copy_region(const File& file, int64_t start_byte, const Region& source, const Region& target, float* values) {
   if (target.strides == whole_region(target.sizes).strides) {
     return read_region(file, start_byte, DType::f32, source, values + target.offset);
   }
