@@ -29,7 +29,8 @@ Json parse_object(std::string_view text, const std::string& file) {
 
 }  // namespace
 
-struct Config::Source {
+// nlohmann's destructor allocates, which the check takes for a throw.
+struct Config::Source {  // NOLINT(bugprone-exception-escape)
   Json merged;
   Json original;
   Json overrides;

@@ -157,7 +157,7 @@ class Solver {
   std::optional<Assignment> for_any_cuts() {
     std::vector<int> cuts;
     for (int stage = 0; stage < stages_; ++stage) cuts.push_back(stage * block_count() / stages_);
-    const std::optional<Assignment> even = for_cuts(cuts);
+    std::optional<Assignment> even = for_cuts(cuts);
     if (stages_ == 1) return even;
     const double enough = even ? even->seconds : kInfinity;
 

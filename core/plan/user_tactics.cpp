@@ -1,7 +1,5 @@
 #include "core/plan/user_tactics.h"
 
-#include <ranges>
-
 #include "core/base/error.h"
 #include "core/base/text.h"
 

@@ -2,7 +2,6 @@
 
 #include <limits>
 #include <numeric>
-#include <ranges>
 
 namespace redco {
 namespace {
@@ -36,9 +35,10 @@ class StorageAssignment {
   }
 
   Storage run() && {
-    for (const NodeId id : std::views::reverse(order_)) find_terms(id);
+    const std::vector<NodeId> backwards(order_.rbegin(), order_.rend());
+    for (const NodeId id : backwards) find_terms(id);
     for (const NodeId id : order_) reuse_inputs(id);
-    for (const NodeId id : std::views::reverse(order_)) {
+    for (const NodeId id : backwards) {
       for (const ValueId output : graph_.nodes[id].outputs) {
         if (sums_[output] >= 0) storage_.homes[output] = storage_.homes[sums_[output]];
       }

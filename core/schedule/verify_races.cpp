@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <ranges>
 
 #include "core/base/error.h"
 
@@ -52,8 +51,8 @@ class RaceFinder {
 
  private:
   void check_against(const Touch& touch, const std::vector<Touch>& earlier, int64_t ended) const {
-    for (const Touch& other : std::views::reverse(earlier)) {
-      if (other.tick <= ended) return;
+    for (auto at = earlier.rbegin(); at != earlier.rend() && at->tick > ended; ++at) {
+      const Touch& other = *at;
       const bool overlaps = touch.on_host == other.on_host && touch.bytes.begin < other.bytes.end() &&
                             other.bytes.begin < touch.bytes.end();
       ensure(!overlaps || !(touch.writes || other.writes), "on rank {}, nodes {} and {} race for the bytes at {:x}",
