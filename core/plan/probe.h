@@ -19,7 +19,7 @@ struct ActivationSetting {
   bool sequence = false;
   Recompute recompute = Recompute::none;
 
-  auto operator<=>(const ActivationSetting&) const = default;  // NOLINT(modernize-use-nullptr)
+  auto operator<=>(const ActivationSetting&) const = default;
 };
 
 // For one micro-batch, forward and backward.
@@ -38,7 +38,7 @@ struct WeightSetting {
   int zero = 0;
   bool offload = false;
 
-  auto operator<=>(const WeightSetting&) const = default;  // NOLINT(modernize-use-nullptr)
+  auto operator<=>(const WeightSetting&) const = default;
 };
 
 struct WeightCost {
