@@ -23,31 +23,51 @@ VARIABLES = {
     "schema": {"type": "array", "items": {"a": [True, None, 1e-7, 1e16, "é\"'\\\n\x01😀"]}, "empty": [], "b": {}},
 }
 EXPRESSIONS = r"""
-1 + 2 * 3 ** 2 - 8 / 4 ;; -7 // 2 ;; -7 % 3 ;; 7 % -3 ;; 7.5 // 2 ;; 2 ** -1 ;; 2 ** 3 ** 2 ;; -n | abs ;; 1_000 + 1e3 ;; true + 1
-1 ~ 2 + 3 ;; 'a' ~ 2 * 3 ~ none ~ gone ;; 'ab' * 2 ;; 2 * [1] ;; [1] + numbers ;; 'a' + 1 ;; 1 / 0 ;; 'a' 'b' ;; '%s=%d%%' % (s, n)
-1 < n <= 7 ;; 'a' < 'b' ;; [1, 2] < [1, 3] ;; 1 == 1.0 ;; [1] == (1,) ;; gone == gone ;; gone == none ;; 'a' < 1 ;; not n == 7
-'ö' in s ;; 4 not in numbers ;; 'type' in schema ;; 1 in gone ;; 1 in nothing ;; 0 or '' or 'c' ;; n and [] ;; 'a' if gone
+1 + 2 * 3 ** 2 - 8 / 4 ;; -7 // 2 ;; -7 % 3 ;; 7 % -3 ;; 7.5 // 2 ;; 2 ** -1 ;; 2 ** 3 ** 2 ;; -n | abs ;; 1_000 + 1e3
+true + 1
+1 ~ 2 + 3 ;; 'a' ~ 2 * 3 ~ none ~ gone ;; 'ab' * 2 ;; 2 * [1] ;; [1] + numbers ;; 'a' + 1 ;; 1 / 0 ;; 'a' 'b'
+'%s=%d%%' % (s, n)
+1 < n <= 7 ;; 'a' < 'b' ;; [1, 2] < [1, 3] ;; 1 == 1.0 ;; [1] == (1,) ;; gone == gone ;; gone == none ;; 'a' < 1
+not n == 7
+'ö' in s ;; 4 not in numbers ;; 'type' in schema ;; 1 in gone ;; 1 in nothing ;; 0 or '' or 'c' ;; n and []
+'a' if gone
 '\u00e9\x41\101\t\q\'' ;; {'a': {'b': 1}, 2: (), 'a': (1,)} ;; schema ;; [s, "it's", gone, x, 1.0] ;; none ;; numbers.1
-s[2] ;; s[-1] ;; s[99] ;; s[1:-3] ;; s[::-2] ;; numbers[-9:2] ;; numbers[3:0:-1] ;; numbers[:nothing] ;; numbers[4] ;; numbers[::0]
-gone.a ;; gone[0] ;; nothing.a ;; people[0].pet['kind'] ;; schema.items is mapping ;; schema['items'] is mapping ;; n.a ;; gone()
-s.strip() ;; s.lstrip(' Hé') ;; s.rstrip() ;; s.split() ;; s.split('l') ;; s.split('l', 1) ;; s.rsplit('l', 1) ;; s.split(none, 1)
-s.upper() ;; s.lower() ;; "it's a-b".title() ;; 'éA'.capitalize() ;; s.replace('l', 'L', 2) ;; 'aé'.replace('', '-') ;; s.count('l')
-s.startswith((' ', 'x')) ;; s.endswith('!') ;; s.find('w') ;; s.rfind('z') ;; '-'.join(['a', 'b']) ;; 'a\n\nb\n'.splitlines()
-'{} {a} {{}}'.format(1, a=2) ;; '{1}{0}'.format('a', 'b') ;; s.removeprefix(' H') ;; s.removesuffix('\n') ;; numbers.append(1)
-schema.get('type') ;; schema.get('z') ;; schema.get('z', 1) ;; schema.keys() | list ;; people[1].values() | list ;; people[1].items() | list
-range(3) | list ;; range(5, 0, -2) | list ;; dict(a=1) ;; dict(people[1], age=5) ;; namespace(a=1).a ;; strftime_now('%Y') | length
-s | length ;; gone | length ;; schema | count ;; n | length ;; s | trim | upper ;; nothing | string ;; n | lower ;; "it's (a-b" | title
-gone | default('d') ;; nothing | default('d') ;; '' | d('d', true) ;; numbers | first ;; s | last ;; [] | first ;; 'ab' | list
+s[2] ;; s[-1] ;; s[99] ;; s[1:-3] ;; s[::-2] ;; numbers[-9:2] ;; numbers[3:0:-1] ;; numbers[:nothing] ;; numbers[4]
+numbers[::0]
+gone.a ;; gone[0] ;; nothing.a ;; people[0].pet['kind'] ;; schema.items is mapping ;; schema['items'] is mapping ;; n.a
+gone()
+s.strip() ;; s.lstrip(' Hé') ;; s.rstrip() ;; s.split() ;; s.split('l') ;; s.split('l', 1) ;; s.rsplit('l', 1)
+s.split(none, 1)
+s.upper() ;; s.lower() ;; "it's a-b".title() ;; 'éA'.capitalize() ;; s.replace('l', 'L', 2) ;; 'aé'.replace('', '-')
+s.count('l')
+s.startswith((' ', 'x')) ;; s.endswith('!') ;; s.find('w') ;; s.rfind('z') ;; '-'.join(['a', 'b'])
+'a\n\nb\n'.splitlines()
+'{} {a} {{}}'.format(1, a=2) ;; '{1}{0}'.format('a', 'b') ;; s.removeprefix(' H') ;; s.removesuffix('\n')
+numbers.append(1)
+schema.get('type') ;; schema.get('z') ;; schema.get('z', 1) ;; schema.keys() | list ;; people[1].values() | list
+people[1].items() | list
+range(3) | list ;; range(5, 0, -2) | list ;; dict(a=1) ;; dict(people[1], age=5) ;; namespace(a=1).a
+strftime_now('%Y') | length
+s | length ;; gone | length ;; schema | count ;; n | length ;; s | trim | upper ;; nothing | string ;; n | lower
+"it's (a-b" | title
+gone | default('d') ;; nothing | default('d') ;; '' | d('d', true) ;; numbers | first ;; s | last ;; [] | first
+'ab' | list
 numbers | sort ;; people | sort(attribute='name', reverse=true) | first ;; schema | dictsort | map('first') | join(',')
-numbers | unique | list ;; numbers | reverse | list ;; s | reverse ;; numbers | sum ;; numbers | min ;; people | max(attribute='age')
-numbers | select('odd') | list ;; numbers | reject('in', [1, 2]) | list ;; people | selectattr('pet') | list ;; nothing | select | list
-people | rejectattr('age', '>', 5) | list ;; people | map(attribute='pet', default='no') | list ;; people | join('/', attribute='name')
-'42' | int ;; '4.9' | int ;; 'x' | int(3) ;; x | int ;; n | float ;; 'a\n\nb' | indent ;; 'a\n\nb\n' | indent('> ', true, true)
-s | replace('l', 1) ;; '<a&"\'>' | e ;; s | safe ;; '%s!' | format(n) ;; gone | items | list ;; 'éA' | capitalize ;; n | novel
+numbers | unique | list ;; numbers | reverse | list ;; s | reverse ;; numbers | sum ;; numbers | min
+people | max(attribute='age')
+numbers | select('odd') | list ;; numbers | reject('in', [1, 2]) | list ;; people | selectattr('pet') | list
+nothing | select | list
+people | rejectattr('age', '>', 5) | list ;; people | map(attribute='pet', default='no') | list
+people | join('/', attribute='name')
+'42' | int ;; '4.9' | int ;; 'x' | int(3) ;; x | int ;; n | float ;; 'a\n\nb' | indent
+'a\n\nb\n' | indent('> ', true, true)
+s | replace('l', 1) ;; '<a&"\'>' | e ;; s | safe ;; '%s!' | format(n) ;; gone | items | list ;; 'éA' | capitalize
+n | novel
 schema | tojson ;; schema | tojson(indent=2) ;; schema | tojson(ensure_ascii=true, sort_keys=true) ;; gone | tojson
 schema | tojson(separators=(',', ':')) ;; {1: 2, none: 3} | tojson ;; numbers | tojson(indent=0)
 [gone is defined, gone is iterable, gone is sequence, gone is string, gone is none, nothing is not none, n is iterable]
-[true is number, true is integer, 1 is true, x is float, s is sequence, schema is sequence, false is boolean, 0 is sameas false]
+[true is number, true is integer, 1 is true]
+[x is float, s is sequence, schema is sequence, false is boolean, 0 is sameas false]
 [n is divisibleby 7, n is even, n is eq 7, n is ge(8), n is in numbers, range is callable, n is defined and n is odd]
 """
 STATEMENTS = [
@@ -56,9 +76,11 @@ STATEMENTS = [
     "{% raw %}\n{{ a }} {% b %}\n  {% endraw %}\n{%- raw -%} c {%- endraw -%} d",
     "{% if n < 0 %}a{% elif n < 5 %}b{% elif n %}c{% else %}d{% endif %}",
     "{% for a in numbers if a > 1 %}{{ [loop.index, loop.revindex, loop.revindex0, loop.first, loop.length] }}"
-    "{{ loop.previtem }}{{ loop.cycle('x', 'y') }}{% else %}none{% endfor %}{% for a in gone %}{% else %}none{% endfor %}",
+    "{{ loop.previtem }}{{ loop.cycle('x', 'y') }}{% else %}none{% endfor %}",
+    "{% for a in gone %}{% else %}none{% endfor %}",
     "{% for a in numbers %}{% if a == 1 %}{% continue %}{% elif a == 2 %}{% break %}{% endif %}{{ a }}{% endfor %}",
-    "{% for a in 'xy' %}{% for b, (c, d) in [[1, 'pq']] %}{{ a ~ d ~ loop.last }}{% endfor %}{{ loop.last }}{% endfor %}",
+    "{% for a in 'xy' %}{% for b, (c, d) in [[1, 'pq']] %}"
+    "{{ a ~ d ~ loop.last }}{% endfor %}{{ loop.last }}{% endfor %}",
     "{% set a = 1 %}{% for b in numbers %}{{ a }}{% set a = a + b %}{{ a }}{% endfor %}{{ a }}{{ b }}",
     "{% set a, b = 1, 2 %}{% set c | upper | trim %} x{{ b }} {% endset %}{{ c }}{% filter upper %}y{% endfilter %}",
     "{% macro f(a, b=n + 1) %}{{ a }}{{ b }}{{ c }}{% if a %}{{ f(a - 1, b='!') }}{% endif %}{% endmacro %}"
@@ -77,9 +99,12 @@ STATEMENTS = [
 ]
 
 
+def expressions() -> list[str]:
+    return [part for line in EXPRESSIONS.strip().split("\n") for part in line.split(" ;; ")]
+
+
 def test_the_language(build):
-    expressions = [part for line in EXPRESSIONS.strip().split("\n") for part in line.split(" ;; ")]
-    templates = [*("{{ " + expression + " }}" for expression in expressions), *STATEMENTS]
+    templates = [*("{{ " + expression + " }}" for expression in expressions()), *STATEMENTS]
     requests = "".join(json.dumps({"template": text, "variables": VARIABLES}) + "\n" for text in templates)
     done = subprocess.run(
         [build / "tokenizer_tool", "render"], input=requests, capture_output=True, text=True, check=True

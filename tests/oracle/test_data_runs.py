@@ -1,0 +1,109 @@
+"""`redco data` shows what is trained, packing changes no result, and a chat model is saved ready to serve."""
+
+import json
+import random
+
+import pytest
+from command import Redco, pins
+
+tk = pytest.importorskip("tokenizers", reason="needs the tokenizers package")
+
+SIZES = {"vocab_size": 259, "num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.3}
+LLAMA = SIZES | {"model_type": "llama", "hidden_size": 16, "intermediate_size": 24, "num_key_value_heads": 2}
+GPT2 = SIZES | {"model_type": "gpt2", "n_embd": 16, "attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}
+TEMPLATE = "{% for m in messages %}{{ m.role }}{{ mark }}{{ m.content }}<turn>\n{% endfor %}"
+TEMPLATE += "{% if add_generation_prompt %}assistant{{ mark }}{% endif %}"
+CHAT = [{"role": "user", "content": "Hi\x1b"}, {"role": "assistant", "content": "Né"}]
+
+
+def write_records(redco: Redco, records: list[dict]) -> None:
+    (redco.folder / "data.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+@pytest.fixture
+def chats(build, tmp_path) -> Redco:
+    """A tokenizer whose own template and end token are not the job's."""
+    vocab = {token: index for index, token in enumerate(sorted(tk.pre_tokenizers.ByteLevel.alphabet()))}
+    tokenizer = tk.Tokenizer(tk.models.BPE(vocab, []))
+    tokenizer.pre_tokenizer = tk.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tk.decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<end>", "<turn>"])
+    (tmp_path / "words").mkdir()
+    tokenizer.save(str(tmp_path / "words/tokenizer.json"))
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<end>", "chat_template": "old"}
+    (tmp_path / "words/tokenizer_config.json").write_text(json.dumps(config))
+    (tmp_path / "chat.jinja").write_text(TEMPLATE)
+    redco = Redco(build, tmp_path)
+    template = {"chat_template": "chat.jinja", "chat_template_kwargs": {"mark": ": "}}
+    redco.write_job(model={"config": LLAMA}, tokenizer="words", dataset="data.jsonl", **template)
+    write_records(redco, [{"messages": CHAT * turns, "id": turns} for turns in [1, 1, 2, 3]])
+    return redco
+
+
+def test_the_report(chats):
+    shown = chats.output("data", "job.yaml", "max_length=60", "--limit", "1")
+    assert shown.startswith("--- row 1: 27 tokens, 4 trained\nuser: Hi\\x1b<turn>\nassistant: ⟦Né<turn>⟧\n")
+    assert "row 2" not in shown
+    for fact in [
+        "messages; ignoring id",
+        "168, of which 24 are trained (14.3%)",
+        "shortest 27, median 27,",
+        "1 example truncated (25.0%), 21 tokens lost; the longest example has 81 tokens",
+    ]:
+        assert fact in shown
+    assert not (chats.folder / "cache").exists()
+    assert "--- row" not in chats.output("data", "job.yaml", "--prepare")
+    assert len(list(chats.folder.glob("cache/tokens/*.tokens"))) == 1
+
+
+def test_json(chats):
+    lines = chats.output("data", "job.yaml", "--json").splitlines()
+    assert [len(json.loads(line)["labels"]) for line in lines] == [27, 27, 54, 81]
+    assert chats.output("data", "job.yaml", "--json", "--limit", "2").splitlines() == lines[:2]
+    packed = json.loads(chats.output("data", "job.yaml", "--json", "dataset.packing=true", "dataset.train_on=all"))
+    assert packed["position_ids"] == [*range(27), *range(27), *range(54), *range(81)]
+    assert [at for at, label in enumerate(packed["labels"]) if label == -100] == [0, 27, 54, 108]
+
+
+def test_refusals(chats):
+    assert "gone.jinja" in chats.refusal("data", "job.yaml", "chat_template=gone.jinja")
+    assert "names no data" in chats.refusal("data", "job.yaml", "dataset=null")
+    assert "hf://datasets/OWNER/NAME/FILE" in chats.refusal("data", "job.yaml", "dataset=hf://a.csv")
+    assert "is not built yet" in chats.refusal("data", "job.yaml", "dataset.eval_fraction=0.1")
+
+
+def test_the_saved_model_has_the_template_and_stops_at_the_end_of_a_turn(chats):
+    transformers = pytest.importorskip("transformers")
+    assert chats.train("devices=1")[0]["trained_tokens"] == 7 * 4
+    folder = chats.folder / "run/model"
+    ids = transformers.AutoTokenizer.from_pretrained(folder).apply_chat_template(CHAT, mark=": ")["input_ids"]
+    assert ids == json.loads(chats.output("data", "job.yaml", "--json", "--limit", "1"))["input_ids"]
+    assert json.loads((folder / "tokenizer_config.json").read_text())["chat_template"] == TEMPLATE
+    assert json.loads((folder / "generation_config.json").read_text())["eos_token_id"] == [256, 257]
+
+
+@pytest.mark.parametrize(
+    ("config", "plans"),
+    [
+        (GPT2, [pins()]),
+        (
+            LLAMA,
+            [
+                pins(data=2, context=2, micro_batch_size=2),
+                pins(tensor=2, pipeline=2, sequence=True, micro_batch_size=1),
+            ],
+        ),
+    ],
+    ids=["gpt2", "llama"],
+)
+def test_packed_examples_do_not_see_each_other(build, tmp_path, config, plans):
+    rng = random.Random(0)
+    redco = Redco(build, tmp_path)
+    write_records(redco, [{"input_ids": rng.choices(range(259), k=rng.randint(2, 19))} for _ in range(16)])
+    steps = {"global_batch_size": 16, "max_steps": 3, "optim": "sgd", "learning_rate": 0.5, "warmup_steps": 0}
+    redco.write_job(model={"config": config}, dataset="data.jsonl", max_length=41, **steps)
+    apart = redco.train(*pins())
+    for number, plan in enumerate(plans):
+        packed = redco.train(*plan, "dataset.packing=true", into=f"packed-{number}")
+        for name in ["loss", "grad_norm", "tokens", "trained_tokens"]:
+            assert [step[name] for step in packed] == pytest.approx([step[name] for step in apart], rel=1e-4), name
