@@ -11,6 +11,7 @@
 #include "core/base/encoding.h"
 #include "core/base/hash.h"
 #include "core/base/text.h"
+#include "core/base/units.h"
 #include "core/cost/cluster_file.h"
 
 namespace redco {
@@ -86,7 +87,8 @@ Cluster described_machine(JobSpec& spec) {
 Cluster gpu_machine(JobSpec& spec, const GpuSurvey& survey, const std::optional<GivenRanks>& given) {
   const int visible = static_cast<int>(survey.gpus.size());
   const int devices = settle_device_count(spec, visible);
-  if (!given && devices > visible) {
+  const bool may_share = std::getenv(kShareGpuVariable) != nullptr;
+  if (!given && devices > visible && !may_share) {
     fail_input(
         "{}the job asks for {}, and this machine shows {}. Lower 'devices', plan for other hardware with "
         "cluster.gpu, or name several machines in 'hosts'.",
@@ -105,6 +107,7 @@ Cluster gpu_machine(JobSpec& spec, const GpuSurvey& survey, const std::optional<
           std::min(cluster.within_host.bytes_per_second, cluster.to_host_memory.bytes_per_second);
     }
   }
+  if (may_share) cluster.device_memory_bytes /= ceil_div(cluster.devices_per_host, visible);
   return cluster;
 }
 

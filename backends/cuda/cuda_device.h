@@ -11,6 +11,9 @@
 
 namespace redco {
 
+// With this variable set, ranks take the visible GPUs in turn, even if several then share one. It is for testing.
+constexpr const char* kShareGpuVariable = "REDCO_SHARE_GPU";
+
 enum class PeerLink : uint8_t { none, pcie, nvlink };
 
 struct GpuInfo {

@@ -5,9 +5,6 @@
 
 namespace redco::cuda {
 
-// With this variable set, ranks take the visible GPUs in turn, even if several then share one. It is for testing.
-constexpr const char* kShareGpuVariable = "REDCO_SHARE_GPU";
-
 struct ChosenGpu {
   int index;
   GpuInfo info;
