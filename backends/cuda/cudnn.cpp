@@ -180,9 +180,20 @@ class Cudnn final : public FusedAttention {
   std::shared_ptr<fe::DeviceProperties> properties_;
 };
 
+// cuDNN compiles its attention kernels with NVRTC. It looks for NVRTC, and NVRTC for its own second library, in fewer
+// places than we do, but both take one that is loaded already.
+void load_nvrtc() {
+  SharedLibrary compiler("NVRTC", fmt::format("libnvrtc.so.{}", CUDART_VERSION / 1000));
+  int (*version)(int*, int*) = nullptr;
+  compiler.find(version, "nvrtcVersion");
+  int major = 0;
+  int minor = 0;
+  if (!compiler.usable() || version(&major, &minor) != 0) return;
+  const SharedLibrary builtins("NVRTC", fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
+}
+
 Library<CudnnApi> load_cudnn() {
-  // cuDNN compiles its attention kernels with NVRTC, and would look for it in fewer places than we do.
-  const SharedLibrary compiler("NVRTC", fmt::format("libnvrtc.so.{}", CUDART_VERSION / 1000));
+  load_nvrtc();
   SharedLibrary library("cuDNN", "libcudnn.so.9");
   decltype(&cudnnGetVersion) version = nullptr;
   library.find(version, "cudnnGetVersion");
