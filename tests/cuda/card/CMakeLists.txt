@@ -22,5 +22,6 @@ add_dependencies(cuda_card_test redco_empty_driver)
 
 add_test(NAME cuda_libraries COMMAND cuda_card_test --gtest_filter=Real*)
 add_test(NAME cuda_card COMMAND cuda_card_test --gtest_filter=-Real*)
-set_tests_properties(cuda_libraries cuda_card PROPERTIES LABELS cuda TIMEOUT 600)
+add_test(NAME cuda_bundle COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bundle_test.sh ${PROJECT_BINARY_DIR})
+set_tests_properties(cuda_libraries cuda_card cuda_bundle PROPERTIES LABELS cuda TIMEOUT 600)
 set_tests_properties(cuda_card PROPERTIES SKIP_REGULAR_EXPRESSION "this test needs a GPU")
