@@ -174,7 +174,7 @@ class Machine:
     def train(self, runner: Runner, job: Job, *, steps_wanted: float = math.inf, **variables: str) -> Path:
         folder = runner.new_folder()
         command = self.command("train", job | {"output_dir": str(folder)})
-        output = runner.run(command, until=lambda: len(read_steps(folder)) >= steps_wanted, **variables)
+        output = runner.run(command, variables, until=lambda: len(read_steps(folder)) >= steps_wanted)
         # The results would be right, without the library's kernel having run.
         if note := re.search(r".*(is tiled, which is slower|a slow one of ours).*", output):
             raise Failed(note[0])
@@ -198,7 +198,7 @@ class Machine:
         return "; ".join(" ".join(line.split()) for line in lines if "kernel checks" in line or "sm_" in line)
 
     def run_card_tests(self, runner: Runner, pattern: str, **variables: str) -> str:
-        output = runner.run([self.card_test, f"--gtest_filter={pattern}"], **variables)
+        output = runner.run([self.card_test, f"--gtest_filter={pattern}"], variables)
         passed, skipped = (len(re.findall(rf"\[ +{word} \] .* ms\)", output)) for word in ("OK", "SKIPPED"))
         if passed == 0:
             raise Skipped("these tests need a GPU")

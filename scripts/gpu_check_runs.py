@@ -44,7 +44,9 @@ class Runner:
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
-    def run(self, command: list[str], *, until: Callable[[], bool] = lambda: False, **variables: str) -> str:
+    def run(
+        self, command: list[str], variables: dict[str, str] | None = None, until: Callable[[], bool] = lambda: False
+    ) -> str:
         """Returns the output of a command that has succeeded, or that was ended because `until` held."""
         with tempfile.TemporaryFile("w+", errors="replace") as file:
             process = subprocess.Popen(
@@ -52,7 +54,7 @@ class Runner:
                 stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=file,
-                env=self.environment | variables,
+                env=self.environment | (variables or {}),
                 start_new_session=True,
             )
             try:
