@@ -25,7 +25,8 @@ class Block(nn.Module):
         q, k, v = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in self.to_heads(x).chunk(3, dim=2))
         mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.from_heads(mixed.transpose(1, 2).flatten(2))
-        return x.add(self.feed_forward(x))
+        result: Tensor = x + self.feed_forward(x)
+        return result
 
 
 class Head(nn.Module):
