@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <span>
 
 #include "core/device/workspace.h"
 
@@ -165,7 +164,6 @@ std::vector<Buffer> starting_buffers(Device& device, const KernelCase& test) {
 struct Tolerance {
   double relative = 0;
   double floor = 0;
-  bool follows_rows = false;  // whether a row's own root mean square counts, where it is the larger
 };
 
 Tolerance tolerance_of(const KernelCall& call, DType result) {
@@ -177,25 +175,17 @@ Tolerance tolerance_of(const KernelCall& call, DType result) {
   // These round once at most, so there is one right answer.
   if (is(Fill{}, Copy{}, Add{}, Lookup{})) return {};
   // Tensor cores take probabilities and their gradients in bf16, so that every term of a sum is off by up to 2^-8.
-  // Under a causal mask, the terms of the first keys' gradients are many times the rest.
-  if (is(Attention{}, AttentionGrad{}) && result == DType::bf16) return {kBf16, 2 * kBf16, /*follows_rows=*/true};
+  if (is(Attention{}, AttentionGrad{}) && result == DType::bf16) return {kBf16, 2 * kBf16};
   return {result == DType::bf16 ? kBf16 : kF32, kF32};
-}
-
-double root_mean_square(std::span<const double> values) {
-  double sum_of_squares = 0;
-  for (const double value : values) sum_of_squares += std::isfinite(value) ? value * value : 0;
-  return std::sqrt(sum_of_squares / static_cast<double>(values.size()));
 }
 
 std::optional<std::string> find_wrong_element(const Buffer& tested, const Buffer& reference, Tolerance tolerance) {
   const std::vector<double> actual = elements_of(tested);
   const std::vector<double> expected = elements_of(reference);
-  const double overall = root_mean_square(expected);
-  const size_t width = tolerance.follows_rows ? tested.view.extents.back().size : expected.size();
-  double floor = 0;
+  double sum_of_squares = 0;
+  for (const double value : expected) sum_of_squares += std::isfinite(value) ? value * value : 0;
+  const double floor = tolerance.floor * std::sqrt(sum_of_squares / static_cast<double>(expected.size()));
   for (size_t index = 0; index < expected.size(); ++index) {
-    if (index % width == 0) floor = tolerance.floor * std::max(overall, root_mean_square({&expected[index], width}));
     const double got = actual[index];
     const double wanted = expected[index];
     const bool right = std::isfinite(wanted) ? std::abs(got - wanted) <= tolerance.relative * std::abs(wanted) + floor
