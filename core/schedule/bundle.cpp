@@ -33,13 +33,13 @@ std::vector<BlockWork> Bundler::by_block(const std::vector<NodeId>& ids) {
         block.middle.push_back({*at});
       }
     }
-    block.opening = by_depth(std::move(opening));
-    block.closing = by_depth(std::move(closing));
+    block.opening = by_depth(opening);
+    block.closing = by_depth(closing);
   }
   return blocks;
 }
 
-std::vector<Bundle> Bundler::by_depth(std::vector<NodeId> ids) {
+std::vector<Bundle> Bundler::by_depth(const std::vector<NodeId>& ids) {
   std::vector<std::pair<Key, NodeId>> keyed;
   for (const NodeId id : ids) {
     depths_[id] = 0;

@@ -21,7 +21,7 @@ class Bundler {
   std::vector<BlockWork> by_block(const std::vector<NodeId>& ids);
 
   // Nodes at one depth among `ids` do not depend on each other, so any of them that are alike can be merged.
-  std::vector<Bundle> by_depth(std::vector<NodeId> ids);
+  std::vector<Bundle> by_depth(const std::vector<NodeId>& ids);
 
  private:
   using Key = std::tuple<int, int, size_t, AxisSet, AxisSet, AxisSet, int, int, double>;
