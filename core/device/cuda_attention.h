@@ -35,7 +35,7 @@ struct FusedProblem {
   // [batch, query, key] with rows this far apart. 0 if there is none.
   int64_t mask_pitch = 0;
 
-  auto operator<=>(const FusedProblem&) const = default;
+  auto operator<=>(const FusedProblem&) const = default;  // NOLINT(modernize-use-nullptr): its own "!= 0"
 };
 
 FusedProblem fused_problem(const Target& target, const AttentionGeometry& attention, bool backward);

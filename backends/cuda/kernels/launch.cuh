@@ -25,6 +25,7 @@ __device__ inline int lane_number() { return static_cast<int>(threadIdx.x % kWar
 
 template <typename... Parameters>
 void launch(Queue queue, void (*kernel)(Parameters...), Grid grid, std::type_identity_t<Parameters>... arguments) {
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): a pointer takes its own size
   static_assert((sizeof(Parameters) + ...) <= 4000, "a kernel's parameters have 4 KiB, with their padding");
   if (grid.blocks > INT32_MAX) check(cudaErrorInvalidConfiguration, "launching a kernel");
 #ifdef __CUDACC__

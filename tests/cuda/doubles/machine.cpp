@@ -9,16 +9,6 @@ namespace {
 // A host that has been quiet this long is taken to be busy elsewhere, and the GPUs run without waiting for it.
 constexpr std::chrono::milliseconds kQuietTime{20};
 
-struct Installation {
-  Machine machine;
-  cuda::Platform platform;
-  cuda::Library<cuda::BlasApi> blas;
-  cuda::Library<cuda::CudnnApi> cudnn;
-  cuda::Library<cuda::NcclApi> nccl;
-};
-
-std::unique_ptr<Installation> installed;
-
 LibraryInfo library_info(const std::string& name, FakeLibrary state) {
   if (state == FakeLibrary::missing) return {.name = name, .problem = name + " did not load."};
   return {.name = name, .path = "(a double)", .version = "1.0.0"};
@@ -29,6 +19,35 @@ std::optional<int64_t> free_bytes(const std::string& uuid) {
   const int gpu = std::stoi(uuid.substr(uuid.size() - 2), nullptr, 16);
   return machine().options.memory_bytes - machine().memory.used_bytes(gpu);
 }
+
+struct Installation {
+  explicit Installation(const FakeGpuOptions& options);
+
+  Machine machine;
+  cuda::Library<cuda::BlasApi> blas;
+  cuda::Library<cuda::CudnnApi> cudnn;
+  cuda::Library<cuda::NcclApi> nccl;
+  cuda::Platform platform;
+};
+
+std::unique_ptr<Installation> installed;
+
+template <auto kLibrary>
+const auto& installed_library() {
+  return *installed.*kLibrary;
+}
+
+Installation::Installation(const FakeGpuOptions& options)
+    : machine(options),
+      blas{library_info("cuBLASLt", options.cublas), fake_blas()},
+      cudnn{library_info("cuDNN", options.cudnn), fake_cudnn()},
+      nccl{library_info("NCCL", options.nccl), fake_nccl()},
+      platform{.runtime = fake_runtime(),
+               .kernels = fake_kernels(),
+               .blas = installed_library<&Installation::blas>,
+               .cudnn = installed_library<&Installation::cudnn>,
+               .nccl = installed_library<&Installation::nccl>,
+               .free_bytes = free_bytes} {}
 
 }  // namespace
 
@@ -131,22 +150,9 @@ void Machine::crash(const std::string& cause) {
 FakeGpus::FakeGpus(const FakeGpuOptions& options) {
   using namespace fake;
   require(installed == nullptr, "there is already a machine with fake GPUs");
-  installed.reset(new Installation{
-      .machine = Machine(options),
-      .platform = {.runtime = fake_runtime(),
-                   .kernels = fake_kernels(),
-                   .blas = []() -> const auto& { return installed->blas;
-}
-, .cudnn = []() -> const auto& { return installed->cudnn; }
-, .nccl = []() -> const auto& { return installed->nccl; }
-, .free_bytes = free_bytes
-}  // namespace redco
-, .blas = {library_info("cuBLASLt", options.cublas), fake_blas()},
-  .cudnn = {library_info("cuDNN", options.cudnn), fake_cudnn()},
-  .nccl = {library_info("NCCL", options.nccl), fake_nccl()},
-});
-Machine::current_gpu() = 0;
-cuda::replace_platform(&installed->platform);
+  installed = std::make_unique<Installation>(options);
+  Machine::current_gpu() = 0;
+  cuda::replace_platform(&installed->platform);
 }
 
 FakeGpus::~FakeGpus() {
