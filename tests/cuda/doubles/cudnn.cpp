@@ -18,9 +18,6 @@ struct Floats : std::vector<float> {
   void write(std::byte* bf16) const { convert_from_floats(DType::bf16, data(), bf16, std::ssize(*this)); }
 };
 
-// Tensor cores take the probabilities and their gradients in bf16.
-float rounded(float value) { return to_float(to_bfloat16(value)); }
-
 float dot(const float* a, const float* b, int64_t count) { return std::inner_product(a, a + count, b, 0.0F); }
 
 void add_scaled(float* total, float scale, const float* term, int64_t count) {
@@ -68,13 +65,13 @@ void attend(const FusedProblem& p, const FusedInputs& inputs) {
       const float factor = dropped ? 0 : 1 / (1 - p.dropout);
       const float probability = std::exp(scores[key] - g.log_sum_exp[row]);
       if (!p.backward) {
-        add_scaled(&output[at], rounded(probability * factor), &v[key_at(key)], p.head_dim);
+        add_scaled(&output[at], probability * factor, &v[key_at(key)], p.head_dim);
         continue;
       }
-      const float dscore = rounded(probability * (factor * dot(&doutput[at], &v[key_at(key)], p.head_dim) - mean));
+      const float dscore = probability * (factor * dot(&doutput[at], &v[key_at(key)], p.head_dim) - mean);
       add_scaled(&dq[at], p.scale * dscore, &k[key_at(key)], p.head_dim);
       add_scaled(&dk[key_at(key)], p.scale * dscore, &q[at], p.head_dim);
-      add_scaled(&dv[key_at(key)], rounded(probability * factor), &doutput[at], p.head_dim);
+      add_scaled(&dv[key_at(key)], probability * factor, &doutput[at], p.head_dim);
     }
   }
   if (!p.backward) return output.write(g.output);
