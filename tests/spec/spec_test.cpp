@@ -23,11 +23,15 @@ constexpr std::string_view kFullJob = R"(model:
   init: random
   config: {n_layer: 2, note: "a: \"b\"\n", rope: {factor: 8.0, types: [a, 'true', null]}, 0: "", eps: 1e-5}
 tokenizer: ./my tokenizer
+chat_template: chat.jinja
+chat_template_kwargs: {enable_thinking: false}
 dataset:
-  path: [a.txt, "*.jsonl", é#.txt]
+  path: [a.txt, "*.jsonl", é#.txt, "hf://datasets/a/b@v1/*.csv"]
   columns: {text: "null"}
   shuffle: false
   overlong: drop
+  packing: true
+  train_on: last_assistant
 cache_dir: cache
 task: causal_lm
 devices: 24
@@ -103,10 +107,14 @@ TEST_F(Spec, EveryKeyReachesItsField) {
           {"owner/name", "007", WeightInit::random,
            R"({"n_layer":2,"note":"a: \"b\"\u000a","rope":{"factor":8.0,"types":["a","true",null]},"0":"","eps":1e-05})"},
       .tokenizer = folder / "my tokenizer",
-      .dataset = {{folder / "a.txt", folder / "*.jsonl", folder / "é#.txt"},
+      .chat_template = folder / "chat.jinja",
+      .chat_template_kwargs_json = R"({"enable_thinking":false})",
+      .dataset = {{folder / "a.txt", folder / "*.jsonl", folder / "é#.txt", "hf://datasets/a/b@v1/*.csv"},
                   {{"text", "null"}},
                   false,
-                  OverlongRule::drop},
+                  OverlongRule::drop,
+                  true,
+                  TrainedTurns::last_assistant},
       .cache_dir = folder / "cache",
       .task = TaskKind::causal_lm,
       .devices = 24,
@@ -191,7 +199,7 @@ TEST_F(Spec, ReadsAClusterAndASavedPlan) {
   const JobSpec spec = load(
       "model: m\nplan: plan.json\ncluster: {gpu: rtx4090, gpus_per_node: 2, network_gbps: 2.5, host_memory: 1GiB}");
   EXPECT_EQ(spec.plan, folder / "plan.json");
-  EXPECT_TRUE(spec.cluster == (ClusterSpec{"rtx4090", 2, 2.5, kGiB}));
+  EXPECT_TRUE(spec.cluster == (ClusterSpec{"", "rtx4090", 2, 2.5, kGiB}));
   EXPECT_TRUE(spec_from_yaml(to_yaml(spec)) == spec) << to_yaml(spec);
   expect_refusals({
       {"cluster: {gpus_per_node: 4}", "job.yaml:2: the cluster needs a 'gpu'"},
