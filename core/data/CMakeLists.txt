@@ -8,6 +8,8 @@ redco_library(data USES redco_base
 find_package(Parquet CONFIG QUIET)
 if(Parquet_FOUND)
   target_link_libraries(redco_data PRIVATE Parquet::parquet_shared)
+  # conda's Arrow needs the newer libstdc++ and OpenSSL beside it, which the loader finds and the linker does not.
+  target_link_options(redco_data INTERFACE LINKER:--allow-shlib-undefined)
   set_property(SOURCE parquet.cpp PROPERTY COMPILE_DEFINITIONS REDCO_HAS_ARROW)
 elseif(Parquet_ROOT)
   message(FATAL_ERROR "Found no usable Parquet library in ${Parquet_ROOT}")
