@@ -1,0 +1,82 @@
+"""Writes a few good inputs for each fuzz target into FOLDER/TARGET, for the fuzzer to start from."""
+
+import base64
+import gzip
+import json
+import struct
+import sys
+from pathlib import Path
+
+ORACLE = Path(__file__).resolve().parents[1] / "oracle"
+sys.path.append(str(ORACLE))
+
+import test_chat  # noqa: E402
+import test_tokenizer  # noqa: E402
+
+
+def safetensors() -> list[str | bytes]:
+    tensors = {
+        "__metadata__": {"format": "pt"},
+        "a": {"dtype": "F32", "shape": [1, 2], "data_offsets": [0, 8]},
+        "b": {"dtype": "BF16", "shape": [2], "data_offsets": [8, 12]},
+        "c": {"dtype": "BOOL", "shape": [], "data_offsets": [12, 13]},
+    }
+    header = json.dumps(tensors).encode()
+    index = json.dumps({"weight_map": {"a": "1.safetensors"}})
+    return [header + bytes(14), struct.pack("<Q", len(header)) + header + bytes(13), index]
+
+
+def manifest() -> list[str | bytes]:
+    stored = {"tensor": "w", "shape": [2, 3], "offset": 0, "strides": [3, 1]}
+    fields = {"format": 1, "step": 1, "rows_seen": 8, "total_steps": 2, "learning_rate": 0.1, "seconds": 1.5}
+    fields |= {"data_digest": "0f", "model_dtype": "bf16", "files": [{"name": "a", "bytes": 1, "checksum": "1e"}]}
+    fields |= {"states": [{"name": "w", "shape": [2, 3], "stored_as": stored}]}
+    return ['",' + json.dumps(fields)[1:]]
+
+
+def tokenizer() -> list[str | bytes]:
+    vocab = {token: index for index, token in enumerate(["<unk>", "a", "b", "ab", "\u2581", "##b", "<0xC3>", "<0xA9>"])}
+    words = {"vocab": vocab, "unk_token": "<unk>"}
+    models = [
+        words | {"type": "BPE", "merges": ["a b"], "byte_fallback": True, "fuse_unk": True},
+        words | {"type": "WordPiece", "continuing_subword_prefix": "##", "max_input_chars_per_word": 9},
+        {"type": "Unigram", "unk_id": 0, "vocab": [[token, -1.5] for token in vocab], "byte_fallback": True},
+    ]
+    table = base64.b64encode(struct.pack("<4I", 12, 0x61 << 10, 0x161 | 3 << 10, 0) + b"b\0").decode()
+    decoders = [{"type": "ByteFallback"}, {"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 1, "stop": 1}]
+    split = {"type": "Split", "pattern": {"Regex": r"\p{L}+|\s*"}, "behavior": "MergedWithNext"}
+    frame = {"single": [{"SpecialToken": {"id": "s"}}, {"Sequence": {}}], "special_tokens": {"s": {"ids": [8]}}}
+    stages = [
+        *test_tokenizer.COMPONENTS,
+        {"normalizer": {"type": "Precompiled", "precompiled_charsmap": table}},
+        {"decoder": {"type": "Sequence", "decoders": decoders}, "pre_tokenizer": split},
+        {"pre_tokenizer": {"type": "ByteLevel"}, "post_processor": frame | {"type": "TemplateProcessing"}},
+    ]
+    added = {"added_tokens": [{"id": 8, "content": "<s>", "lstrip": True, "rstrip": True, "single_word": False}]}
+    text = "\0 ab <s> e\u0301é日本. AB\r\n"
+    return [json.dumps(added | more | {"model": models[index % 3]}) + text for index, more in enumerate(stages)]
+
+
+def template() -> list[str | bytes]:
+    values = "".join(f"{{% set {name} = {value!r} %}}" for name, value in test_chat.VARIABLES.items())
+    tags = [*("{{ " + expression + " }}" for expression in test_chat.expressions()), *test_chat.STATEMENTS]
+    return [*(values + tag for tag in tags), *(path.read_text() for path in test_chat.TEMPLATES.iterdir())]
+
+
+def table() -> list[str | bytes]:
+    rows = 'Title\r\n\r\nPrompt;completion;\r\n"a ""b""\nc";é;\r\n;;\r\n'
+    records = [*test_chat.RECORDS, {"input_ids": [1, 2], "labels": [-100, 2], "attention_mask": [1, 1]}]
+    return [
+        *(b"0" + rows.encode(encoding) for encoding in ["utf-8-sig", "utf-16", "cp1252"]),
+        b"4" + gzip.compress(b'sep=,\ninstruction, output\na, "b"\n'),
+        '1messages\tid\n[{"role": "assistant", "content": "a"}]\t1\n',
+        "2" + json.dumps(records, indent=1),
+        "7" + "".join(json.dumps(record) + "\n" for record in records),
+    ]
+
+
+for make in [safetensors, manifest, tokenizer, template, table]:
+    folder = Path(sys.argv[1]) / make.__name__
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(make()):
+        (folder / f"seed-{number}").write_bytes(seed.encode() if isinstance(seed, str) else seed)
