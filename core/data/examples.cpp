@@ -183,9 +183,10 @@ Example ExampleEncoder::encode_chat(std::vector<Message> messages, const Matched
     messages.insert(messages.begin(), make_message("system", system));
   }
   bool may_train = options_.train_on != TrainOn::all;
-  for (auto message = messages.rbegin(); message != messages.rend(); ++message) {
-    message->is_trained = message->is_trained && may_train;
-    if (message->role == "assistant" && options_.train_on == TrainOn::last_assistant) may_train = false;
+  for (size_t index = messages.size(); index-- > 0;) {
+    Message& message = messages[index];
+    message.is_trained = message.is_trained && may_train;
+    if (message.role == "assistant" && options_.train_on == TrainOn::last_assistant) may_train = false;
   }
   Datum tools;
   if (const Datum::Member* column = record.find("tools")) {
