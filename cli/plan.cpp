@@ -7,6 +7,7 @@
 #include "cli/report.h"
 #include "cli/terminal.h"
 #include "core/plan/planner.h"
+#include "core/runtime/save_room.h"
 
 namespace redco {
 namespace {
@@ -33,7 +34,8 @@ int run_plan(const JobArguments& arguments, const PlanOptions& options) {
   if (rank && !spec.devices) spec.devices = rank->size;
   const Cluster cluster = settle_machine(spec, Purpose::dry_run, std::nullopt, print_note);
   const Job job = open_job(std::move(spec), Purpose::dry_run, talking_hub(), print_note);
-  const Plan plan = choose_plan(job.step, job.spec, cluster, job.spec.devices.value_or(1), job.size.steps);
+  Plan plan = choose_plan(job.step, job.spec, cluster, job.spec.devices.value_or(1), job.size.steps);
+  reserve_snapshot(plan, job);
 
   if (!options.trace.empty() || !options.html.empty()) {
     const Timeline timeline = simulate_timeline(plan);

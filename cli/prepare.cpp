@@ -7,8 +7,8 @@
 #include "cli/report.h"
 #include "cli/terminal.h"
 #include "core/plan/provision.h"
-#include "core/runtime/disk_room.h"
 #include "core/runtime/run_folder.h"
+#include "core/runtime/save_room.h"
 #include "core/spec/changes.h"
 #include "core/store/checkpoint_folder.h"
 
@@ -100,7 +100,8 @@ Path restart_folder(const Path& folder, const Path& origin) {
 }  // namespace
 
 std::string pack(const Orders& orders) {
-  return orders.spec_yaml + '\0' + orders.plan_json + '\0' + orders.lock_token + '\0' + orders.origin.string();
+  return orders.spec_yaml + '\0' + orders.plan_json + '\0' + orders.lock_token + '\0' + orders.origin.string() + '\0' +
+         std::to_string(orders.snapshot_bytes);
 }
 
 Orders unpack_orders(const std::string& bytes) {
@@ -110,7 +111,7 @@ Orders unpack_orders(const std::string& bytes) {
     std::getline(stream, part, '\0');
     return part;
   };
-  return {next(), next(), next(), next()};
+  return {next(), next(), next(), next(), std::stoll(next())};
 }
 
 std::optional<PreparedRun> prepare_run(JobSpec spec, const StartOptions& options,
@@ -141,9 +142,10 @@ std::optional<PreparedRun> prepare_run(JobSpec spec, const StartOptions& options
   }
 
   std::optional<Plan> stored = earlier ? stored_plan(job, cluster, *earlier) : std::nullopt;
-  const Plan plan =
+  Plan plan =
       stored ? std::move(*stored) : choose_plan(job.step, job.spec, cluster, spec.devices.value_or(1), job.size.steps);
   if (!plan.fits()) refuse_plan(job, plan);
+  const int64_t snapshot_bytes = reserve_snapshot(plan, job);
   if (needs_source_weights(job, start)) fetch_weights(job);
   spec.save_dtype = job.spec.save_dtype = job.spec.save_dtype.value_or(start.manifest.model_dtype);
   if (lock) remove_partial_files(folder);
@@ -159,7 +161,8 @@ std::optional<PreparedRun> prepare_run(JobSpec spec, const StartOptions& options
   begin_run(job.spec, plan_json, origin);
   print_status(describe_run(job, plan));
   // The ranks settle the other defaults as this process did, which finds them the same token cache.
-  return PreparedRun{plan.devices(), {to_yaml(spec), plan_json, lock->token(), origin}, std::move(*lock)};
+  return PreparedRun{
+      plan.devices(), {to_yaml(spec), plan_json, lock->token(), origin, snapshot_bytes}, std::move(*lock)};
 }
 
 }  // namespace redco

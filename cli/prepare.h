@@ -13,6 +13,7 @@ struct Orders {
   std::string plan_json;
   std::string lock_token;
   Path origin;  // the checkpoint of --resume-from, or empty
+  int64_t snapshot_bytes = 0;
 };
 
 std::string pack(const Orders& orders);

@@ -94,7 +94,8 @@ int run_rank(const Orders& orders, World& world, Watchdog& watchdog, int threads
   };
   const TrainingHooks hooks{on_ready, stop_signal, std::bind_front(&StepWatcher::run_step, &watcher),
                             [&](const StepMetrics& step) { progress.show(step); }, print_note};
-  const RunEnd end = train(job, strategy, start, {world, hardware.device(), hardware.communicator()}, watchdog, hooks);
+  const Rank rank{world, hardware.device(), hardware.communicator(), orders.snapshot_bytes};
+  const RunEnd end = train(job, strategy, start, rank, watchdog, hooks);
   watcher.finish(read_predictions(orders.plan_json), end.summary);
   return report_end(spec, end, world);
 }

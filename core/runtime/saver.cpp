@@ -84,8 +84,14 @@ std::vector<SaveDuty> find_save_duties(const ShardedGraph& sharded, const Progra
   return duties;
 }
 
-Saver::Saver(const Job& job, uint64_t data_digest, std::vector<SaveDuty> duties, Executor& executor, World& world)
-    : job_(job), data_digest_(data_digest), duties_(std::move(duties)), executor_(executor), world_(world) {}
+Saver::Saver(const Job& job, uint64_t data_digest, std::vector<SaveDuty> duties, int64_t snapshot_bytes,
+             Executor& executor, World& world)
+    : job_(job),
+      data_digest_(data_digest),
+      duties_(std::move(duties)),
+      snapshot_(snapshot_bytes),
+      executor_(executor),
+      world_(world) {}
 
 void Saver::save(const RunProgress& progress, bool is_kept) {
   wait();
@@ -126,7 +132,7 @@ void Saver::wait() {
 ShardWriter Saver::write_shards(const Path& folder) const {
   std::vector<StatePiece> pieces;
   for (const auto& [shard, part] : duties_) pieces.push_back(state_piece(job_.step.states[shard.state], part));
-  ShardWriter writer(folder, world_.rank(), pieces);
+  ShardWriter writer(folder, world_.rank(), pieces, snapshot_.bytes());
   std::vector<float> staged;
   for (const auto& [shard, part] : duties_) {
     const float* on_host = executor_.state_on_host(shard);

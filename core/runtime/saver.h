@@ -22,11 +22,12 @@ struct SaveDuty {
 // Ranks that hold copies of a shard each take a part of it.
 std::vector<SaveDuty> find_save_duties(const ShardedGraph& sharded, const Program& program);
 
-// Training waits only while the states are handed to the kernel, whose file cache is the snapshot: it takes the memory
-// that is spare, and slows the writer when there is none. Syncing, committing and pruning run on a thread.
+// Training waits only while the states are copied to the snapshot, and what that cannot hold to the kernel's file
+// cache. Writing the snapshot, syncing, committing and pruning run on a thread.
 class Saver {
  public:
-  Saver(const Job& job, uint64_t data_digest, std::vector<SaveDuty> duties, Executor& executor, World& world);
+  Saver(const Job& job, uint64_t data_digest, std::vector<SaveDuty> duties, int64_t snapshot_bytes, Executor& executor,
+        World& world);
 
   // All ranks call this together. It waits for the last save first.
   void save(const RunProgress& progress, bool is_kept);
@@ -43,6 +44,7 @@ class Saver {
   const Job& job_;
   uint64_t data_digest_;
   std::vector<SaveDuty> duties_;
+  Snapshot snapshot_;
   Executor& executor_;
   World& world_;
   std::future<void> outcome_;

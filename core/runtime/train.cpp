@@ -224,7 +224,7 @@ RunEnd train(const Job& job, const Strategy& strategy, const RunStart& start, co
   const auto following = watchdog.follow(executor);
   start_states(job, start, executor, rank.device.target().threads);
   const uint64_t data_digest = digest_of(*job.dataset);
-  Saver saver(job, data_digest, std::move(duties), executor, world);
+  Saver saver(job, data_digest, std::move(duties), rank.snapshot_bytes, executor, world);
   hooks.on_ready();
   world.barrier();
 

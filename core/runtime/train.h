@@ -14,6 +14,7 @@ struct Rank {
   World& world;
   Device& device;
   Communicator& communicator;
+  int64_t snapshot_bytes = 0;  // of host memory, which the plan has set aside for saving
 };
 
 // All ranks call this together. It proves that the programs neither race nor deadlock.

@@ -1,8 +1,14 @@
 #include "core/store/checkpoint_shards.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <cstring>
 #include <limits>
 #include <sstream>
+#include <utility>
 
 #include "core/store/region.h"
 #include "core/store/safetensors.h"
@@ -11,6 +17,9 @@ namespace redco {
 namespace {
 
 constexpr std::string_view kShardPrefix = "rank-";
+
+// Of what bypasses the file cache: its memory, its place in the file and its length.
+constexpr int64_t kDirectAlignment = 4 * kKiB;
 
 // "model.norm.weight[0:64]".
 std::string name_of(const StatePiece& piece) {
@@ -66,6 +75,21 @@ void copy_region(const File& file, int64_t start_byte, const Region& source, con
   }
 }
 
+// Writes past the file cache, which takes almost no time from the cores that train. Returns how far that got, which on
+// some file systems is nowhere; an ordinary write of the rest reports any real failure.
+int64_t write_directly(const File& file, int64_t offset, std::span<const char> bytes) {
+  constexpr int64_t kMostBytesInCall = 64 * kMiB;
+  const int flags = ::fcntl(file.descriptor(), F_GETFL);
+  if (flags < 0 || ::fcntl(file.descriptor(), F_SETFL, flags | O_DIRECT) != 0) return 0;
+  const int64_t aligned_bytes = std::ssize(bytes) / kDirectAlignment * kDirectAlignment;
+  int64_t done = 0;
+  for (ssize_t moved = 1; done < aligned_bytes && moved > 0; done += std::max<ssize_t>(moved, 0)) {
+    moved = ::pwrite(file.descriptor(), &bytes[done], std::min(kMostBytesInCall, aligned_bytes - done), offset + done);
+  }
+  ::fcntl(file.descriptor(), F_SETFL, flags);
+  return done;
+}
+
 }  // namespace
 
 bool overlap(const StatePiece& one, const StatePiece& other) {
@@ -75,12 +99,24 @@ bool overlap(const StatePiece& one, const StatePiece& other) {
 
 bool is_shard_file(const SavedFile& file) { return file.name.starts_with(kShardPrefix); }
 
-ShardWriter::ShardWriter(const Path& checkpoint, int rank, std::span<const StatePiece> pieces)
+Snapshot::Snapshot(int64_t size_bytes) : size_bytes_(size_bytes) {
+  if (size_bytes == 0) return;
+  void* const mapping = ::mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) throw std::bad_alloc();
+  memory_.reset(static_cast<char*>(mapping), [size_bytes](char* start) { ::munmap(start, size_bytes); });
+  ::madvise(mapping, size_bytes, MADV_HUGEPAGE);
+  std::memset(mapping, 0, size_bytes);
+}
+
+ShardWriter::ShardWriter(const Path& checkpoint, int rank, std::span<const StatePiece> pieces, std::span<char> snapshot)
     : file_(checkpoint / fmt::format("{}{:05}.safetensors", kShardPrefix, rank), File::Mode::create) {
   std::vector<TensorToSave> tensors;
   for (const StatePiece& piece : pieces) tensors.push_back({name_of(piece), DType::f32, piece.sizes});
   const ShardLayout layout = lay_out_weights(tensors, std::numeric_limits<int64_t>::max() / 2).shards.front();
   size_bytes_ = layout.size_bytes;
+  const int64_t excess_bytes = std::max<int64_t>(size_bytes_ - std::ssize(snapshot), 0);
+  held_from_byte_ = std::min(round_up(excess_bytes, kDirectAlignment), size_bytes_);
+  held_ = snapshot.first(size_bytes_ - held_from_byte_);
   append_bytes(layout.header);
 }
 
@@ -89,14 +125,23 @@ void ShardWriter::append(std::span<const float> values) {
 }
 
 void ShardWriter::append_bytes(std::string_view bytes) {
-  checksum_.add(bytes);
-  file_.write_at(written_bytes_, bytes.data(), std::ssize(bytes));
-  written_bytes_ += std::ssize(bytes);
+  const int64_t offset = std::exchange(appended_bytes_, appended_bytes_ + std::ssize(bytes));
+  ensure(appended_bytes_ <= size_bytes_, "a shard outgrows its {} bytes", size_bytes_);
+  const std::string_view now = bytes.substr(0, std::max<int64_t>(held_from_byte_ - offset, 0));
+  checksum_.add(now);
+  file_.write_at(offset, now.data(), std::ssize(now));
+  const std::string_view later = bytes.substr(now.size());
+  if (!later.empty()) later.copy(&held_[offset + now.size() - held_from_byte_], later.size());
 }
 
-SavedFile ShardWriter::finish() const {
-  ensure(written_bytes_ == size_bytes_, "{} of a shard's {} bytes were written", written_bytes_, size_bytes_);
+SavedFile ShardWriter::finish() {
+  ensure(appended_bytes_ == size_bytes_, "{} of a shard's {} bytes were written", appended_bytes_, size_bytes_);
+  checksum_.add({held_.data(), held_.size()});
+  const std::span<const char> rest = held_.subspan(write_directly(file_, held_from_byte_, held_));
+  file_.write_at(size_bytes_ - std::ssize(rest), rest.data(), std::ssize(rest));
   file_.sync();
+  // Nothing reads it soon, and the cache is better spent on the data.
+  ::posix_fadvise(file_.descriptor(), 0, 0, POSIX_FADV_DONTNEED);
   return {file_.path().filename(), size_bytes_, checksum_.value()};
 }
 

@@ -20,23 +20,37 @@ bool overlap(const StatePiece& one, const StatePiece& other);
 
 bool is_shard_file(const SavedFile& file);
 
-// Writes one rank's file from start to end.
+// Memory that is taken and touched once, so that filling it is no more than a copy.
+class Snapshot {
+ public:
+  explicit Snapshot(int64_t size_bytes);
+
+  std::span<char> bytes() const { return {memory_.get(), size_bytes_}; }
+
+ private:
+  std::shared_ptr<char> memory_;
+  size_t size_bytes_;
+};
+
+// Writes one rank's file from start to end. As much of its end as a snapshot's bytes hold waits there for `finish`.
 class ShardWriter {
  public:
-  ShardWriter(const Path& checkpoint, int rank, std::span<const StatePiece> pieces);
+  ShardWriter(const Path& checkpoint, int rank, std::span<const StatePiece> pieces, std::span<char> snapshot = {});
 
   // The pieces' elements, in their order and each row-major.
   void append(std::span<const float> values);
 
   // Waits until all is on the disk.
-  SavedFile finish() const;
+  SavedFile finish();
 
  private:
   void append_bytes(std::string_view bytes);
 
   File file_;
   int64_t size_bytes_ = 0;
-  int64_t written_bytes_ = 0;
+  int64_t appended_bytes_ = 0;
+  int64_t held_from_byte_ = 0;
+  std::span<char> held_;
   Checksum checksum_;
 };
 

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <numeric>
 #include <random>
 #include <set>
 
@@ -61,6 +62,22 @@ TEST(Shards, AnyBoxIsReadFromThoseThatWereWritten) {
                 ShardReader(folder.path(), manifest, all).read({"a[0]:q", {0, 0, 0}, {5, 4, 7}}, whole);
               }),
               HasSubstr("holds 104 of the 140 elements"));
+}
+
+TEST(Shards, AreTheSameThroughASnapshotOfAnySize) {
+  const ScratchFolder folder;
+  std::vector<float> values(5000);
+  std::iota(values.begin(), values.end(), 0.0F);
+  std::set<uint64_t> checksums;
+  for (const int64_t snapshot_bytes : {0, 100, 4096, 10000, 20000, 65536}) {
+    const Snapshot snapshot(snapshot_bytes);
+    ShardWriter writer(folder.path(), 0, std::vector<StatePiece>{{"w", {0}, {5000}}}, snapshot.bytes());
+    for (size_t first = 0; first < values.size(); first += 1250) writer.append(std::span(values).subspan(first, 1250));
+    const SavedFile file = writer.finish();
+    verify_file(folder.path(), file);
+    checksums.insert(file.checksum);
+  }
+  EXPECT_EQ(checksums.size(), 1);
 }
 
 TEST(Manifest, EveryFlippedByteIsDamage) {

@@ -87,6 +87,23 @@ def test_pruning_spares_the_newest_and_the_kept(job):
     assert job.checkpoints() == ["step-5", "step-10", "step-13", "step-14", "step-15"]
 
 
+def test_the_snapshot_is_planned_and_takes_only_spare_memory(job):
+    large = "model.config.vocab_size=70000 max_steps=3"  # 20 MiB of states
+
+    def planned_bytes(words: str) -> int:
+        plan = subprocess.check_output(job.command(f"{large} {words} --dry-run --json"), cwd=job.folder)
+        return json.loads(plan)["memory"]["peak_bytes"]
+
+    bare = planned_bytes("")
+    assert planned_bytes("save_steps=1") == bare + 20 * 2**20
+    capped = f"save_steps=1 memory_per_device={bare + 17 * 2**20}"
+    assert planned_bytes(capped) == bare + 8 * 2**20
+    job.train(f"{large} {capped}")
+    assert json.loads((job.run / "plan.json").read_text())["memory"]["peak_bytes"] == bare + 8 * 2**20
+    export(job, job.run, "exported")
+    assert contents(job.folder / "exported") == contents(job.run / "model")
+
+
 def test_resume_from_branches_off(job):
     job.train("keep_steps=3")
     branch = f"--resume-from {job.checkpoint(3)} output_dir=same"

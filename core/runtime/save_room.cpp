@@ -1,4 +1,4 @@
-#include "core/runtime/disk_room.h"
+#include "core/runtime/save_room.h"
 
 #include "core/runtime/saved_model.h"
 #include "core/store/checkpoint_folder.h"
@@ -18,7 +18,43 @@ int64_t saves_ahead(const JobSpec& spec, const RunProgress& progress, double ste
   return static_cast<int64_t>(steps * std::min(1.0, step_seconds / spec.save_steps.seconds));
 }
 
+struct SavedBytes {
+  int64_t checkpoint = 0;
+  int64_t model = 0;
+};
+
+SavedBytes saved_bytes(const Job& job) {
+  SavedBytes bytes;
+  for (const SavedState& state : saved_states(job.step)) {
+    int64_t elements = 1;
+    for (const int64_t size : state.shape) elements *= size;
+    bytes.checkpoint += elements * element_bytes(DType::f32);
+    if (state.stored) bytes.model += elements * element_bytes(model_dtype(job));
+  }
+  return bytes;
+}
+
 }  // namespace
+
+int64_t reserve_snapshot(Plan& plan, const Job& job) {
+  if (!job.size.steps || !plan.fits()) return 0;
+  const JobSpec& spec = job.spec;
+  const RunProgress whole{.total_steps = *job.size.steps};
+  const bool keeps = spec.keep_steps && multiples_ahead(whole, *spec.keep_steps) > 0;
+  if (!keeps && saves_ahead(spec, whole, plan.step_seconds) == 0) return 0;
+
+  const Cluster& cluster = plan.cluster;
+  const bool is_cpu = cluster.target.backend == Backend::cpu;
+  const int64_t spare_bytes = is_cpu ? cluster.device_memory_bytes - plan.peak_bytes()
+                                     : (cluster.host_memory_bytes - plan.peak_host_bytes()) /
+                                           std::min(cluster.devices_per_host, plan.devices());
+  // In whole huge pages, since the kernel may give no less.
+  constexpr int64_t kUnitBytes = 2 * kMiB;
+  const int64_t share_bytes = round_up(ceil_div(saved_bytes(job).checkpoint, plan.devices()), kUnitBytes);
+  const int64_t bytes = std::min(share_bytes, spare_bytes / 2 / kUnitBytes * kUnitBytes);
+  for (Footprint& footprint : plan.footprints) (is_cpu ? footprint.reserved_bytes : footprint.host_bytes) += bytes;
+  return bytes;
+}
 
 void check_disk_room(const Job& job, const RunStart& start, double step_seconds, const Notify& notify) {
   const JobSpec& spec = job.spec;
@@ -30,14 +66,7 @@ void check_disk_room(const Job& job, const RunStart& start, double step_seconds,
   if (error || space.capacity == 0) return;  // some network file systems do not tell
   const auto free_bytes = static_cast<int64_t>(std::min<uintmax_t>(space.available, uintmax_t{1} << 62));
 
-  int64_t checkpoint_bytes = 0;
-  int64_t model_bytes = 0;
-  for (const SavedState& state : saved_states(job.step)) {
-    int64_t elements = 1;
-    for (const int64_t size : state.shape) elements *= size;
-    checkpoint_bytes += elements * element_bytes(DType::f32);
-    if (state.stored) model_bytes += elements * element_bytes(model_dtype(job));
-  }
+  const auto [checkpoint_bytes, model_bytes] = saved_bytes(job);
   int64_t present = 0;  // that will be pruned in their turn
   if (start.checkpoint.parent_path() == spec.output_dir / kCheckpointsName) {
     for (const Path& checkpoint : list_checkpoints(spec.output_dir)) {
