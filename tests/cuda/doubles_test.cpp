@@ -66,13 +66,16 @@ void rotate_past_the_table() {
   device->synchronize();
 }
 
-TEST(HarnessDeathTest, ReportsAReadPastAnOperand) { EXPECT_DEATH(rotate_past_the_table(), "use-after-poison"); }
+// No regular expressions: Oniguruma brings a regcomp, AddressSanitizer calls the C library's regexec, and it hangs.
+TEST(HarnessDeathTest, ReportsAReadPastAnOperand) {
+  EXPECT_DEATH(rotate_past_the_table(), HasSubstr("use-after-poison"));
+}
 
 TEST(FakeRuntimeDeathTest, KeepsTheHostOutOfDeviceMemory) {
   const FakeGpus gpus;
   const auto device = make_cuda_device(0, 1, false);
   const Memory memory = device->allocate(8);
-  EXPECT_DEATH(*static_cast<volatile std::byte*>(memory.get()) = std::byte{1}, "SEGV");
+  EXPECT_DEATH(*static_cast<volatile std::byte*>(memory.get()) = std::byte{1}, HasSubstr("SEGV"));
 }
 
 TEST(FakeRuntime, RefusesACopyFromPageableMemory) {
