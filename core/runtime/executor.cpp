@@ -68,7 +68,8 @@ std::byte* Executor::address_of(const Ref& ref) const {
 
 void Executor::bind(Launch& launch) const {
   KernelCall& call = launch.call;
-  for (size_t index = 0; index < call.inputs.size(); ++index) call.inputs[index].data = address_of(launch.inputs[index]);
+  for (size_t index = 0; index < call.inputs.size(); ++index)
+    call.inputs[index].data = address_of(launch.inputs[index]);
   for (size_t index = 0; index < call.outputs.size(); ++index) {
     call.outputs[index].data = address_of(launch.outputs[index]);
   }

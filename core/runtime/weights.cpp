@@ -40,14 +40,16 @@ SourceWeights::SourceWeights(const Path& folder, const Model& model, const std::
     const StoredAs& stored = *state.stored;
     const StoredTensor* tensor = find_tensor(files_, model, stored.tensor);
     if (tensor == nullptr) {
-      fail_input("{}: the weights lack '{}', which the config calls for. Check that the config is this model's, or "
-                 "start from random weights with model.init=random.",
-                 folder.string(), stored.tensor);
+      fail_input(
+          "{}: the weights lack '{}', which the config calls for. Check that the config is this model's, or "
+          "start from random weights with model.init=random.",
+          folder.string(), stored.tensor);
     }
     if (tensor->shape != stored.tensor_sizes) {
-      fail_input("{}: '{}' is [{}] in the weights, and the config makes it [{}]. Correct the config, or start from "
-                 "random weights with model.init=random.",
-                 folder.string(), tensor->name, fmt::join(tensor->shape, ", "), fmt::join(stored.tensor_sizes, ", "));
+      fail_input(
+          "{}: '{}' is [{}] in the weights, and the config makes it [{}]. Correct the config, or start from "
+          "random weights with model.init=random.",
+          folder.string(), tensor->name, fmt::join(tensor->shape, ", "), fmt::join(stored.tensor_sizes, ", "));
     }
     if (!tensor->dtype) {
       fail_input("{}: '{}' is stored as {}. Use weights in fp32, bf16 or fp16.", folder.string(), tensor->name,

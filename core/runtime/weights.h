@@ -25,6 +25,7 @@ class SourceWeights {
 };
 
 // All ranks call this together, and must all see the folder.
-void save_weights(const Path& folder, DType dtype, const std::vector<StateInfo>& states, Executor& executor, World& world);
+void save_weights(const Path& folder, DType dtype, const std::vector<StateInfo>& states, Executor& executor,
+                  World& world);
 
 }  // namespace redco

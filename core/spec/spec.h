@@ -155,7 +155,7 @@ struct KeyOrigins {
 // An empty optional is `auto`, or a default that depends on the model, the data or the machine. Paths are absolute.
 struct JobSpec {
   ModelSpec model;
-  std::optional<std::string> tokenizer;  // "bytes", a folder or a hub name
+  std::optional<std::string> tokenizer;      // "bytes", a folder or a hub name
   std::optional<std::string> chat_template;  // a file, a folder or a hub name
   std::optional<std::string> chat_template_kwargs_json;
   DatasetSpec dataset;

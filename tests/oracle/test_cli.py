@@ -308,7 +308,7 @@ def test_a_terminal_gets_a_bar_that_fits_it(redco, devices):
     bar = re.search(r"\r\033\[K(\[=+ +\] step 1/3  loss [\d.]+  [\d,]+ tokens/s .*? left)\r\033\[K", sent)
     assert bar, sent
     assert len(bar[1]) < 70
-    assert re.search(r"step 3/3 .*\r\ntrained 3 steps", sent)
+    assert re.search(r"step 3/3 .*\r\n.*predicted  measured\r\n.*a step.*\n.*memory.*\r\ntrained 3 steps", sent)
 
 
 def test_colour_is_only_for_a_terminal_that_wants_it(redco):
