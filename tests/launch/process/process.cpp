@@ -14,7 +14,7 @@ namespace redco {
 
 bool eventually(const std::function<bool()>& condition) {
   using namespace std::chrono_literals;
-  const auto end = std::chrono::steady_clock::now() + 1min;
+  const auto end = std::chrono::steady_clock::now() + 4min;
   while (!condition()) {
     if (std::chrono::steady_clock::now() > end) return false;
     std::this_thread::sleep_for(5ms);

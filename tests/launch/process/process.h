@@ -11,7 +11,7 @@
 
 namespace redco {
 
-// Waits up to a minute for the condition, and says whether it came true.
+// Waits for the condition, and says whether it came true. A virtual machine may take minutes to touch a few GiB.
 bool eventually(const std::function<bool()>& condition);
 
 // The test program's own path.
