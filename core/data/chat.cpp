@@ -98,8 +98,8 @@ std::optional<ChatFormat::Span> ChatFormat::find_by_rounds(const Chat& chat, siz
 // Through the end-of-turn token. What follows that is never generated.
 size_t ChatFormat::trained_bytes(std::string_view turn) const {
   const std::vector<TokenMatch> tokens = tokenizer_->find_added_tokens(turn);
-  for (auto token = tokens.rbegin(); token != tokens.rend(); ++token) {
-    if (token->id == end_of_turn_token_) return token->end;
+  for (size_t index = tokens.size(); index-- > 0;) {
+    if (tokens[index].id == end_of_turn_token_) return tokens[index].end;
   }
   // A call to a tool may end with a token of its own.
   const bool ends_with_token = !tokens.empty() && strip_white_space(turn.substr(tokens.back().end)).empty();
