@@ -129,9 +129,9 @@ std::string describe(const DatasetSurvey& survey, bool is_packed) {
   lines.push_back(
       {"tokens", fmt::format("{}, of which {} are trained ({})", format_count(totals.tokens),
                              format_count(totals.trained_tokens), percent(totals.trained_tokens, totals.tokens))});
-  lines.push_back(
-      {"row lengths", fmt::format("shortest {}, median {}, 90% up to {}, 99% up to {}, longest {}", length_at(0),
-                                  length_at(50), length_at(90), length_at(99), length_at(100))});
+  lines.push_back({"row lengths", fmt::format("shortest {}, median {}, 90% up to {}, 99% up to {}, longest {}",
+                                              length_at(0), length_at(50), length_at(90), length_at(99),
+                                              format_count(summary.estimated ? lengths.back() : summary.longest_row))});
   if (summary.examples > 0) lines.push_back({"overlong", describe_fitting(summary)});
   if (totals.skipped_rows > 0)
     lines.push_back({"skipped", counted(totals.skipped_rows, "row") + " with no trained token"});

@@ -19,7 +19,9 @@ namespace {
 // Raise this whenever the same files and options come to give other rows.
 constexpr int kPreparationVersion = 2;
 
-constexpr int64_t kMostSampledLengths = 100'000;
+// Rows are sampled in runs, since each place in the index costs a read from the disk.
+constexpr int64_t kSampledRuns = 100;
+constexpr int64_t kRowsInRun = 1000;
 
 Path cache_path(const DatasetOptions& options, std::span<const DataFile> files) {
   uint64_t key = hash_bytes(
@@ -137,8 +139,11 @@ DatasetSurvey survey_files(const DatasetOptions& options, const Notify& notify, 
   if (auto cache = TokenCache::open(cache_path(options, files))) {
     const Dataset dataset(std::move(cache));
     survey = {dataset.summary(), dataset.row_length()};
-    const int64_t stride = ceil_div(dataset.rows(), kMostSampledLengths);
-    for (int64_t row = 0; row < dataset.rows(); row += stride) lengths.push_back(survey.row_length(row));
+    const int64_t stride = std::max(kRowsInRun, ceil_div(dataset.rows(), kSampledRuns));
+    for (int64_t first = 0; first < dataset.rows(); first += stride) {
+      const int64_t end = std::min(first + kRowsInRun, dataset.rows());
+      for (int64_t row = first; row < end; ++row) lengths.push_back(survey.row_length(row));
+    }
   } else {
     const EmitRow measure = [&](Part part, const Row& row) {
       if (part == Part::training) lengths.push_back(std::ssize(row.input_ids));

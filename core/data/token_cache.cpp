@@ -111,6 +111,8 @@ bool TokenCache::load() {
   const int64_t stride = std::ssize(bytes_) <= kCheckedOnOpenBytes ? 1 : ceil_div(rows(), kSpotChecks);
   for (int64_t index = rows() - 1; index >= 0; index -= stride) {
     if (!intact_row(index)) return false;
+    // The kernel maps far more than the page that was asked for, and that would count as this process's memory.
+    if (stride > 1) ::madvise(const_cast<void*>(mapping_.get()), bytes_.size(), MADV_DONTNEED);
   }
   return true;
 }
