@@ -257,7 +257,9 @@ def test_nasty_unicode(build, folder):
 def test_real_text_and_long_words(build, folder):
     more = sorted(Path(os.environ["REDCO_TEXTS"]).iterdir()) if "REDCO_TEXTS" in os.environ else []
     texts = [real_text(), *(file.read_text(encoding="utf-8") for file in more)]
-    assert_same(build, folder, [*texts, "a" * 20_001, " " * 5000 + "x", "7" * 5000, "日本語" * 2000])
+    assert_same(
+        build, folder, [*texts, "hello----\U0001d15e", "a" * 20_001, " " * 5000 + "x", "7" * 5000, "日本語" * 2000]
+    )
 
 
 @pytest.mark.parametrize("kind", ["mixed", "no_spaces"])

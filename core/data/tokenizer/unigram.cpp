@@ -1,4 +1,5 @@
 // Unigram: of all the ways to spell a word with the vocabulary, the one whose scores have the largest sum.
+#include <cmath>
 #include <limits>
 
 #include "core/base/encoding.h"
@@ -24,6 +25,18 @@ struct Step {
   int32_t id = kNoToken;
 };
 
+// The JSON reader of `tokenizers` rounds the digits to a double before it places the point, and is often off in the
+// last bit. That bit decides ties, as between the ways to spell "----".
+double as_tokenizers_reads(double score) {
+  std::string digits = fmt::format("{}", std::abs(score));
+  const size_t point = digits.find('.');
+  if (point == std::string::npos || digits.find('e') != std::string::npos) return score;
+  digits.erase(point, 1);
+  double scale = 1;
+  for (size_t decimal = point; decimal < digits.size(); ++decimal) scale *= 10;
+  return std::copysign(static_cast<double>(std::stoull(digits)) / scale, score);
+}
+
 std::vector<Piece> load_pieces(const Component& component) {
   std::vector<Piece> pieces;
   for (const Datum& entry : component.list()) {
@@ -33,8 +46,8 @@ std::vector<Piece> load_pieces(const Component& component) {
     const int64_t* whole = content == nullptr ? nullptr : pair->back().as<int64_t>();
     if (real == nullptr && whole == nullptr)
       component.fail(fmt::format("entry {} is not a token with its score", pieces.size()));
-    pieces.push_back(
-        {*content, static_cast<int32_t>(pieces.size()), real != nullptr ? *real : static_cast<double>(*whole)});
+    pieces.push_back({*content, static_cast<int32_t>(pieces.size()),
+                      real != nullptr ? as_tokenizers_reads(*real) : static_cast<double>(*whole)});
   }
   return pieces;
 }
