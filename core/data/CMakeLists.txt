@@ -1,7 +1,7 @@
 pkg_check_modules(oniguruma REQUIRED IMPORTED_TARGET oniguruma)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(compression REQUIRED IMPORTED_TARGET zlib libzstd)
-redco_library(data USES redco_base
+redco_library(data USES redco_spec
               PRIVATE nlohmann_json::nlohmann_json PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::compression)
 
 # Arrow is optional. Parquet_ROOT may name the folder that it is installed in.

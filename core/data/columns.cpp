@@ -119,7 +119,7 @@ ColumnMatcher::ColumnMatcher(const DatasetOptions& options) {
     mapping_[mapped.back()] = theirs;
   }
   for (const ColumnForm& form : known_forms()) {
-    if (options.task_is_causal_lm && form.has("label")) continue;
+    if (options.task == TaskKind::causal_lm && form.has("label")) continue;
     if (std::ranges::all_of(mapped, [&](const auto& name) { return form.has(name); })) candidates_.push_back(&form);
   }
   if (candidates_.empty()) fail_input("dataset.columns: this task has no kind of data with {}", join(mapped, " and "));

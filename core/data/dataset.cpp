@@ -27,7 +27,7 @@ Path cache_path(const DatasetOptions& options, std::span<const DataFile> files) 
   uint64_t key = hash_bytes(
       fmt::format("{} {} {} {} {} {} {} {}", kPreparationVersion, fingerprint(files), fingerprint(options.tokenizer),
                   options.max_length.value_or(-1), options.model_max_length.value_or(-1), options.vocab_size,
-                  options.overlong ? static_cast<int>(*options.overlong) : -1, options.task_is_causal_lm));
+                  options.overlong ? static_cast<int>(*options.overlong) : -1, options.task == TaskKind::causal_lm));
   const ChatTemplateSource& chat = options.chat_template;
   key = hash_bytes(fmt::format("{} {} {}", options.packing, static_cast<int>(options.train_on), options.eval_fraction),
                    key);

@@ -11,6 +11,7 @@
 
 #include "core/base/file.h"
 #include "core/data/tokenizer.h"
+#include "core/spec/spec.h"
 
 namespace redco {
 
@@ -32,6 +33,9 @@ struct ChatTemplateSource {
 // Called often, by one thread at a time, and last with `done_bytes == total_bytes`. It may throw.
 using PreparationProgress = std::function<void(int64_t done_bytes, int64_t total_bytes)>;
 
+// How a model reads its examples.
+enum class ModelKind : uint8_t { decoder, encoder, encoder_decoder, vision };
+
 struct DatasetOptions {
   std::vector<Path> paths;                     // files, folders and globs
   std::map<std::string, std::string> columns;  // our names to the file's
@@ -39,7 +43,10 @@ struct DatasetOptions {
   std::optional<int64_t> max_length;           // unset: 1024, or an unpacked table's longest example up to 8192
   std::optional<int64_t> model_max_length;     // caps the default; a larger `max_length` is an error
   int64_t vocab_size = 0;                      // the model's
-  bool task_is_causal_lm = false;              // the job says so itself, so a `label` column is not a class
+  ModelKind model_kind = ModelKind::decoder;
+  std::optional<TaskKind> task;              // unset: by the model's kind and the columns
+  std::optional<int64_t> max_target_length;  // for seq2seq; unset: as `max_length`, or like its default
+  std::vector<std::string> class_names;      // those of the model's own head, by id; empty if it has none
   TokenizerSource tokenizer;
   Path cache_dir;  // empty: redco/tokens in the user's cache folder
   ChatTemplateSource chat_template;
@@ -56,12 +63,18 @@ struct DatasetOptions {
   PreparationProgress progress;   // may be empty
 };
 
-// `labels` is as long as `input_ids` and is not shifted: position i is trained to predict labels[i + 1], unless
-// that is kIgnoredLabel or belongs to the next example.
+// What `labels` holds depends on the task:
+//   causal_lm       as long as `input_ids` and not shifted: position i is trained to predict labels[i + 1], unless that
+//                   is kIgnoredLabel or belongs to the next example
+//   seq2seq         the target, with its end token
+//   masked_lm       as long as `input_ids` if the file gives them, and otherwise empty, for masks to be drawn
+//   classification  the class, alone; also for images, whose `input_ids` is empty
 struct Row {
   std::span<const int32_t> input_ids;
   std::span<const int32_t> labels;
   std::span<const int32_t> later_starts;  // in a packed row, where the second example begins, and the third...
+  int32_t pair_start = 0;                 // where the tokens of type 1 begin, or 0 if there are none
+  std::string_view image;                 // its file's path
 
   int32_t examples() const { return static_cast<int32_t>(later_starts.size()) + 1; }
 
@@ -92,16 +105,22 @@ struct DatasetTotals {
 };
 
 struct DatasetSummary {
+  TaskKind task = TaskKind::causal_lm;
   DatasetTotals totals;  // of the rows to train on
   DatasetTotals held_out;
   bool estimated = false;  // the totals are scaled from a sample, and the two lengths are upper bounds
   int64_t files = 0;
-  int64_t max_length = 0;                    // the one that was used
-  int64_t longest_row = 0;                   // held out or not
+  int64_t max_length = 0;         // the one that was used
+  int64_t longest_row = 0;        // held out or not
+  int64_t max_target_length = 0;  // these two for seq2seq
+  int64_t longest_target = 0;
   int64_t examples = 0;                      // the records of tables
   int64_t longest_example = 0;               // before it was fitted to max_length
   std::optional<int32_t> end_token;          // the tokenizer's; its fallback when no text was tokenized
   std::optional<int32_t> end_of_turn_token;  // the chat template's, if that was used
+  std::optional<int32_t> mask_token;         // these two for masked_lm, if masks are to be drawn
+  std::vector<int32_t> special_tokens;       // which are never masked; in rising order
+  std::vector<std::string> class_names;      // by id
   std::vector<std::string> used_columns;     // as the files spell them; none for plain text
   std::vector<std::string> ignored_columns;
   std::vector<std::string> notes;  // about how the files were read; Notify gets them too

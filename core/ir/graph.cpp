@@ -53,12 +53,13 @@ std::vector<std::vector<NodeId>> find_users(const Graph& graph) {
   return users;
 }
 
-Graph remove_dead_nodes(const Graph& graph) {
+Graph remove_dead_nodes(const Graph& graph, bool keeps_states) {
   std::vector<bool> live(graph.nodes.size());
   for (const Result& result : graph.results) live[graph.values[result.value].producer] = true;
   for (size_t id = graph.nodes.size(); id-- > 0;) {
     const Node& node = graph.nodes[id];
-    if (!node.rules.mutated.empty() || graph.state_of(node) != nullptr) live[id] = true;
+    const bool has_effect = !node.rules.mutated.empty() || std::holds_alternative<Output>(node.op);
+    if (has_effect || (keeps_states && graph.state_of(node) != nullptr)) live[id] = true;
     if (!live[id]) continue;
     for (const ValueId input : node.inputs) live[graph.values[input].producer] = true;
   }

@@ -74,8 +74,8 @@ Graph without_nodes(const Graph& graph);
 // For each value, the nodes that read it, in order and once for each use.
 std::vector<std::vector<NodeId>> find_users(const Graph& graph);
 
-// Drops the nodes that no result and no update depends on. States stay.
-Graph remove_dead_nodes(const Graph& graph);
+// Drops the nodes that no result, output or update depends on.
+Graph remove_dead_nodes(const Graph& graph, bool keeps_states = true);
 
 // For each value, whether it is a parameter's gradient, or a term or a piece of one.
 std::vector<bool> find_parameter_gradients(const Graph& graph);

@@ -6,6 +6,7 @@
 #include "core/ir/ops/activation.h"
 #include "core/ir/ops/arithmetic.h"
 #include "core/ir/ops/attention.h"
+#include "core/ir/ops/cache.h"
 #include "core/ir/ops/contract.h"
 #include "core/ir/ops/cross_entropy.h"
 #include "core/ir/ops/dropout.h"
@@ -19,13 +20,13 @@
 namespace redco {
 
 template <typename... Others>
-using KernelOpOr = std::variant<Fill, Copy, Add, Map, Reduce, Contract, Activation, ActivationGrad, Lookup, LookupGrad,
-                                Norm, NormGrad, Rotary, Dropout, Attention, AttentionGrad, SoftmaxSums, SoftmaxSumsGrad,
-                                SumSquares, Update, Others...>;
+using KernelOpOr = std::variant<Fill, Copy, Add, Scale, Map, Reduce, Contract, Activation, ActivationGrad, Lookup,
+                                LookupGrad, Norm, NormGrad, Rotary, Dropout, Attention, AttentionGrad, SoftmaxSums,
+                                SoftmaxSumsGrad, SumSquares, Update, Remember, Recall, Others...>;
 
 // The ops that every back end has a kernel for.
 using KernelOp = KernelOpOr<>;
-using Op = KernelOpOr<Input, State, Rename, Reshard>;
+using Op = KernelOpOr<Input, Output, State, Rename, Reshard>;
 
 Op to_op(const KernelOp& op);
 KernelOp to_kernel_op(const Op& op);

@@ -58,6 +58,7 @@ struct OpRules {
   Operands mutated;                      // inputs that it updates in place
   Operands accumulating;                 // outputs that its kernel can add to, instead of writing
   std::vector<Overwrite> overwrites;
+  bool returns_input = false;      // whether its output is its first input's very bytes
   bool takes_padded_rows = false;  // whether the rows of its T operands may have gaps between them
 
   // Mixed precision.

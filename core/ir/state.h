@@ -2,8 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -19,12 +20,12 @@ struct NormalStart {
   int64_t zero_row = -1;  // an embedding's padding row
 };
 
-// The whole tensor, row-major.
-struct TableStart {
-  std::shared_ptr<const std::vector<float>> values;
+// Each element from its coordinates.
+struct FormulaStart {
+  std::function<float(std::span<const int64_t> coordinates)> element;
 };
 
-using Start = std::variant<ConstantStart, NormalStart, TableStart>;
+using Start = std::variant<ConstantStart, NormalStart, FormulaStart>;
 
 // A parameter's place within a tensor of the model's files, which may hold several.
 struct StoredAs {
@@ -34,14 +35,20 @@ struct StoredAs {
   std::vector<int64_t> strides;  // for each of the parameter's dimensions
 };
 
-enum class StateKind : uint8_t { parameter, optimizer, constant };
+// A cache holds keys or values from one step of generation to the next.
+enum class StateKind : uint8_t { parameter, optimizer, constant, cache };
 
 struct StateInfo {
   std::string name;  // unique
   StateKind kind = StateKind::parameter;
   Start start;  // unless it is loaded
   std::optional<StoredAs> stored;
-  bool decays = false;  // whether weight decay applies
+  bool decays = false;      // whether weight decay applies
+  bool is_frozen = false;   // a parameter with no gradient, optimizer state or fp32 copy
+  bool is_base = false;     // of the model under an adapter, so it is never saved
+  bool may_be_new = false;  // part of a head or an adapter, which a model's files may lack
+
+  bool is_trained() const { return kind == StateKind::parameter && !is_frozen; }
 };
 
 }  // namespace redco

@@ -1,5 +1,7 @@
 #include "core/models/rope.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -55,12 +57,12 @@ std::vector<float> read_rope_frequencies(const Config& config, int64_t head_dim)
 }
 
 Value rope_table(const Scope& scope, const std::vector<float>& frequencies, int64_t positions) {
-  auto table = std::make_shared<std::vector<float>>();
-  for (int64_t position = 0; position < positions; ++position) {
-    for (const float frequency : frequencies) table->push_back(std::cos(static_cast<float>(position) * frequency));
-    for (const float frequency : frequencies) table->push_back(std::sin(static_cast<float>(position) * frequency));
-  }
-  return state(scope.graph(), {scope.path(), StateKind::constant, TableStart{std::move(table)}},
+  const auto element = [frequencies](std::span<const int64_t> at) {
+    const float angle = static_cast<float>(at[0]) * frequencies[at[2]];
+    return at[1] == 0 ? std::cos(angle) : std::sin(angle);
+  };
+  return state(scope.graph(),
+               {fmt::format("{}:{}", scope.path(), positions), StateKind::constant, FormulaStart{element}},
                {{"angle", positions}, {"cos_sin", 2}, {"pair", std::ssize(frequencies)}});
 }
 

@@ -100,7 +100,7 @@ DatasetOptions dataset_options(const Job& job, const HubSettings& hub) {
                          .max_length = spec.max_length,
                          .model_max_length = job.model.max_positions,
                          .vocab_size = job.model.vocab_size,
-                         .task_is_causal_lm = spec.task.has_value(),
+                         .task = spec.task,
                          .tokenizer = job.tokenizer,
                          .cache_dir = spec.cache_dir / "tokens",
                          .chat_template = job.chat_template,

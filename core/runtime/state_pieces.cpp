@@ -95,16 +95,13 @@ void initialize_shard(Executor& executor, const StateShard& shard, const StateIn
                   for (int64_t column = 0; column < columns.size; ++column) row[column] *= scale;
                 }));
   };
-  const auto start_table = [&](const TableStart& start) {
+  const auto start_formula = [&](const FormulaStart& start) {
     write_shard(executor, shard, by_rows([&](std::span<const int64_t> coordinates, Range columns, float* row) {
-                  int64_t first = 0;
-                  for (size_t dim = 0; dim < coordinates.size(); ++dim) {
-                    first = (first + coordinates[dim]) * shard.shape[dim + 1].size;
-                  }
-                  std::copy_n(start.values->begin() + first + columns.begin, columns.size, row);
+                  std::vector<int64_t> at(coordinates.begin(), coordinates.end());
+                  for (at.push_back(columns.begin); at.back() < columns.end(); ++at.back()) *row++ = start.element(at);
                 }));
   };
-  std::visit(Overloaded{start_constant, start_normal, start_table}, state.start);
+  std::visit(Overloaded{start_constant, start_normal, start_formula}, state.start);
 }
 
 }  // namespace redco

@@ -112,8 +112,6 @@ constexpr auto kSynonyms = std::to_array<Synonym>({
     {"gpu", "cuda"},
 });
 
-bool is_not_built(std::string_view name) { return std::ranges::find(not_built_yet(), name) != not_built_yet().end(); }
-
 std::string_view last_part(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
 const Advice* find_advice(std::string_view name) {
@@ -126,14 +124,13 @@ const Advice* find_advice(std::string_view name) {
   return found == kAdvice.end() ? nullptr : found;
 }
 
-// Every key and section, built or not.
+// Every key and section.
 std::vector<std::string> known_names() {
   std::vector<std::string> names;
   for (const SpecKey& key : spec_keys()) {
     names.emplace_back(key.name.substr(0, key.name.find('.')));
     names.emplace_back(key.name);
   }
-  for (const std::string_view name : not_built_yet()) names.emplace_back(name.substr(0, name.find('=')));
   return names;
 }
 
@@ -164,17 +161,7 @@ std::optional<std::string> likely_key(std::string_view name) {
 
 }  // namespace
 
-void refuse_if_not_built(std::string_view name, std::string_view where) {
-  for (const std::string_view missing : not_built_yet()) {
-    if (name != missing && !name.starts_with(fmt::format("{}.", missing))) continue;
-    std::string shown(missing);
-    if (const size_t equals = shown.find('='); equals != std::string::npos) shown.replace(equals, 1, ": ");
-    fail_input("{}: '{}' is not built yet; remove it", where, shown);
-  }
-}
-
 void refuse_key(std::string_view name, std::string_view where) {
-  refuse_if_not_built(name, where);
   const Advice* advice = find_advice(name.substr(0, name.find('.')));
   // In a section, another trainer's word counts only if no key of ours is near it.
   const std::optional<std::string> likely = likely_key(name);
@@ -183,16 +170,10 @@ void refuse_key(std::string_view name, std::string_view where) {
   if (advice != nullptr && advice->ours.empty()) {
     fail_input("{}: '{}' is another trainer's key; remove it: {}", where, name, advice->detail);
   }
-  if (advice != nullptr && is_not_built(advice->ours)) {
-    fail_input("{}: '{}' is another trainer's key; ours is '{}', which is not built yet", where, name, advice->ours);
-  }
   if (advice != nullptr) {
     fail_input("{}: '{}' is another trainer's key; write {}{}", where, name, advice->ours, advice->detail);
   }
-  if (likely) {
-    fail_input("{}: unknown key '{}'; did you mean '{}'{}?", where, name, *likely,
-               is_not_built(*likely) ? ", which is not built yet" : "");
-  }
+  if (likely) fail_input("{}: unknown key '{}'; did you mean '{}'?", where, name, *likely);
   const std::string_view section = name.substr(0, name.find('.'));
   if (is_section(section))
     fail_input("{}: unknown key '{}'; {} has {}", where, name, section, join(keys_in(section), ", "));

@@ -5,9 +5,6 @@
 
 namespace redco {
 
-// `name` is a key, or KEY=VALUE.
-void refuse_if_not_built(std::string_view name, std::string_view where);
-
 // Says that it is not built yet, what to write in place of another trainer's key, or which key was likely meant.
 [[noreturn]] void refuse_key(std::string_view name, std::string_view where);
 

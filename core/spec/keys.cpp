@@ -16,22 +16,6 @@ using form::Integer;
 using form::Number;
 using Range = form::Number::Range;
 
-constexpr auto kNotBuiltYet = std::to_array<std::string_view>({
-    "dataset.columns.label",
-    "dataset.columns.text_pair",
-    "dataset.eval_fraction",
-    "dataset.eval_path",
-    "eval_steps",
-    "generation",
-    "load_best_model_at_end",
-    "lora",
-    "max_target_length",
-    "task=classification",
-    "task=image_classification",
-    "task=masked_lm",
-    "task=seq2seq",
-});
-
 template <typename Form, typename T>
 std::string write_value(const T& value) {
   return Form::write(value);
@@ -77,6 +61,8 @@ std::vector<SpecKey> make_keys() {
   constexpr auto kDataset = &JobSpec::dataset;
   constexpr auto kKwargs = &JobSpec::lr_scheduler_kwargs;
   constexpr auto kCluster = &JobSpec::cluster;
+  constexpr auto kLora = &JobSpec::lora;
+  constexpr auto kGeneration = &JobSpec::generation;
   constexpr auto kPins = &JobSpec::parallel;
   const Integer degree{.most = 1 << 20};
   const Integer steps{.least = 0};
@@ -102,7 +88,7 @@ std::vector<SpecKey> make_keys() {
           "A file, a folder, a glob, an hf://datasets/ address, or a list of them", kDataset, &DatasetSpec::paths),
       key("dataset.columns",
           form::Names{{"text", "input_ids", "labels", "prompt", "completion", "instruction", "input", "output",
-                       "messages", "conversations", "system", "tools"}},
+                       "messages", "conversations", "system", "tools", "text_pair", "label"}},
           "by name",
           "Our column names, each with the file's name for it", kDataset, &DatasetSpec::columns),
       key("dataset.shuffle", Flag{}, "true",
@@ -116,9 +102,16 @@ std::vector<SpecKey> make_keys() {
       key("dataset.train_on", Choice{TrainedTurns::assistant, TrainedTurns::last_assistant, TrainedTurns::all},
           "assistant",
           "The turns of a chat that are trained; all takes in prompts too", kDataset, &DatasetSpec::train_on),
+      key("dataset.eval_path", form::Paths{}, "none",
+          "Data to evaluate on, in the forms of dataset.path", kDataset, &DatasetSpec::eval_paths),
+      key("dataset.eval_fraction", Number{Range::below_one}, "none",
+          "The share of the records that is held out to evaluate on", kDataset, &DatasetSpec::eval_fraction),
       key("cache_dir", form::OnePath{}, "~/.cache/redco",
           "Where tokenized data is kept", &JobSpec::cache_dir),
-      key("task", Choice{TaskKind::causal_lm}, "auto",
+      key("task",
+          Choice{TaskKind::causal_lm, TaskKind::seq2seq, TaskKind::classification, TaskKind::masked_lm,
+                 TaskKind::image_classification},
+          "auto",
           "What is learned; auto goes by the model and the columns", &JobSpec::task),
 
       devices_key(key("devices", degree, "auto",
@@ -150,6 +143,8 @@ std::vector<SpecKey> make_keys() {
 
       key("max_length", Integer{.least = 2, .most = 1 << 30}, "1024, or an unpacked table's longest record up to 8192",
           "Tokens in a row; the default never exceeds the model's limit", &JobSpec::max_length),
+      key("max_target_length", Integer{.most = 1 << 30}, "as max_length",
+          "For seq2seq, the tokens of a target; max_length then bounds the source", &JobSpec::max_target_length),
       key("global_batch_size", Integer{}, "8",
           "Rows in one optimizer step, whatever the plan", &JobSpec::global_batch_size),
       key("num_train_epochs", Number{Range::positive}, "1",
@@ -161,7 +156,7 @@ std::vector<SpecKey> make_keys() {
 
       key("optim", Choice{OptimizerKind::adamw, OptimizerKind::sgd}, "adamw",
           "The optimizer; sgd has no momentum", &JobSpec::optim),
-      key("learning_rate", Number{Range::not_negative}, "5e-5; 1e-3 from random weights",
+      key("learning_rate", Number{Range::not_negative}, "5e-5; 2e-4 with LoRA; 1e-3 from random weights",
           "The peak rate", &JobSpec::learning_rate),
       key("lr_scheduler_type",
           Choice{SchedulerKind::linear, SchedulerKind::cosine, SchedulerKind::cosine_with_min_lr,
@@ -199,12 +194,46 @@ std::vector<SpecKey> make_keys() {
       key("max_grad_norm", Number{Range::not_negative}, "1",
           "The gradient is clipped to this norm; 0 turns clipping off", &JobSpec::max_grad_norm),
 
+      key("lora.r", Integer{.most = 1 << 16}, "8",
+          "The rank of the update. Any key under lora, or lora: {}, turns LoRA on", kLora, &LoraSpec::r),
+      key("lora.lora_alpha", Number{Range::positive}, "twice r",
+          "The update is scaled by lora_alpha / r", kLora, &LoraSpec::lora_alpha),
+      key("lora.lora_dropout", Number{Range::below_one}, "0",
+          "Dropout on the adapters' input", kLora, &LoraSpec::lora_dropout),
+      key("lora.target_modules", form::Words{}, "all-linear",
+          "The linear layers to adapt: the ends of their names, or one regular expression", kLora, &LoraSpec::target_modules),
+      key("lora.modules_to_save", form::Words{}, "a new head",
+          "Modules that are trained whole, and saved with the adapter", kLora, &LoraSpec::modules_to_save),
+      key("generation.max_new_tokens", Integer{.most = 1 << 20}, "256",
+          "The most tokens to generate. Any key under generation makes evaluation generate too",
+          kGeneration, &GenerationSpec::max_new_tokens),
+      key("generation.min_new_tokens", Integer{.least = 0}, "the model's",
+          "No end token comes before so many", kGeneration, &GenerationSpec::min_new_tokens),
+      key("generation.num_beams", Integer{.most = 256}, "1",
+          "Above 1, beam search", kGeneration, &GenerationSpec::num_beams),
+      key("generation.do_sample", Flag{}, "false",
+          "Draws each token, in place of taking the likeliest", kGeneration, &GenerationSpec::do_sample),
+      key("generation.temperature", Number{Range::positive}, "the model's, or 1",
+          "For sampling: divides the logits", kGeneration, &GenerationSpec::temperature),
+      key("generation.top_k", Integer{.least = 0}, "the model's, or 50",
+          "For sampling: draws from so many tokens; 0 is all", kGeneration, &GenerationSpec::top_k),
+      key("generation.top_p", Number{Range::up_to_one}, "the model's, or 1",
+          "For sampling: draws from the fewest tokens that hold this probability", kGeneration, &GenerationSpec::top_p),
+      key("generation.repetition_penalty", Number{Range::positive}, "the model's, or 1",
+          "Above 1, makes the tokens so far less likely", kGeneration, &GenerationSpec::repetition_penalty),
+      key("generation.no_repeat_ngram_size", Integer{.least = 0}, "the model's, or 0",
+          "No run of so many tokens comes twice", kGeneration, &GenerationSpec::no_repeat_ngram_size),
       key("seed", Integer{.least = 0, .most = form::kLargest}, "42",
           "Fixes the initial weights, dropout and the order of the data", &JobSpec::seed),
       key("output_dir", form::OnePath{}, "runs/ and the job file's name",
           "Where the run writes", &JobSpec::output_dir),
       key("logging_steps", Number{Range::positive_steps}, "1",
           "Steps between lines of metrics; below 1, a fraction of the run", &JobSpec::logging_steps),
+      key("eval_steps", Number{Range::positive_steps}, "each epoch",
+          "Steps between evaluations; below 1, a fraction of the run. The last step is always evaluated",
+          &JobSpec::eval_steps),
+      key("load_best_model_at_end", Flag{}, "false",
+          "model/ is the step with the lowest evaluation loss", &JobSpec::load_best_model_at_end),
       key("save_steps", form::StepsOrTime{}, "15m",
           "Steps or time between checkpoints; below 1, a fraction of the run. The last step is always saved",
           &JobSpec::save_steps),
@@ -263,8 +292,6 @@ std::span<const SpecKey> spec_keys() {
   return keys;
 }
 
-std::span<const std::string_view> not_built_yet() { return kNotBuiltYet; }
-
 const SpecKey* find_key(std::string_view name) {
   const auto found = std::ranges::find(spec_keys(), name, &SpecKey::name);
   return found == spec_keys().end() ? nullptr : &*found;
@@ -278,7 +305,9 @@ bool is_section(std::string_view name) {
 std::string_view name_of(WeightInit value) { return word_of(value, {"pretrained", "random"}); }
 std::string_view name_of(OverlongRule value) { return word_of(value, {"split", "truncate", "drop", "error"}); }
 std::string_view name_of(TrainedTurns value) { return word_of(value, {"assistant", "last_assistant", "all"}); }
-std::string_view name_of(TaskKind value) { return word_of(value, {"causal_lm"}); }
+std::string_view name_of(TaskKind value) {
+  return word_of(value, {"causal_lm", "seq2seq", "classification", "masked_lm", "image_classification"});
+}
 std::string_view name_of(BackendKind value) { return word_of(value, {"cpu", "cuda"}); }
 std::string_view name_of(OptimizerKind value) { return word_of(value, {"adamw", "sgd"}); }
 std::string_view name_of(RampShape value) { return word_of(value, {"linear", "cosine", "1-sqrt"}); }

@@ -27,9 +27,6 @@ struct SpecKey {
 // In the order of the manual. The keys of one section stand together.
 std::span<const SpecKey> spec_keys();
 
-// Keys ("lora") and values ("task=seq2seq") of the interface that are refused for now.
-std::span<const std::string_view> not_built_yet();
-
 const SpecKey* find_key(std::string_view name);
 
 // Whether keys lie below this name, as they do below "parallel".

@@ -44,7 +44,9 @@ void add_section(Settings& settings, Setting section) {
       return entry.first.starts_with(prefix) && !is_override(entry.second.value);
     });
   }
+  settings.erase(section.key);
   if (section.value.kind == Kind::map) {
+    settings[section.key] = {section.key, {.kind = Kind::map, .where = section.value.where}};
     for (YamlNode& member : section.value.children) {
       add(settings, {prefix + member.key, std::move(member), section.folder});
     }

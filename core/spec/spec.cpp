@@ -27,7 +27,6 @@ void apply(const std::string& name, const Setting& setting, JobSpec& spec) {
   const SpecKey& key = *find_key(setting.key);
   const std::string& text = setting.value.text;
   if (text == key.default_text && (text == "auto" || text == "-1")) return;
-  refuse_if_not_built(name + "=" + text, setting.value.where);
   key.read(setting, spec);
   note_origins(spec.origins, name, setting.value);
   spec.origins.places.emplace(name.substr(0, name.find('.')), setting.value.where);
@@ -146,6 +145,28 @@ void check_plan_keys(const JobSpec& spec) {
   }
 }
 
+void check_evaluation(const JobSpec& spec) {
+  const DatasetSpec& dataset = spec.dataset;
+  if (dataset.eval_fraction && !dataset.eval_paths.empty()) {
+    fail_input("{}the data to evaluate on is eval_path or eval_fraction, not both; remove one of them",
+               spec.at("dataset.eval_fraction"));
+  }
+  if (dataset.holds_out() || !(spec.eval_steps || spec.load_best_model_at_end)) return;
+  const std::string_view key = spec.eval_steps ? "eval_steps" : "load_best_model_at_end";
+  fail_input("{}{} needs data to evaluate on; add dataset.eval_path or dataset.eval_fraction", spec.at(key), key);
+}
+
+void check_generation(const JobSpec& spec) {
+  const GenerationSpec& generation = spec.generation;
+  if (generation.do_sample == true && generation.num_beams > 1) {
+    fail_input("{}beam search does not sample; remove do_sample or num_beams", spec.at("generation.num_beams"));
+  }
+  for (const std::string_view key : {"generation.temperature", "generation.top_k", "generation.top_p"}) {
+    if (generation.do_sample == true || !is_given(spec, key)) continue;
+    fail_input("{}{} is for sampling; add generation.do_sample: true, or remove it", spec.at(key), key);
+  }
+}
+
 JobSpec read_settings(const Settings& settings, const std::optional<Path>& file) {
   JobSpec spec;
   spec.cache_dir = std::filesystem::absolute(user_cache_folder() / "redco").lexically_normal();
@@ -162,6 +183,13 @@ JobSpec read_settings(const Settings& settings, const std::optional<Path>& file)
   check_schedule(spec);
   check_degrees(spec);
   check_plan_keys(spec);
+  check_evaluation(spec);
+  check_generation(spec);
+  // A section with no keys, or only empty lists, asks for the defaults.
+  if (settings.contains("lora") && !spec.lora.is_on()) spec.lora.r = LoraSpec::kDefaultRank;
+  if (settings.contains("generation") && !spec.generation.is_set()) {
+    spec.generation.max_new_tokens = GenerationSpec::kDefaultNewTokens;
+  }
 
   if (spec.model.path.empty()) spec.model.init = WeightInit::random;
   if (spec.lr_scheduler_type == SchedulerKind::constant) spec.warmup_steps = 0;

@@ -17,7 +17,7 @@ namespace redco {
 enum class WeightInit : uint8_t { pretrained, random };
 enum class OverlongRule : uint8_t { split, truncate, drop, error };
 enum class TrainedTurns : uint8_t { assistant, last_assistant, all };
-enum class TaskKind : uint8_t { causal_lm };
+enum class TaskKind : uint8_t { causal_lm, seq2seq, classification, masked_lm, image_classification };
 enum class BackendKind : uint8_t { cpu, cuda };
 enum class OptimizerKind : uint8_t { adamw, sgd };
 enum class SchedulerKind : uint8_t {
@@ -62,8 +62,44 @@ struct DatasetSpec {
   std::optional<OverlongRule> overlong;
   bool packing = false;
   TrainedTurns train_on = TrainedTurns::assistant;
+  std::vector<Path> eval_paths;  // at most one of these two
+  std::optional<double> eval_fraction;
 
   bool operator==(const DatasetSpec&) const = default;
+  bool holds_out() const { return !eval_paths.empty() || eval_fraction > 0; }
+};
+
+// With PEFT's meanings. A job has LoRA if any of these is set.
+struct LoraSpec {
+  static constexpr int64_t kDefaultRank = 8;
+  static constexpr const char* kAllLinear = "all-linear";
+
+  std::optional<int64_t> r;
+  std::optional<double> lora_alpha;
+  std::optional<double> lora_dropout;
+  std::vector<std::string> target_modules;
+  std::vector<std::string> modules_to_save;
+
+  bool operator==(const LoraSpec&) const = default;
+  bool is_on() const { return *this != LoraSpec{}; }
+};
+
+// With transformers' meanings.
+struct GenerationSpec {
+  std::optional<int64_t> max_new_tokens;
+  std::optional<int64_t> min_new_tokens;
+  std::optional<int64_t> num_beams;
+  std::optional<bool> do_sample;
+  std::optional<double> temperature;
+  std::optional<int64_t> top_k;
+  std::optional<double> top_p;
+  std::optional<double> repetition_penalty;
+  std::optional<int64_t> no_repeat_ngram_size;
+
+  static constexpr int64_t kDefaultNewTokens = 256;
+
+  bool operator==(const GenerationSpec&) const = default;
+  bool is_set() const { return *this != GenerationSpec{}; }
 };
 
 // Only those that the scheduler takes are set, and those that it needs always are.
@@ -174,6 +210,7 @@ struct JobSpec {
   ClusterSpec cluster;
 
   std::optional<int64_t> max_length;
+  std::optional<int64_t> max_target_length;
   int64_t global_batch_size = 8;
   double num_train_epochs = 1;
   std::optional<int64_t> max_steps;  // this and the next win over epochs; with both, the first one reached ends the run
@@ -190,9 +227,14 @@ struct JobSpec {
   double adam_epsilon = 1e-8;
   double max_grad_norm = 1;  // 0 turns clipping off
 
+  LoraSpec lora;
+  GenerationSpec generation;
+
   int64_t seed = 42;
   Path output_dir;
-  double logging_steps = 1;  // see whole_steps
+  double logging_steps = 1;          // see whole_steps
+  std::optional<double> eval_steps;  // see whole_steps; unset is each epoch
+  bool load_best_model_at_end = false;
   Interval save_steps{.seconds = 15 * 60};
   int64_t save_total_limit = 2;
   std::optional<double> keep_steps;  // see whole_steps

@@ -200,6 +200,19 @@ std::string Paths::write(const std::vector<Path>& value) {
   return lines;
 }
 
+std::vector<std::string> Words::read(const Setting& setting) {
+  if (setting.value.kind != Kind::list) return {Text::read(setting)};
+  std::vector<std::string> words;
+  for (const YamlNode& item : setting.value.children) words.push_back(Text::read({setting.key, item}));
+  return words;
+}
+
+std::string Words::write(const std::vector<std::string>& value) {
+  std::vector<std::string> items;
+  for (const std::string& word : value) items.push_back(yaml_string(word));
+  return items.empty() ? "" : "[" + join(items, ", ") + "]";
+}
+
 std::string Source::read(const Setting& setting) const {
   const Path path = absolute_path(setting, "a hub name or a folder");
   const std::string& text = setting.value.text;
@@ -230,7 +243,6 @@ std::map<std::string, std::string> Names::read(const Setting& setting) const {
   std::map<std::string, std::string> names;
   for (const YamlNode& member : setting.value.children) {
     const std::string key = setting.key + "." + member.key;
-    refuse_if_not_built(key, member.where);
     if (std::ranges::find(words, member.key) == words.end()) {
       fail_input("{}: unknown key '{}'; our name goes on the left, and is {}", member.where, key, one_of(words));
     }

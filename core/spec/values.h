@@ -79,6 +79,13 @@ struct Paths {
   static std::string write(const std::vector<Path>& value);
 };
 
+// One, or a list.
+struct Words {
+  static constexpr ValueKind kKind = ValueKind::list;
+  static std::vector<std::string> read(const Setting& setting);
+  static std::string write(const std::vector<std::string>& value);
+};
+
 // A folder if there is one, or if the value cannot be a hub name. `word` is neither.
 struct Source {
   static constexpr ValueKind kKind = ValueKind::source;

@@ -99,7 +99,7 @@ TEST_F(DatasetTest, PythonsNonFiniteNumbersAreNull) {
 TEST_F(DatasetTest, ALabelIsIgnoredOnlyWhenTheJobNamesItsTask) {
   use("a.jsonl", R"({"text": "a", "label": 1})");
   EXPECT_THAT(failure(), HasSubstr("classification"));
-  options.task_is_causal_lm = true;
+  options.task = TaskKind::causal_lm;
   EXPECT_THAT(prepare().summary().ignored_columns, ElementsAre("label"));
 }
 

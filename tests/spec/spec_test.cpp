@@ -314,13 +314,19 @@ TEST_F(Spec, TranslatesOtherTrainersKeys) {
   });
 }
 
-TEST_F(Spec, RefusesWhatIsNotBuiltByName) {
-  for (const std::string_view name : not_built_yet()) {
-    const size_t equals = name.find('=');
-    const std::string text = std::string(name) + (equals == std::string_view::npos ? "=1" : "");
-    EXPECT_THAT(refusal(kThreeLines, {text}),
-                testing::ContainsRegex(std::string(name.substr(0, equals)) + ".*' is not built yet"));
-  }
+TEST_F(Spec, AnEmptySectionAsksForItsDefaults) {
+  EXPECT_FALSE(load(kThreeLines).lora.is_on());
+  EXPECT_EQ(load(kThreeLines, {"lora={}"}).lora.r, 8);
+  EXPECT_TRUE(load(kThreeLines, {"generation={}"}).generation.is_set());
+  EXPECT_FALSE(load(std::string(kThreeLines) + "lora: {r: 4}\n", {"lora=null"}).lora.is_on());
+}
+
+TEST_F(Spec, RefusesKeysThatWouldDoNothing) {
+  EXPECT_THAT(refusal(kThreeLines, {"eval_steps=5"}), testing::HasSubstr("add dataset.eval_path"));
+  EXPECT_THAT(refusal(kThreeLines, {"load_best_model_at_end=true"}), testing::HasSubstr("add dataset.eval_path"));
+  EXPECT_THAT(refusal(kThreeLines, {"dataset.eval_path=a", "dataset.eval_fraction=0.1"}),
+              testing::HasSubstr("not both"));
+  EXPECT_THAT(refusal(kThreeLines, {"generation.top_p=0.9"}), testing::HasSubstr("add generation.do_sample"));
 }
 
 TEST_F(Spec, RefusesBadValues) {

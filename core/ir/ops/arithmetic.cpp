@@ -37,6 +37,14 @@ Gradients Add::gradient(const Backward& node) const {
   return gradients;
 }
 
+OpRules Scale::rules(const Signature& /*signature*/) const {
+  return {.linear = {0}, .overwrites = {{0, 0}}, .narrow_inputs = {0}, .narrow_outputs = {0}};
+}
+
+Gradients Scale::gradient(const Backward& node) const { return {scale(node.output_gradients[0], factor)}; }
+
+std::string Scale::attributes() const { return fmt::format("{}", factor); }
+
 OpRules Map::rules(const Signature& /*signature*/) const { return {.overwrites = {{0, 0}}}; }
 
 Gradients Map::gradient(const Backward& node) const {
@@ -88,6 +96,7 @@ Value add(const std::vector<Value>& terms) {
 }
 
 Value operator+(Value a, Value b) { return add({a, b}); }
+Value scale(Value x, float factor) { return factor == 1 ? x : x.graph->add(Scale{factor}, {x}, x.type()); }
 Value operator-(Value a, Value b) { return map({Map::Kind::subtract}, {a, b}); }
 Value operator*(Value a, Value b) { return map({Map::Kind::multiply}, {a, b}); }
 Value operator/(Value a, Value b) { return map({Map::Kind::divide}, {a, b}); }

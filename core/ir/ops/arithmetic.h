@@ -17,6 +17,15 @@ struct Add {
   Gradients gradient(const Backward& node) const;
 };
 
+// (T x) -> T x * factor.
+struct Scale {
+  static constexpr std::string_view kName = "scale";
+  float factor = 1;
+  OpRules rules(const Signature& signature) const;
+  Gradients gradient(const Backward& node) const;
+  std::string attributes() const;
+};
+
 // (f32 a [, f32 b]) -> f32, all of one shape. It is for a few numbers a token, so its kernels need not be tuned.
 struct Map {
   static constexpr std::string_view kName = "map";
@@ -56,6 +65,7 @@ struct Reduce {
 
 Value add(const std::vector<Value>& terms);
 Value operator+(Value a, Value b);
+Value scale(Value x, float factor);
 Value operator-(Value a, Value b);
 Value operator*(Value a, Value b);
 Value operator/(Value a, Value b);

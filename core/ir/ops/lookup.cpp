@@ -16,7 +16,7 @@ OpRules LookupGrad::rules(const Signature& /*signature*/) const { return {.accum
 
 Value lookup(Value table, Value ids, int64_t frozen_row) {
   ensure(ids.dtype() == DType::i32, "ids of type {}", to_string(ids.type()));
-  Shape features = table.shape();
+  Shape features = without(table.shape(), ids.shape());
   features.erase(features.begin());
   return table.graph->add(Lookup{frozen_row}, {table, ids}, {table.dtype(), concat(ids.shape(), features)});
 }

@@ -7,7 +7,9 @@
 
 namespace redco {
 
-OpRules Rename::rules(const Signature& /*signature*/) const { return {.linear = {0}, .follows_inputs = true}; }
+OpRules Rename::rules(const Signature& /*signature*/) const {
+  return {.linear = {0}, .returns_input = true, .follows_inputs = true};
+}
 
 Gradients Rename::gradient(const Backward& node) const {
   const Value dy = node.output_gradients[0];
@@ -19,7 +21,10 @@ OpRules Copy::rules(const Signature& /*signature*/) const {
 }
 
 Gradients Copy::gradient(const Backward& node) const {
-  return {cast(sum_to(node.output_gradients[0], node.inputs[0].shape()), node.inputs[0].dtype())};
+  const Value x = node.inputs[0];
+  const Value dy = node.output_gradients[0];
+  const Shape repeated = without(dy.shape(), x.shape());
+  return {cast(broadcast(sum_to(dy, without(dy.shape(), repeated)), x.shape()), x.dtype())};
 }
 
 std::string Reshard::attributes() const { return std::string(name_of(kind)); }
@@ -44,5 +49,7 @@ Value broadcast(Value x, const Shape& shape) {
   ensure(without(x.shape(), shape).empty(), "cannot broadcast [{}] to [{}]", to_string(x.shape()), to_string(shape));
   return x.shape() == shape ? x : x.graph->add(Copy{}, {x}, {x.dtype(), shape});
 }
+
+void output(Symbol name, Value x) { x.graph->add(Output{name}, {x}, x.type()); }
 
 }  // namespace redco

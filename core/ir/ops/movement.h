@@ -13,6 +13,14 @@ struct Rename {
   Gradients gradient(const Backward& node) const;
 };
 
+// (f32 x) -> x, of which the host gets a copy. Each rank hands over its own pieces.
+struct Output {
+  static constexpr std::string_view kName = "output";
+  Symbol name;
+  OpRules rules(const Signature& /*signature*/) const { return {.returns_input = true}; }
+  std::string attributes() const { return std::string(name.text()); }
+};
+
 // (x) -> x converted between f32 and bf16, or as i32, and repeated along the dimensions that it lacks.
 // Its kernel alone takes any strides, on both sides.
 struct Copy {
@@ -45,6 +53,7 @@ std::string_view name_of(Reshard::Kind kind);
 
 Value rename(Value x, Symbol from, Symbol to);
 Value cast(Value x, DType dtype);
-Value broadcast(Value x, const Shape& shape);
+Value broadcast(Value x, const Shape& shape);  // `shape` may have x's dimensions in another order
+void output(Symbol name, Value x);
 
 }  // namespace redco

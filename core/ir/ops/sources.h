@@ -29,7 +29,7 @@ struct Fill {
 };
 
 Value input(Graph& graph, Symbol name, TensorType type);
-Value state(Graph& graph, StateInfo info, Shape shape);
+Value state(Graph& graph, StateInfo info, Shape shape, DType dtype = DType::f32);
 Value fill(Graph& graph, float value, TensorType type);
 
 }  // namespace redco
