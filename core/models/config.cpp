@@ -85,6 +85,8 @@ void Config::refuse(const ConfigKey& key, std::string_view complaint) const {
 
 bool Config::has(const ConfigKey& key) const { return find(key).value != nullptr; }
 
+bool Config::is_null(const char* key) const { return !has(key) && source_->merged.contains(key); }
+
 int64_t Config::size(const ConfigKey& key, int64_t fallback) const {
   const Json* value = find(key).value;
   if (value == nullptr) return fallback;
@@ -127,6 +129,17 @@ std::string Config::text(const ConfigKey& key, std::string_view fallback) const 
   return value->get<std::string>();
 }
 
+std::vector<std::string> Config::texts(const ConfigKey& key) const {
+  const Json* value = find(key).value;
+  std::vector<std::string> texts;
+  for (size_t index = 0; value != nullptr && index < value->size(); ++index) {
+    const Json item = value->is_array() ? (*value)[index] : value->is_object() ? value->value(std::to_string(index), Json()) : Json();
+    if (!item.is_string()) refuse(key, "and must give a text for each number from 0 up.");
+    texts.push_back(item);
+  }
+  return texts;
+}
+
 std::optional<int64_t> Config::token(const ConfigKey& key) const {
   const Json* value = find(key).value;
   if (value != nullptr && value->is_array()) value = value->empty() ? nullptr : &value->front();
@@ -139,6 +152,26 @@ Config Config::section(const ConfigKey& key) const {
   const Member member = find(key);
   if (member.value != nullptr && !member.value->is_object()) refuse(key, "and must be a map.");
   return {source_, member.name};
+}
+
+void Config::require_flag(const ConfigKey& key, bool supported) const {
+  if (flag(key, supported) != supported) refuse(key, fmt::format("and only {} is supported.", supported));
+}
+
+void Config::require_zero(const ConfigKey& key) const {
+  if (number(key, 0) != 0) refuse(key, "and only 0 is supported; set it so under model.config.");
+}
+
+void Config::set_head(const std::string& architecture, const std::vector<std::string>& class_names) {
+  Json& config = source_->merged;
+  config["architectures"] = Json::array({architecture});
+  if (class_names.empty()) return;
+  config.erase("num_labels");
+  config["id2label"] = config["label2id"] = Json::object();
+  for (size_t id = 0; id < class_names.size(); ++id) {
+    config["id2label"][std::to_string(id)] = class_names[id];
+    config["label2id"][class_names[id]] = id;
+  }
 }
 
 void Config::refuse_misspelt_overrides() const {

@@ -52,19 +52,17 @@ struct Gpt2 {
 }  // namespace
 
 Model read_gpt2(const Config& config) {
-  if (config.flag("add_cross_attention", false)) config.refuse("add_cross_attention", "which is not supported.");
-  const ConfigKey heads_key{"num_attention_heads", "n_head"};
+  config.require_flag("add_cross_attention", false);
   const Dim hidden{"hidden", config.size({"hidden_size", "n_embd"}, 768)};
-  const int64_t heads = config.size(heads_key, 12);
-  if (hidden.size % heads != 0) config.refuse(heads_key, "and the number of heads must divide n_embd.");
+  const int64_t head_size = read_head_size(config, {"num_attention_heads", "n_head"}, 12, hidden.size);
   const int64_t layers = config.size({"num_hidden_layers", "n_layer"}, 12);
   const auto deviation = static_cast<float>(config.number("initializer_range", 0.02));
 
   const Gpt2 gpt2{
       .layers = layers,
       .hidden = hidden,
-      .heads = {"kv", heads},
-      .head_dim = {"head_dim", hidden.size / heads},
+      .heads = {"kv", hidden.size / head_size},
+      .head_dim = {"head_dim", head_size},
       .ffn = {"ffn", config.size("n_inner", 4 * hidden.size)},
       .words = {{"vocab", config.size("vocab_size", 50257)}, hidden, deviation},
       .positions = {{"position", config.size({"max_position_embeddings", "n_positions"}, 1024)}, hidden, deviation},
@@ -79,13 +77,13 @@ Model read_gpt2(const Config& config) {
       .scales_by_depth = config.flag("scale_attn_by_inverse_layer_idx", false),
       .tied = config.flag("tie_word_embeddings", true),
   };
-  Model model{.architecture = "GPT2LMHeadModel",
-              .vocab_size = gpt2.words.rows.size,
-              .max_positions = gpt2.positions.rows.size,
-              .base_prefix = "transformer.",
-              .body = std::bind_front(&Gpt2::body, gpt2),
-              .logits = std::bind_front(&Gpt2::logits, gpt2)};
-  if (gpt2.tied) model.tied_names["transformer.wte.weight"] = "lm_head.weight";
+  Model model = plain_decoder("GPT2", gpt2.words);
+  model.architectures[TaskKind::causal_lm] = "GPT2LMHeadModel";
+  model.max_positions = gpt2.positions.rows.size;
+  model.base_prefix = "transformer.";
+  if (gpt2.tied) model.tied_names = {{"transformer.wte.weight", "lm_head.weight"}};
+  model.body = std::bind_front(&Gpt2::body, gpt2);
+  model.logits = std::bind_front(&Gpt2::logits, gpt2);
   return model;
 }
 

@@ -66,17 +66,26 @@ Value rms_norm(const Scope& scope, Value x, float epsilon) {
 }
 
 Value dropout(const Scope& scope, Value x, float probability) {
-  return probability == 0 ? x : drop({probability, scope.random_site()}, x, scope.dropout_key());
+  return probability == 0 || !scope.is_training() ? x : drop({probability, scope.random_site()}, x, scope.dropout_key());
 }
 
-Value self_attention(const Scope& scope, Value q, Value k, Value v, const Tokens& tokens, Attention attention) {
-  attention.site = scope.random_site();
-  return attend(attention, {.q = q,
-                            .k = k,
-                            .v = v,
-                            .query_segments = tokens.segments,
-                            .key_segments = tokens.segments,
-                            .dropout_key = attention.dropout > 0 ? scope.dropout_key() : Value{}});
+Value square_linear(const Scope& scope, Value x, const LinearStyle& style) {
+  const Dim in = x.shape().back();
+  const Dim out{"dense", in.size};
+  return rename(linear(scope, x, {in}, {out}, style), out.name, in.name);
+}
+
+int64_t read_padding_row(const Config& config, int64_t vocab_size, int64_t fallback) {
+  const std::optional<int64_t> row = config.token("pad_token_id");
+  if (!row) return config.is_null("pad_token_id") ? -1 : fallback;
+  if (*row >= vocab_size || *row < -vocab_size) config.refuse("pad_token_id", "which is outside the vocabulary.");
+  return (*row + vocab_size) % vocab_size;
+}
+
+int64_t read_head_size(const Config& config, const ConfigKey& heads_key, int64_t fallback, int64_t hidden_size) {
+  const int64_t heads = config.size(heads_key, fallback);
+  if (hidden_size % heads != 0) config.refuse(heads_key, "and the number of heads must divide the hidden size.");
+  return hidden_size / heads;
 }
 
 Nonlinearity read_nonlinearity(const Config& config, const ConfigKey& key, std::string_view fallback) {

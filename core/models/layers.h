@@ -6,13 +6,6 @@
 
 namespace redco {
 
-// Each is i32 [batch, seq].
-struct Tokens {
-  Value ids;
-  Value positions;
-  Value segments;  // left out when each row is one example, padded at its end
-};
-
 struct LinearStyle {
   float deviation = 0;  // of the initial weights
   bool bias = false;
@@ -46,9 +39,15 @@ Value rms_norm(const Scope& scope, Value x, float epsilon);
 
 Value dropout(const Scope& scope, Value x, float probability);
 
-// q is [batch, seq, kv, group, head_dim], and k and v lack `group`.
-Value self_attention(const Scope& scope, Value q, Value k, Value v, const Tokens& tokens, Attention attention);
+// From x's last dimension to itself.
+Value square_linear(const Scope& scope, Value x, const LinearStyle& style);
 
 Nonlinearity read_nonlinearity(const Config& config, const ConfigKey& key, std::string_view fallback);
+
+// The row of `pad_token_id`, or -1.
+int64_t read_padding_row(const Config& config, int64_t vocab_size, int64_t fallback = -1);
+
+// The size of a head, for a config that gives only their number.
+int64_t read_head_size(const Config& config, const ConfigKey& heads_key, int64_t fallback, int64_t hidden_size);
 
 }  // namespace redco

@@ -7,7 +7,20 @@
 namespace redco {
 
 Model read_model(const Config& config) {
-  constexpr std::array kArchitectures = {std::pair{"gpt2", &read_gpt2}, std::pair{"llama", &read_llama}};
+  constexpr auto kArchitectures = std::to_array<std::pair<std::string_view, Model (*)(const Config&)>>({
+      {"bart", read_bart},
+      {"bert", read_bert},
+      {"gpt2", read_gpt2},
+      {"gptj", read_gptj},
+      {"llama", read_llama},
+      {"mistral", read_mistral},
+      {"opt", read_opt},
+      {"qwen2", read_qwen2},
+      {"qwen3", read_qwen3},
+      {"roberta", read_roberta},
+      {"t5", read_t5},
+      {"vit", read_vit},
+  });
 
   if (config.has("quantization_config")) {
     config.refuse("quantization_config", "but quantized weights cannot be trained. Use the model's original weights.");
@@ -19,6 +32,15 @@ Model read_model(const Config& config) {
     names.emplace_back(name);
   }
   config.refuse("model_type", "which is not an architecture that redco has. These are: " + join(names, ", ") + ".");
+}
+
+Model plain_decoder(const std::string& family, const Embedding& words) {
+  return {.architectures = {{TaskKind::causal_lm, family + "ForCausalLM"},
+                            {TaskKind::classification, family + "ForSequenceClassification"}},
+          .vocab_size = words.rows.size,
+          .classify = [words](const Scope& root, Value x, Dim classes) {
+            return linear((root / "score").as_new_head(), x, {words.features}, {classes}, {words.deviation});
+          }};
 }
 
 }  // namespace redco

@@ -3,29 +3,59 @@
 
 #include <functional>
 
-#include "core/models/layers.h"
+#include "core/data/dataset_types.h"
+#include "core/models/attention.h"
 
 namespace redco {
 
+struct ImageGeometry {
+  int64_t side = 0;  // in pixels
+  int64_t patch_side = 0;
+
+  static constexpr int64_t kChannels = 3;
+  int64_t tokens() const { return 1 + (side / patch_side) * (side / patch_side); }  // the first stands for the whole
+  int64_t patch_size() const { return kChannels * patch_side * patch_side; }
+};
+
 struct Model {
-  std::string architecture;  // transformers' class
+  ModelKind kind = ModelKind::decoder;
+  std::map<TaskKind, std::string> architectures;  // the tasks that it can do, each with transformers' class
   int64_t vocab_size = 0;
   int64_t max_positions = 0;
+  int32_t first_position = 0;  // of an example's first token
+  int32_t start_token = 0;     // these two for the decoder of an encoder-decoder
+  int32_t padding_token = 0;
+  ImageGeometry image;
 
   // Files saved from the model without its head lack this at the start of their names.
   std::string base_prefix;
   // Other names under which files may keep a tied tensor, by ours.
-  std::map<std::string, std::string> tied_names;
+  std::multimap<std::string, std::string> tied_names;
 
   std::function<Value(const Scope& root, const Tokens& tokens)> body;  // to [batch, seq, hidden]
-  std::function<Value(const Scope& root, Value hidden)> logits;        // to [batch, seq, vocab]
+  std::function<Value(const Scope& root, const Tokens& tokens, const Source& source)> decoder;  // after an encoder
+  std::function<Value(const Scope& root, Value hidden)> logits;                 // from `hidden` to `vocab`
+  std::function<Value(const Scope& root, Value hidden, Dim classes)> classify;  // from one token of each row
 };
 
 // By the config's `model_type`.
 Model read_model(const Config& config);
 
-// One in each architecture's file.
+// What decoders have in common: their two tasks, and the head for classes. `family` opens transformers' class names.
+Model plain_decoder(const std::string& family, const Embedding& words);
+
+// Each is in its family's file.
+Model read_bart(const Config& config);
+Model read_bert(const Config& config);
 Model read_gpt2(const Config& config);
+Model read_gptj(const Config& config);
 Model read_llama(const Config& config);
+Model read_mistral(const Config& config);
+Model read_opt(const Config& config);
+Model read_qwen2(const Config& config);
+Model read_qwen3(const Config& config);
+Model read_roberta(const Config& config);
+Model read_t5(const Config& config);
+Model read_vit(const Config& config);
 
 }  // namespace redco

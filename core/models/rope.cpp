@@ -1,7 +1,5 @@
 #include "core/models/rope.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -25,6 +23,15 @@ void stretch_long_waves(std::vector<float>& frequencies, const Config& rope, con
 
 }  // namespace
 
+std::vector<float> plain_rope_frequencies(float theta, int64_t features) {
+  // In floats, as transformers has them: at long positions the rounding is part of what the model learned.
+  std::vector<float> frequencies(features / 2);
+  for (size_t pair = 0; pair < frequencies.size(); ++pair) {
+    frequencies[pair] = 1 / std::pow(theta, static_cast<float>(2 * pair) / static_cast<float>(features));
+  }
+  return frequencies;
+}
+
 std::vector<float> read_rope_frequencies(const Config& config, int64_t head_dim) {
   const Config rope = config.section({"rope_scaling", "rope_parameters"});
   for (const Config& place : {config, rope}) {
@@ -37,12 +44,7 @@ std::vector<float> read_rope_frequencies(const Config& config, int64_t head_dim)
     config.refuse("rope_theta", "but rope_parameters has another, which wins. Set rope_parameters.rope_theta.");
   }
 
-  // In floats, as transformers has them: at long positions the rounding is part of what the model learned.
-  std::vector<float> frequencies(head_dim / 2);
-  for (size_t pair = 0; pair < frequencies.size(); ++pair) {
-    frequencies[pair] = 1 / std::pow(theta, static_cast<float>(2 * pair) / static_cast<float>(head_dim));
-  }
-
+  std::vector<float> frequencies = plain_rope_frequencies(theta, head_dim);
   const ConfigKey type_key{"rope_type", "type"};
   const std::string type = rope.text(type_key, "default");
   if (type == "linear") {
@@ -61,9 +63,7 @@ Value rope_table(const Scope& scope, const std::vector<float>& frequencies, int6
     const float angle = static_cast<float>(at[0]) * frequencies[at[2]];
     return at[1] == 0 ? std::cos(angle) : std::sin(angle);
   };
-  return state(scope.graph(),
-               {fmt::format("{}:{}", scope.path(), positions), StateKind::constant, FormulaStart{element}},
-               {{"angle", positions}, {"cos_sin", 2}, {"pair", std::ssize(frequencies)}});
+  return scope.constant({DType::f32, {{"angle", positions}, {"cos_sin", 2}, {"pair", std::ssize(frequencies)}}}, {element});
 }
 
 }  // namespace redco

@@ -4,12 +4,18 @@
 
 namespace redco {
 
-Scope::Scope(Graph& graph) : shared_(std::make_shared<Shared>(Shared{&graph})) {}
+Scope::Scope(Graph& graph, bool is_training) : shared_(std::make_shared<Shared>(Shared{&graph, is_training})) {}
 
 Scope Scope::operator/(std::string_view name) const {
   Scope child = *this;
   child.path_ += (path_.empty() ? "" : ".") + std::string(name);
   return child;
+}
+
+Scope Scope::as_new_head() const {
+  Scope head = *this;
+  head.may_be_new_ = true;
+  return head;
 }
 
 Scope Scope::begin_block(Block::Kind kind) const {
@@ -29,9 +35,18 @@ Value Scope::parameter_part(std::string_view part, const Shape& shape, const Sta
   Value& parameter = shared_->parameters[name];
   if (!parameter) {
     const bool is_matrix = stored.tensor_sizes.size() > 1;
-    parameter = state(graph(), {name, StateKind::parameter, start, std::move(stored), /*decays=*/is_matrix}, shape);
+    parameter = state(graph(), {.name = name, .start = start, .stored = std::move(stored), .decays = is_matrix, .may_be_new = may_be_new_}, shape);
   }
   return parameter;
+}
+
+Value Scope::fixed_row(Dim dim) const {
+  const StoredAs stored{path_, {1, dim.size}, 0, {1}};
+  return state(graph(), {.name = path_, .stored = stored, .is_frozen = true, .may_be_new = true}, {dim});
+}
+
+Value Scope::constant(const TensorType& type, FormulaStart formula) const {
+  return state(graph(), {path_ + ":" + to_string(type), StateKind::constant, std::move(formula)}, type.shape, type.dtype);
 }
 
 Value Scope::dropout_key() const {

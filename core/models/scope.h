@@ -15,13 +15,19 @@ constexpr const char* kDropoutKeyInput = "dropout_key";
 
 class Scope {
  public:
-  explicit Scope(Graph& graph);
+  // Outside training, there is no dropout.
+  Scope(Graph& graph, bool is_training);
 
   Scope operator/(std::string_view name) const;
   Scope operator/(int64_t index) const { return *this / std::to_string(index); }
 
   Graph& graph() const { return *shared_->graph; }
   const std::string& path() const { return path_; }
+
+  bool is_training() const { return shared_->is_training; }
+
+  // The same scope, for a head whose parameters a model's files may lack.
+  Scope as_new_head() const;
 
   // Starts a block with this scope's name, and returns the scope.
   Scope begin_block(Block::Kind kind) const;
@@ -30,6 +36,12 @@ class Scope {
   // By default the files keep it as a vector, or as a matrix whose rows are its first `row_dims` dimensions.
   Value parameter(const Shape& shape, const Start& start, size_t row_dims = 1) const;
   Value parameter_part(std::string_view part, const Shape& shape, const Start& start, StoredAs stored) const;
+
+  // A parameter that is never trained. The files keep it as a matrix of one row, or lack it, and then it is zeros.
+  Value fixed_row(Dim dim) const;
+
+  // A tensor that is a function of its coordinates. Its name has its sizes, since graphs share states by name.
+  Value constant(const TensorType& type, FormulaStart formula) const;
 
   // Made on first use.
   Value dropout_key() const;
@@ -40,12 +52,14 @@ class Scope {
  private:
   struct Shared {
     Graph* graph = nullptr;
+    bool is_training = false;
     std::map<std::string, Value> parameters;
     Value dropout_key;
   };
 
   std::shared_ptr<Shared> shared_;
   std::string path_;
+  bool may_be_new_ = false;
 };
 
 // Row-major.

@@ -1,0 +1,56 @@
+// Attention as models use it. The same call serves training, reading a prompt and generating.
+#pragma once
+
+#include <array>
+
+#include "core/models/layers.h"
+
+namespace redco {
+
+// How generation keeps keys and values. All of it is left out elsewhere.
+struct Caching {
+  int64_t slots = 0;
+  Value first_slot;  // given if this pass adds its own to the caches
+  Value seen;        // given if it attends to the caches, and not to its own; see Recall
+};
+
+// A stack's input. Each value is i32 [batch, seq], unless it says otherwise.
+struct Tokens {
+  Value ids;
+  Value positions;
+  int64_t position_count = 0;  // all positions are below this
+  Value segments;              // left out when no token can see padding or another example
+  Value types;                 // for an encoder: which text of a pair
+  Value patches;               // for an image, in place of the rest: f32 [batch, seq, pixel], of which the first is zeros
+  Caching caching;
+};
+
+// An encoder's output, as its decoder sees it.
+struct Source {
+  Value hidden;    // [batch, source, hidden]
+  Value segments;  // [batch, source]
+  Caching caching;
+};
+
+// q is [batch, seq, kv, group, head_dim], and k and v lack `group`. The bias is as Attention takes it, or if the tokens
+// attend to the caches, as Recall does.
+Value self_attention(const Scope& scope, Value q, Value k, Value v, const Tokens& tokens, Attention attention,
+                     Value bias = {});
+
+// Four projections around attention, with as many heads for keys as for queries.
+struct MultiHeadAttention {
+  std::array<std::string_view, 4> names;  // of the queries', keys', values' and output's layers
+  std::array<LinearStyle, 4> styles;
+  Dim hidden, heads, head_dim;
+  float scale = 1;
+  float dropout = 0;
+
+  Value to_self(const Scope& scope, Value x, const Tokens& tokens, bool is_causal, Value bias = {}) const;
+  Value to_source(const Scope& scope, Value x, const Tokens& tokens, const Source& source) const;
+};
+
+// With one style throughout, and scores scaled by the heads' size.
+MultiHeadAttention plain_attention(std::array<std::string_view, 4> names, const LinearStyle& style, Dim hidden,
+                                   int64_t head_size, float dropout);
+
+}  // namespace redco
