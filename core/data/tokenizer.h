@@ -70,6 +70,8 @@ class Tokenizer {
 
   // Keeps special tokens, and leaves out ids that have no token.
   std::string decode(std::span<const int32_t> ids) const;
+  // Leaves out special tokens too, as skip_special_tokens=True does. Always valid UTF-8.
+  std::string decode_plainly(std::span<const int32_t> ids) const;
 
   // Near the end of `text`, and good whatever follows.
   std::optional<Seam> find_seam(std::string_view text);
