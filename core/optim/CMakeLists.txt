@@ -1,1 +1,1 @@
-redco_library(optim USES redco_spec redco_ir)
+redco_library(optim USES redco_spec redco_models)

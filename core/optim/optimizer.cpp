@@ -9,7 +9,7 @@ std::vector<Value> parameters_of(Graph& graph) {
   std::vector<Value> parameters;
   for (const Node& node : graph.nodes) {
     const StateInfo* state = graph.state_of(node);
-    if (state != nullptr && state->kind == StateKind::parameter) parameters.push_back(graph.value(node.outputs[0]));
+    if (state != nullptr && state->is_trained()) parameters.push_back(graph.value(node.outputs[0]));
   }
   return parameters;
 }

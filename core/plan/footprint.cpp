@@ -16,12 +16,13 @@ constexpr int64_t kProcessBytes = 6 * kMiB;  // the libraries' data, the stacks 
 constexpr int64_t kBytesPerNode = 1600;      // of the graph, through all the passes
 constexpr int64_t kBytesPerOperand = 350;    // of an instruction
 
+constexpr int64_t kOutputCopies = 6;  // on the way from each rank's pieces to a prediction
+
 // A GPU's states pass through a buffer for the file, one for the piece and a pinned one.
 constexpr int64_t kGpuStagingBytes = 3 * kStateStagingBytes;
 
-int64_t process_bytes(const CompiledStep& step, const Program& program, const Cluster& cluster) {
-  int64_t bytes = kProcessBytes + kBytesPerNode * std::ssize(step.sharded.graph.nodes);
-  if (step.strategy.mesh.devices() > 1) bytes += cluster.mpi_bytes;
+int64_t program_bytes(const CompiledStep& step, const Program& program) {
+  int64_t bytes = kBytesPerNode * std::ssize(step.sharded.graph.nodes);
   std::map<std::string_view, int64_t> input_bytes;
   for (const Segment& segment : program.segments) {
     for (const Instruction& instruction : segment.instructions) {
@@ -29,6 +30,9 @@ int64_t process_bytes(const CompiledStep& step, const Program& program, const Cl
       if (const auto* feed = std::get_if<Feed>(&instruction.work)) {
         bytes += feed->target.bytes * segment.repeats;
         input_bytes[feed->input.text()] = element_count(feed->shape) * element_bytes(DType::i32);
+      }
+      if (const auto* fetch = std::get_if<Fetch>(&instruction.work)) {
+        input_bytes[fetch->result.text()] = kOutputCopies * element_count(fetch->shape) * element_bytes(DType::f32);
       }
     }
   }
@@ -40,15 +44,28 @@ int64_t process_bytes(const CompiledStep& step, const Program& program, const Cl
 
 int64_t Footprint::peak_bytes() const { return std::reduce(bytes_by_use.begin(), bytes_by_use.end(), reserved_bytes); }
 
+void Footprint::add_host_bytes(int64_t bytes, const Cluster& cluster) {
+  (cluster.target.backend == Backend::cpu ? reserved_bytes : host_bytes) += bytes;
+}
+
 Footprint footprint_of(const CompiledStep& step, const Program& program, const Cluster& cluster) {
   const Target target = cluster.target;
-  const int64_t on_host = process_bytes(step, program, cluster) + program.host_bytes;
-  if (target.backend == Backend::cpu) return {program.peak_bytes_by_use, on_host + library_bytes(target)};
   const int devices = step.strategy.mesh.devices();
+  const int64_t on_host = kProcessBytes + (devices > 1 ? cluster.mpi_bytes : 0) + program_bytes(step, program) + program.host_bytes;
+  if (target.backend == Backend::cpu) return {program.peak_bytes_by_use, on_host + library_bytes(target)};
   const auto partial_groups = std::ranges::count_if(
       program.groups, [&](const std::vector<int>& members) { return std::ssize(members) < devices; });
   return {program.peak_bytes_by_use, cuda_reserved_bytes(devices, static_cast<int>(partial_groups)),
           on_host + kGpuStagingBytes};
+}
+
+Footprint footprint_of(const CompiledStep& step, std::span<const CompiledStep> companions, std::span<const Program> programs,
+                       const Cluster& cluster) {
+  Footprint footprint = footprint_of(step, programs[0], cluster);
+  for (size_t index = 0; index < companions.size(); ++index) {
+    footprint.add_host_bytes(program_bytes(companions[index], programs[index + 1]), cluster);
+  }
+  return footprint;
 }
 
 std::vector<int> find_twins(const ShardedGraph& sharded) {

@@ -14,11 +14,16 @@ struct Footprint {
   int64_t reserved_bytes = 0;  // on the device, for the process and its libraries
   int64_t host_bytes = 0;      // of a GPU's host
 
+  void add_host_bytes(int64_t bytes, const Cluster& cluster);
   int64_t peak_bytes() const;
   int64_t bytes(Use use) const { return bytes_by_use[static_cast<size_t>(use)]; }
 };
 
 Footprint footprint_of(const CompiledStep& step, const Program& program, const Cluster& cluster);
+
+// The same for the linked programs of a step and its companions.
+Footprint footprint_of(const CompiledStep& step, std::span<const CompiledStep> companions, std::span<const Program> programs,
+                       const Cluster& cluster);
 
 // For each rank, the lowest one with the same stage and the same sizes of shards. Their programs differ only in
 // peers and origins.

@@ -119,8 +119,9 @@ void set_time_axes(Strategy& strategy, const Graph& step, Backend backend) {
     const int block = step.nodes[value.producer].site.block;
     const Shape& shape = value.type.shape;
     if (step.blocks[block].kind != Block::Kind::loss || !has_dim(shape, kSequenceDim)) continue;
-    const int64_t length = largest_piece(mesh, batch.length, axes_for(strategy, block, Kind::context));
-    const int64_t token_bytes = element_count(shape) / (batch.rows * batch.length) * element_bytes(value.type.dtype) /
+    const int64_t tokens = shape[find_dim(shape, kSequenceDim)].size;
+    const int64_t length = largest_piece(mesh, tokens, axes_for(strategy, block, Kind::context));
+    const int64_t token_bytes = element_count(shape) / (batch.rows * tokens) * element_bytes(value.type.dtype) /
                                 mesh.size(axes_for(strategy, block, Kind::tensor).set());
     const int64_t bytes = ceil_div(rows_at_a_time(strategy, batch.rows, block), mesh.lanes()) * length * token_bytes;
     chunks = std::max(chunks, std::min(length, ceil_div(bytes, loss_chunk_bytes(backend))));

@@ -12,14 +12,15 @@ namespace {
 
 class RemedyFinder {
  public:
-  RemedyFinder(const Model& model, const Graph& step, const JobSpec& spec, const Plan& nearest)
-      : model_(model), step_(step), spec_(spec), nearest_(nearest) {}
+  RemedyFinder(const Model& model, BatchShape shape, const Graph& step, const JobSpec& spec, const Plan& nearest)
+      : model_(model), shape_(shape), step_(step), spec_(spec), nearest_(nearest) {}
 
   std::vector<Remedy> run() && {
     try_raising_cap();
     try_dropping_pins();
     try_more_devices();
     try_lower_precision();
+    try_adapters();
     try_shorter_rows();
     return std::move(remedies_);
   }
@@ -88,15 +89,22 @@ class RemedyFinder {
     if (spec_.precision == DType::bf16 || !spec_.plan.empty()) return;
     JobSpec spec = spec_;
     spec.precision = DType::bf16;
-    add("precision: bf16", fit(build_training_step(model_, batch_shape_of(step_), spec), spec));
+    add("precision: bf16", fit(build_training_step(model_, shape_, spec), spec));
+  }
+
+  void try_adapters() {
+    if (spec_.lora.is_on() || spec_.model.init == WeightInit::random || !spec_.plan.empty()) return;
+    JobSpec spec = spec_;
+    spec.lora = with_defaults({.r = 16}, shape_.classes > 0);
+    add("lora: {r: 16}", fit(build_training_step(model_, shape_, spec), spec));
   }
 
   void try_shorter_rows() {
     constexpr int64_t kShortest = 64;
-    BatchShape shape = batch_shape_of(step_);
+    BatchShape shape = shape_;
     const Footprint fullest = std::ranges::max(nearest_.footprints, {}, &Footprint::peak_bytes);
     const int64_t excess = fullest.peak_bytes() - nearest_.cluster.device_memory_bytes;
-    if (!spec_.plan.empty() ||
+    if (!spec_.plan.empty() || model_.kind == ModelKind::vision ||
         excess > fullest.peak_bytes() - fullest.bytes(Use::parameters) - fullest.bytes(Use::optimizer))
       return;
     while ((shape.length = static_cast<int64_t>(std::bit_floor<uint64_t>(shape.length - 1))) >= kShortest) {
@@ -106,6 +114,7 @@ class RemedyFinder {
   }
 
   const Model& model_;
+  BatchShape shape_;
   const Graph& step_;
   const JobSpec& spec_;
   const Plan& nearest_;
@@ -114,8 +123,8 @@ class RemedyFinder {
 
 }  // namespace
 
-std::vector<Remedy> find_remedies(const Model& model, const Graph& step, const JobSpec& spec, const Plan& nearest) {
-  return RemedyFinder(model, step, spec, nearest).run();
+std::vector<Remedy> find_remedies(const Model& model, BatchShape shape, const Graph& step, const JobSpec& spec, const Plan& nearest) {
+  return RemedyFinder(model, shape, step, spec, nearest).run();
 }
 
 }  // namespace redco

@@ -1,4 +1,4 @@
-// A whole training step for one device.
+// The graphs of a job, for one device.
 #pragma once
 
 #include "core/ir/graph.h"
@@ -8,9 +8,19 @@
 
 namespace redco {
 
-// The spec gives the optimizer and the precision.
+// The spec gives the task, any adapters, the optimizer and the precision.
 Graph build_training_step(const Model& model, BatchShape shape, const JobSpec& spec);
 
+// Whether a forward graph runs on the weights of a training step, or on ones that never change.
+enum class WeightsAre : uint8_t { in_training, fixed };
+
+// Its result is the loss.
+Graph build_evaluation(const Model& model, BatchShape shape, const JobSpec& spec, WeightsAre weights);
+
+// One for each of the task's passes.
+std::vector<Graph> build_prediction(const Model& model, BatchShape shape, const JobSpec& spec, WeightsAre weights);
+
+// Its rows and their length alone.
 BatchShape batch_shape_of(const Graph& step);
 
 // For each block, the FLOPs of its products, forward and backward.

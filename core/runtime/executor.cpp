@@ -14,7 +14,7 @@ int64_t mailbox_bytes(const Program& program) {
   for (const Segment& segment : program.segments) {
     for (const Instruction& instruction : segment.instructions) {
       if (const auto* feed = std::get_if<Feed>(&instruction.work)) bytes += segment.repeats * feed->target.bytes;
-      if (const auto* fetch = std::get_if<Fetch>(&instruction.work)) bytes += fetch->source.bytes;
+      if (const auto* fetch = std::get_if<Fetch>(&instruction.work)) bytes += segment.repeats * fetch->source.bytes;
     }
   }
   return bytes;
@@ -43,27 +43,54 @@ void shift_rows(KernelCall& call, int64_t rows) {
   }
 }
 
+Box shifted(Box box, const Shape& shape, int64_t rows) {
+  if (const int dim = find_dim(shape, kBatchDim); dim >= 0) box[dim].begin += rows;
+  return box;
+}
+
+std::vector<Program> alone(Program program) {
+  std::vector<Program> programs;
+  programs.push_back(std::move(program));
+  return programs;
+}
+
+void convert_state(std::span<const float> values, DType dtype, std::byte* target) {
+  if (dtype != DType::i32) return convert_from_floats(dtype, values.data(), target, std::ssize(values));
+  std::ranges::transform(values, reinterpret_cast<int32_t*>(target), [](float value) { return static_cast<int32_t>(value); });
+}
+
 }  // namespace
 
 Executor::Executor(Program program, Device& device, Communicator& communicator)
-    : program_(std::move(program)), device_(device), communicator_(communicator) {
+    : Executor(alone(std::move(program)), device, communicator) {}
+
+Executor::Executor(std::vector<Program> linked, Device& device, Communicator& communicator)
+    : programs_(std::move(linked)), device_(device), communicator_(communicator) {
   // The libraries take their memory first, so that a shortage shows at the arena, and not in the middle of a step.
-  for (const std::vector<int>& members : program_.groups) communicator.add_group(members);
-  arena_ = device.allocate(std::max(program_.arena_bytes, kBufferAlignment));
-  host_arena_ = device.allocate_host(std::max(program_.host_bytes, kBufferAlignment));
+  for (const std::vector<int>& members : program().groups) communicator.add_group(members);
+  arena_ = device.allocate(std::max(program().arena_bytes, kBufferAlignment));
+  host_arena_ = device.allocate_host(std::max(program().host_bytes, kBufferAlignment));
   staging_ = device.allocate_host(kStateStagingBytes);
-  mailbox_ = device.allocate_host(std::max(mailbox_bytes(program_), kBufferAlignment));
-  for (Segment& segment : program_.segments) {
-    for (Instruction& instruction : segment.instructions) {
-      if (auto* launch = std::get_if<Launch>(&instruction.work)) bind(*launch);
+  mailbox_ = device.allocate_host(std::max(mailbox_bytes(std::ranges::max_element(programs_, {}, mailbox_bytes)[0]), kBufferAlignment));
+  for (Program& each : programs_) {
+    running_ = &each;
+    for (Segment& segment : each.segments) {
+      for (Instruction& instruction : segment.instructions) {
+        if (auto* launch = std::get_if<Launch>(&instruction.work)) bind(*launch);
+      }
     }
   }
 }
 
 std::byte* Executor::address_of(const Ref& ref) const {
   if (ref.buffer < 0) return nullptr;
-  const Buffer& buffer = program_.buffers[ref.buffer];
+  const Buffer& buffer = current_program().buffers[ref.buffer];
   return (buffer.on_host ? host_arena_ : arena_).get() + buffer.offset + ref.offset;
+}
+
+std::byte* Executor::address_of(const StateShard& shard, int64_t first) const {
+  const Buffer& buffer = program().buffers[shard.buffer];
+  return (buffer.on_host ? host_arena_ : arena_).get() + buffer.offset + first * element_bytes(shard.dtype);
 }
 
 void Executor::bind(Launch& launch) const {
@@ -77,10 +104,11 @@ void Executor::bind(Launch& launch) const {
   device_.prepare(call);
 }
 
-StepResults Executor::run(const Batch& batch) {
+StepResults Executor::run(const Batch& batch, size_t program) {
+  running_.store(&programs_[program], std::memory_order_relaxed);
   mailbox_used_bytes_ = 0;
   fetched_.clear();
-  for (Segment& segment : program_.segments) {
+  for (Segment& segment : programs_[program].segments) {
     for (int round = 0; round < segment.repeats; ++round) {
       for (Instruction& instruction : segment.instructions) issue(instruction, batch, round * segment.row_step);
     }
@@ -88,7 +116,10 @@ StepResults Executor::run(const Batch& batch) {
   current_.store(nullptr, std::memory_order_relaxed);
   device_.synchronize();
   StepResults results;
-  for (const auto& [name, mail] : fetched_) std::memcpy(&results[std::string(name.text())], mail, sizeof(float));
+  for (const OutputPiece& piece : fetched_) {
+    if (piece.box.empty()) results[std::string(piece.fetch->result.text())] = *piece.values;
+  }
+  std::erase_if(fetched_, [](const OutputPiece& piece) { return piece.box.empty(); });
   return results;
 }
 
@@ -102,19 +133,17 @@ void Executor::issue(Instruction& instruction, const Batch& batch, int64_t first
                    const auto input = batch.inputs.find(feed.input.text());
                    ensure(input != batch.inputs.end() && std::ssize(input->second) == element_count(feed.shape),
                           "the batch lacks an input '{}' of [{}]", feed.input.text(), to_string(feed.shape));
-                   Box box = feed.box;
-                   if (const int dim = find_dim(feed.shape, kBatchDim); dim >= 0) box[dim].begin += first_row;
                    std::byte* mail = take_mail(feed.target.bytes);
-                   pack_box(input->second.data(), feed.shape, box, 0, mail);
+                   pack_box(input->second.data(), feed.shape, shifted(feed.box, feed.shape, first_row), 0, mail);
                    device_.upload(stream, address_of(feed.target), mail, feed.target.bytes);
                  },
                  [&](const Fetch& fetch) {
                    std::byte* mail = take_mail(fetch.source.bytes);
                    device_.download(stream, mail, address_of(fetch.source), fetch.source.bytes);
-                   fetched_.emplace_back(fetch.result, mail);
+                   fetched_.push_back({&fetch, shifted(fetch.box, fetch.shape, first_row), reinterpret_cast<const float*>(mail)});
                  },
                  [&](const Move& move) {
-                   const auto copy = program_.buffers[move.source.buffer].on_host ? &Device::upload : &Device::download;
+                   const auto copy = current_program().buffers[move.source.buffer].on_host ? &Device::upload : &Device::download;
                    (device_.*copy)(stream, address_of(move.target), address_of(move.source), move.source.bytes);
                  },
                  [&](const Collect& work) { collect(stream, work); },
@@ -153,25 +182,29 @@ std::byte* Executor::take_mail(int64_t bytes) {
   return mailbox_.get() + mailbox_used_bytes_ - bytes;
 }
 
+bool Executor::is_on_host(const StateShard& shard) const {
+  return device_.target().backend == Backend::cpu || program().buffers[shard.buffer].on_host;
+}
+
 float* Executor::state_on_host(const StateShard& shard) const {
-  const bool on_host = device_.target().backend == Backend::cpu || program_.buffers[shard.buffer].on_host;
-  return on_host ? reinterpret_cast<float*>(address_of({shard.buffer, 0})) : nullptr;
+  return is_on_host(shard) && shard.dtype == DType::f32 ? reinterpret_cast<float*>(address_of(shard, 0)) : nullptr;
 }
 
 void Executor::write_state(const StateShard& shard, int64_t first, std::span<const float> values) {
-  const auto bytes = static_cast<int64_t>(values.size_bytes());
+  if (is_on_host(shard)) return convert_state(values, shard.dtype, address_of(shard, first));
+  const int64_t bytes = std::ssize(values) * element_bytes(shard.dtype);
   ensure(bytes <= kStateStagingBytes, "a piece of state of {} bytes", bytes);
-  std::memcpy(staging_.get(), values.data(), bytes);
-  device_.upload(Stream::copy, address_of({shard.buffer, first * element_bytes(DType::f32)}), staging_.get(), bytes);
+  convert_state(values, shard.dtype, staging_.get());
+  device_.upload(Stream::copy, address_of(shard, first), staging_.get(), bytes);
   device_.synchronize();
 }
 
 void Executor::read_state(const StateShard& shard, int64_t first, std::span<float> values) {
-  const auto bytes = static_cast<int64_t>(values.size_bytes());
+  const int64_t bytes = std::ssize(values) * element_bytes(shard.dtype);
   ensure(bytes <= kStateStagingBytes, "a piece of state of {} bytes", bytes);
-  device_.download(Stream::copy, staging_.get(), address_of({shard.buffer, first * element_bytes(DType::f32)}), bytes);
+  device_.download(Stream::copy, staging_.get(), address_of(shard, first), bytes);
   device_.synchronize();
-  std::memcpy(values.data(), staging_.get(), bytes);
+  convert_to_floats(shard.dtype, staging_.get(), values.data(), std::ssize(values));
 }
 
 }  // namespace redco

@@ -1,4 +1,4 @@
-// Runs one rank's program on a device.
+// Runs one rank's programs on a device.
 #pragma once
 
 #include <atomic>
@@ -13,30 +13,42 @@ namespace redco {
 // Empty on the ranks that are not in the first stage.
 using StepResults = std::map<std::string, float, std::less<>>;
 
+// What this rank has of an output. It lasts until the next run.
+struct OutputPiece {
+  const Fetch* fetch;
+  Box box;
+  const float* values;
+};
+
 class Executor {
  public:
   // All ranks construct theirs together. This takes all the memory that the run will ever need.
   Executor(Program program, Device& device, Communicator& communicator);
+  Executor(std::vector<Program> linked, Device& device, Communicator& communicator);
 
-  const Program& program() const { return program_; }
+  const Program& program() const { return programs_[0]; }
 
   // Returns once the step has ended. Every rank is given the whole batch.
-  StepResults run(const Batch& batch);
+  StepResults run(const Batch& batch, size_t program = 0);
+  std::span<const OutputPiece> outputs() const { return fetched_; }
 
   // For another thread to watch: how many instructions have been begun, and the one at hand, which is null at the
   // end of a step.
   int64_t issued() const { return issued_.load(std::memory_order_relaxed); }
+  const Program& current_program() const { return *running_.load(std::memory_order_relaxed); }
   const Instruction* current() const { return current_.load(std::memory_order_relaxed); }
 
-  // The shard's elements in row-major order, or null if they are in a GPU's memory.
+  // The shard's elements in row-major order, or null if they are in a GPU's memory or of another type.
   float* state_on_host(const StateShard& shard) const;
 
-  // For the shards there. `first` counts elements. Neither takes more than kStateStagingBytes at a time.
+  // For those shards. `first` counts elements. Neither takes more than kStateStagingBytes at a time.
   void write_state(const StateShard& shard, int64_t first, std::span<const float> values);
   void read_state(const StateShard& shard, int64_t first, std::span<float> values);
 
  private:
   std::byte* address_of(const Ref& ref) const;
+  std::byte* address_of(const StateShard& shard, int64_t first) const;
+  bool is_on_host(const StateShard& shard) const;
   void bind(Launch& launch) const;
   void issue(Instruction& instruction, const Batch& batch, int64_t first_row);
   void launch(Stream stream, Launch& launch, int64_t first_row);
@@ -44,7 +56,7 @@ class Executor {
   void exchange(Stream stream, const Exchange& exchange);
   std::byte* take_mail(int64_t bytes);
 
-  Program program_;
+  std::vector<Program> programs_;
   Device& device_;
   Communicator& communicator_;
   Memory arena_;
@@ -54,8 +66,9 @@ class Executor {
   // A place on the host for each input and result of a step, since their copies run later.
   Memory mailbox_;
   int64_t mailbox_used_bytes_ = 0;
-  std::vector<std::pair<Symbol, const std::byte*>> fetched_;
+  std::vector<OutputPiece> fetched_;
 
+  std::atomic<const Program*> running_ = nullptr;
   std::atomic<int64_t> issued_ = 0;
   std::atomic<const Instruction*> current_ = nullptr;
 };

@@ -8,7 +8,7 @@
 #include "core/device/workspace.h"
 #include "core/plan/step.h"
 #include "core/runtime/state_pieces.h"
-#include "core/tasks/causal_lm.h"
+#include "core/tasks/task.h"
 
 namespace redco {
 namespace {
@@ -70,7 +70,7 @@ std::vector<Lap> time_sample(Sample sample, DType precision, const Rank& rank, S
 
   std::vector<int32_t> ids(sample.shape.length);
   for (size_t index = 0; index < ids.size(); ++index) ids[index] = static_cast<int32_t>(fold(0, index) % sample.vocab);
-  Batch batch = causal_lm::collate(std::vector<Row>(sample.shape.rows, {ids, ids}), sample.shape);
+  Batch batch = task_of(TaskKind::causal_lm).collate(std::vector<Row>(sample.shape.rows, {ids, ids}), {sample.shape});
   add_step_inputs(batch, 1, 1e-5, 0);
   executor.run(batch);
 

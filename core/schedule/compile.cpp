@@ -12,9 +12,23 @@
 
 namespace redco {
 
-CompiledStep compile_step(const Graph& step, Strategy strategy, bool merges) {
+namespace {
+
+// A node that changes a state in place is split as the state is.
+void hold_states(const Graph& graph, const std::map<int, std::vector<Split>>& held, Sharding& sharding) {
+  for (size_t id = 0; id < graph.nodes.size() && !held.empty(); ++id) {
+    const Node& node = graph.nodes[id];
+    const auto* state = std::get_if<State>(node.rules.mutated.has(0) ? &graph.producer(node.inputs[0]).op : &node.op);
+    if (state != nullptr && held.contains(state->index)) sharding[id] = held.at(state->index);
+  }
+}
+
+}  // namespace
+
+CompiledStep compile_step(const Graph& step, Strategy strategy, bool merges, const std::map<int, std::vector<Split>>& held) {
   const Graph graph = recompute(step, recompute_of_blocks(step, strategy));
-  const Sharding sharding = apply_tactics(graph, strategy);
+  Sharding sharding = apply_tactics(graph, strategy);
+  hold_states(graph, held, sharding);
   CompiledStep compiled{.strategy = std::move(strategy), .state_splits = Sharding(graph.states.size())};
   for (size_t id = 0; id < graph.nodes.size(); ++id) {
     if (const auto* state = std::get_if<State>(&graph.nodes[id].op)) compiled.state_splits[state->index] = sharding[id];

@@ -1,6 +1,8 @@
 // The way from a one-device step and a strategy to each rank's program.
 #pragma once
 
+#include <map>
+
 #include "core/schedule/program.h"
 #include "core/schedule/storage.h"
 #include "core/shard/propagate.h"
@@ -17,7 +19,9 @@ struct CompiledStep {
 };
 
 // Without `merges`, every collective and every tensor's update stands alone.
-CompiledStep compile_step(const Graph& step, Strategy strategy, bool merges = true);
+// The states in `held`, by their index, are split as it says, whatever the tactics would do.
+CompiledStep compile_step(const Graph& step, Strategy strategy, bool merges = true,
+                          const std::map<int, std::vector<Split>>& held = {});
 
 Program compile_program(const CompiledStep& step, Target target, int rank);
 

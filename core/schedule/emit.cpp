@@ -53,14 +53,18 @@ class Emitter {
   }
 
  private:
+  bool is_first_copy(ValueId value) const {
+    const AxisList copies(sharded_.mesh.device_axes() - sharded_.layouts[value].split_axes());
+    return std::ranges::all_of(copies, [&](Axis axis) { return writer_.place().index[axis] == 0; });
+  }
+
   void add_state(NodeId id) {
     const ValueId value = graph_.nodes[id].outputs[0];
+    const int state = std::get<State>(graph_.nodes[id].op).index;
     const Operand shard = writer_.write(value);
-    const AxisList copies(sharded_.mesh.device_axes() - sharded_.layouts[value].split_axes());
-    const bool is_first_copy = std::ranges::all_of(copies, [&](Axis axis) { return writer_.place().index[axis] == 0; });
     writer_.program().buffers[shard.ref.buffer].persists = true;
-    writer_.program().states.push_back(
-        {std::get<State>(graph_.nodes[id].op).index, graph_.shape(value), shard.box, shard.ref.buffer, is_first_copy});
+    writer_.program().states.push_back({state, graph_.shape(value), shard.box, shard.ref.buffer, is_first_copy(value),
+                                        shard.view.dtype, graph_.states[state].is_trained()});
   }
 
   bool runs_in(Axis axis, NodeId id) const { return runs_in_turn(sharded_, agenda_, id, axis, writer_.place()); }
@@ -146,6 +150,10 @@ class Emitter {
       const Operand target = writer_.write(node.outputs[0]);
       if (target.empty()) return;
       writer_.append({Feed{input->name, graph_.shape(node.outputs[0]), target.box, target.ref}, Stream::copy});
+    } else if (const auto* output = std::get_if<Output>(&node.op)) {
+      const Operand source = writer_.read(node.inputs[0]);
+      if (source.empty() || !is_first_copy(node.inputs[0])) return;
+      writer_.append({Fetch{output->name, source.ref, graph_.shape(node.inputs[0]), source.box}, Stream::copy});
     } else if (std::holds_alternative<Add>(node.op) || reshard_kind(node) == Reshard::Kind::accumulate) {
       emit_sum(node);
     } else if (reshard_kind(node)) {

@@ -6,6 +6,7 @@ namespace redco {
 namespace {
 
 void mark_host_buffers(Program& program) {
+  for (const StateShard& shard : program.states) program.buffers[shard.buffer].on_host = shard.is_trained;
   for (const Segment& segment : program.segments) {
     for (const Instruction& instruction : segment.instructions) {
       const auto* launch = std::get_if<Launch>(&instruction.work);

@@ -50,10 +50,12 @@ struct Feed {
   Ref target;
 };
 
-// A result, to the host.
+// A result, or a piece of an output, to the host.
 struct Fetch {
   Symbol result;
   Ref source;
+  Shape shape;  // of the whole
+  Box box;
 };
 
 // Between a buffer on the host and one on the device.
@@ -117,6 +119,8 @@ struct StateShard {
   Box box;
   BufferId buffer = 0;
   bool is_first_copy = false;  // of the ranks that hold this piece, the one that saves it
+  DType dtype = DType::f32;
+  bool is_trained = false;
 };
 
 struct Program {

@@ -75,7 +75,7 @@ class StorageAssignment {
 
   void reuse_inputs(NodeId id) {
     const Node& node = graph_.nodes[id];
-    if (std::holds_alternative<Rename>(node.op)) return share(node.outputs[0], node.inputs[0]);
+    if (node.rules.returns_input) return share(node.outputs[0], node.inputs[0]);
 
     int first_write = reshard_kind(node) == Kind::accumulate ? -1 : positions_[id];
     for (const ValueId input : node.inputs) {
@@ -127,7 +127,7 @@ class StorageAssignment {
 
   void share(ValueId value, ValueId with) {
     storage_.homes[value] = storage_.homes[with];
-    if (std::holds_alternative<Rename>(graph_.producer(value).op)) is_renamed_[storage_.homes[with]] = true;
+    if (graph_.producer(value).rules.returns_input) is_renamed_[storage_.homes[with]] = true;
   }
 
   void forbid_padding(const Node& node) {

@@ -57,7 +57,7 @@ class Lowering {
   }
 
   ValueId obtain(ValueId value, const Demand& demand) {
-    if (made_[value] != kNone) return builder_.reshard(made_[value], demand);
+    if (made_[value] != kNone) return builder_.reshard(nearest_copy(value, demand), demand);
     for (const ValueId copy : source_copies_[value]) {
       if (sharded().layouts[copy] == demand.layout && sharded().stage_of(copy) == demand.placement.stage) return copy;
     }
@@ -65,6 +65,18 @@ class Lowering {
     const Node source{.op = graph_.producer(value).op, .site = demand.site};
     return source_copies_[value].emplace_back(
         builder_.add(source, {graph_.type(value)}, {demand.layout}, placement)[0]);
+  }
+
+  // A frozen parameter never changes, so each stage that reads it keeps its own.
+  ValueId nearest_copy(ValueId value, const Demand& demand) {
+    const StateInfo* state = graph_.state_of(graph_.producer(value));
+    const int stage = demand.placement.stage;
+    if (state == nullptr || !state->is_frozen || sharded().stage_of(made_[value]) == stage) return made_[value];
+    for (const ValueId copy : source_copies_[value]) {
+      if (sharded().stage_of(copy) == stage) return copy;
+    }
+    return source_copies_[value].emplace_back(builder_.add({.op = graph_.producer(value).op, .site = demand.site},
+                                                           {graph_.type(value)}, {sharded().layouts[made_[value]]}, {stage})[0]);
   }
 
   // Whether every user of a partial sum can work on it as it is, and pass the reduction on.
@@ -163,7 +175,7 @@ class Lowering {
   std::vector<std::vector<NodeId>> users_;
   ShardedBuilder builder_;
   std::vector<ValueId> made_;                        // each value as its node left it; none for a free source
-  std::vector<std::vector<ValueId>> source_copies_;  // of a free source, one for each layout and stage
+  std::vector<std::vector<ValueId>> source_copies_;  // of a free source or a frozen parameter
 };
 
 }  // namespace

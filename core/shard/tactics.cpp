@@ -3,7 +3,7 @@
 #include <fnmatch.h>
 
 #include <optional>
-#include <set>
+#include <map>
 
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -56,27 +56,29 @@ void split_evenly(Propagator& propagator, const Mesh& mesh, NodeId id, Shape dim
   }
 }
 
+// A dimension is split only while all the weights that have it are free, since only then does one reduction close it.
+// So the largest weights decide: the queries' for the keys', and a frozen matrix for its adapter.
 void apply_tensor(Propagator& propagator, const Mesh& mesh, const AxisList& axes, const InnerDims& inner) {
   const Graph& graph = propagator.graph();
-  std::set<int> decided{-1};
-  const auto undecided_dims = [&](NodeId id) {
-    const ValueId weight = graph.nodes[id].outputs[0];
-    Shape dims;
-    for (size_t dim = 0; dim < graph.shape(weight).size(); ++dim) {
-      if (!decided.contains(inner.id_of(weight, dim))) dims.push_back(graph.shape(weight)[dim]);
-    }
-    return dims;
-  };
-  // The queries' weight has both `kv` and `group`, so it decides for the keys' too.
+  const auto weight_of = [&](NodeId id) { return graph.nodes[id].outputs[0]; };
   std::vector<NodeId> weights = parameters_in_range(propagator);
-  std::ranges::stable_sort(weights, std::greater{}, [&](NodeId id) { return undecided_dims(id).size(); });
+  std::ranges::stable_sort(weights, std::greater{}, [&](NodeId id) { return element_count(graph.shape(weight_of(id))); });
+  std::map<int, std::vector<NodeId>> holders;
   for (const NodeId id : weights) {
-    const Shape dims = undecided_dims(id);
+    for (size_t dim = 0; dim < graph.shape(weight_of(id)).size(); ++dim) holders[inner.id_of(weight_of(id), dim)].push_back(id);
+  }
+  const auto is_taken = [&](NodeId id) { return (axes.set() - propagator.taken_axes(id)).empty(); };
+  const auto is_split = [&](NodeId id) { return is_taken(id) && !propagator.sharding()[id].empty(); };
+  for (const NodeId id : weights) {
+    const Shape& shape = graph.shape(weight_of(id));
+    Shape dims;
+    for (size_t dim = 0; dim < shape.size(); ++dim) {
+      const int inner_id = inner.id_of(weight_of(id), dim);
+      if (inner_id >= 0 && std::ranges::none_of(holders[inner_id], is_split)) dims.push_back(shape[dim]);
+    }
     if (dims.empty()) continue;
     split_evenly(propagator, mesh, id, dims, axes);
     propagator.spread();
-    const ValueId weight = graph.nodes[id].outputs[0];
-    for (size_t dim = 0; dim < graph.shape(weight).size(); ++dim) decided.insert(inner.id_of(weight, dim));
   }
 }
 
@@ -105,13 +107,16 @@ void apply_context(Propagator& propagator, const Mesh& mesh, const AxisList& axe
 }
 
 // Every stage keeps a parameter's master copy in pieces. They differ in when lowering gathers and scatters it.
-void apply_zero(Propagator& propagator, const Strategy& strategy, const AxisList& given) {
+// A frozen parameter has only itself to split.
+void apply_zero(Propagator& propagator, const Strategy& strategy, const AxisList& given, int stage) {
   const Mesh& mesh = strategy.mesh;
   // With the host's axes outside, a gradient has shrunk before it reaches the network.
   AxisList axes = given.without(given.set() - strategy.host_axes);
   for (const Axis axis : given.without(strategy.host_axes)) axes.push_back(axis);
   for (const NodeId id : parameters_in_range(propagator)) {
-    split_evenly(propagator, mesh, id, propagator.graph().shape(propagator.graph().nodes[id].outputs[0]), axes);
+    const Node& node = propagator.graph().nodes[id];
+    if (stage < 3 && propagator.graph().state_of(node)->is_frozen) continue;
+    split_evenly(propagator, mesh, id, propagator.graph().shape(node.outputs[0]), axes);
   }
   propagator.spread();
 }
@@ -228,7 +233,7 @@ Sharding apply_tactics(const Graph& graph, const Strategy& strategy) {
       case Tactic::Kind::tensor: apply_tensor(propagator, mesh, tactic.axes, inner); break;
       case Tactic::Kind::sequence: apply_sequence(propagator, tactic.axes); break;
       case Tactic::Kind::context: apply_context(propagator, mesh, tactic.axes); break;
-      case Tactic::Kind::zero: apply_zero(propagator, strategy, tactic.axes); break;
+      case Tactic::Kind::zero: apply_zero(propagator, strategy, tactic.axes, tactic.zero); break;
       case Tactic::Kind::split: apply_split(propagator, mesh, tactic); break;
       case Tactic::Kind::whole: apply_whole(propagator, mesh, tactic); break;
       case Tactic::Kind::recompute:  // it changes the graph, and has been applied already

@@ -5,7 +5,7 @@
 
 namespace redco {
 
-// Says that it is not built yet, what to write in place of another trainer's key, or which key was likely meant.
+// Says what to write in place of another trainer's key, or which key was likely meant.
 [[noreturn]] void refuse_key(std::string_view name, std::string_view where);
 
 // Our spelling of a value that other tools spell differently; any other word as it is.

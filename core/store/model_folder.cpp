@@ -12,18 +12,10 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr std::array<std::string_view, 12> kTokenizerFileNames{"tokenizer.json",
-                                                               "tokenizer_config.json",
-                                                               "special_tokens_map.json",
-                                                               "added_tokens.json",
-                                                               "vocab.json",
-                                                               "merges.txt",
-                                                               "vocab.txt",
-                                                               "tokenizer.model",
-                                                               "spiece.model",
-                                                               "sentencepiece.bpe.model",
-                                                               "chat_template.jinja",
-                                                               "chat_template.json"};
+constexpr auto kTokenizerFileNames = std::to_array<std::string_view>(
+    {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt",
+     "vocab.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "chat_template.jinja", "chat_template.json",
+     "preprocessor_config.json"});
 
 // Without merges, byte-level BPE gives one token for each byte.
 constexpr std::string_view kBytesTokenizer = R"({
@@ -78,6 +70,7 @@ Json saved_config(const ModelFolderContents& contents) {
   if (!contents.architecture.empty() && config["architectures"].empty()) {
     config["architectures"] = Json::array({contents.architecture});
   }
+  if (contents.adapter) return config;  // its type is the base's
   // Every version of transformers reads torch_dtype; only the newer ones read dtype.
   if (config.contains("dtype")) config["dtype"] = torch_name_of(contents.dtype);
   if (config.contains("torch_dtype") || !config.contains("dtype"))
@@ -164,8 +157,9 @@ void write_model_folder(const Path& folder, const ModelFolderContents& contents)
   const Json config = saved_config(contents);
   const Json generation = saved_generation_config(contents, config);
   make_folder(folder);
-  write_json(folder / kConfigName, config);
-  write_json(folder / kGenerationConfigName, generation);
+  write_json(folder / (contents.adapter ? kAdaptedConfigName : kConfigName), config);
+  if (contents.adapter) write_adapter_config(folder, *contents.adapter);
+  if (contents.generates) write_json(folder / kGenerationConfigName, generation);
   if (const Path* source = std::get_if<Path>(&contents.tokenizer)) copy_tokenizer(*source, folder);
   if (std::holds_alternative<BytesTokenizerFiles>(contents.tokenizer)) write_bytes_tokenizer(folder);
   if (!contents.chat_template.empty()) replace_chat_template(folder, contents.chat_template);

@@ -10,13 +10,14 @@
 
 #include "core/base/dtype.h"
 #include "core/base/file.h"
+#include "core/store/adapter.h"
 
 namespace redco {
 
 constexpr std::string_view kConfigName = "config.json";
 constexpr std::string_view kGenerationConfigName = "generation_config.json";
 
-// The files that a tokenizer and its chat template may consist of.
+// The files that a tokenizer, its chat template or an image processor may consist of.
 std::span<const std::string_view> tokenizer_file_names();
 
 // Ids 0 to 255 are the bytes, and 256 is the end token.
@@ -34,6 +35,8 @@ struct ModelFolderContents {
   TokenizerFiles tokenizer;
   std::optional<int64_t> end_of_turn_token;  // joins them too
   std::string chat_template;                 // replaces the tokenizer's own, unless it is empty
+  bool generates = true;
+  std::optional<AdapterConfig> adapter;
 };
 
 // Creates the folder, and writes all but the weights.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "core/store/adapter.h"
 #include "core/store/hub_repository.h"
 #include "core/store/model_folder.h"
 #include "core/store/weight_files.h"
@@ -11,7 +12,7 @@ namespace redco {
 namespace {
 
 std::vector<std::string_view> small_file_names() {
-  std::vector<std::string_view> names{kConfigName, kGenerationConfigName};
+  std::vector<std::string_view> names{kConfigName, kGenerationConfigName, kAdapterConfigName, kAdaptedConfigName};
   for (const std::string_view name : tokenizer_file_names()) names.push_back(name);
   return names;
 }
@@ -58,6 +59,7 @@ class ModelSource::Repository {
   }
 
   void fetch_weights(const std::string& commit) {
+    if (hub_.cache().has(commit, kAdapterConfigName)) return hub_.fetch(commit, kAdapterWeightsName);
     if (hub_.cache().has(commit, kWeightsName)) return;
     if (!hub_.cache().has(commit, kWeightsIndexName)) {
       hub_.require_online("its weights");

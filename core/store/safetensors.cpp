@@ -10,6 +10,7 @@
 
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/store/adapter.h"
 
 namespace redco {
 namespace {
@@ -196,6 +197,7 @@ std::map<std::string, std::string> read_safetensors_index(const Path& path) {
 
 WeightLayout lay_out_weights(std::span<const TensorToSave> tensors, int64_t max_shard_bytes) {
   constexpr int64_t kHeaderFrameBytes = 64;  // the length, the metadata and the padding
+  const bool is_adapter = !tensors.empty() && tensors[0].name.starts_with(kAdapterPrefix);
   std::vector<std::vector<const TensorToSave*>> groups(1);
   std::set<std::string_view> names;
   int64_t shard_bytes = kHeaderFrameBytes;
@@ -205,7 +207,7 @@ WeightLayout lay_out_weights(std::span<const TensorToSave> tensors, int64_t max_
     // The limit is on the file, so a tensor also pays for its entry in the header, at its longest.
     const std::string entry = Json(tensor.name).dump() + ":," + header_entry(tensor, max_shard_bytes).dump();
     const int64_t bytes = bytes_of(tensor) + std::ssize(entry);
-    if (!groups.back().empty() && shard_bytes + bytes > max_shard_bytes) {
+    if (!is_adapter && !groups.back().empty() && shard_bytes + bytes > max_shard_bytes) {
       groups.emplace_back();
       shard_bytes = kHeaderFrameBytes;
     }
@@ -213,7 +215,9 @@ WeightLayout lay_out_weights(std::span<const TensorToSave> tensors, int64_t max_
     shard_bytes += bytes;
     total_bytes += bytes_of(tensor);
   }
-  if (groups.size() == 1) return {.shards = {lay_out_shard(std::string(kWeightsName), groups.front())}};
+  if (groups.size() == 1) {
+    return {.shards = {lay_out_shard(std::string(is_adapter ? kAdapterWeightsName : kWeightsName), groups.front())}};
+  }
 
   WeightLayout layout;
   Json index;

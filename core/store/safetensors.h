@@ -51,6 +51,7 @@ struct WeightLayout {
 };
 
 // Fills shards in the given order. A tensor is never split, so one above the limit has a shard to itself.
+// An adapter's tensors, known by their names, all go in its one file.
 WeightLayout lay_out_weights(std::span<const TensorToSave> tensors, int64_t max_shard_bytes = kMaxShardBytes);
 
 }  // namespace redco

@@ -9,6 +9,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/store/adapter.h"
 
 namespace redco {
 namespace {
@@ -42,9 +43,13 @@ WeightFiles::WeightFiles(Path folder, File::Mode mode) : folder_(std::move(folde
   ensure(mode != File::Mode::create, "weight files are created by create_weight_files");
   const std::vector<std::string> present = names_in(folder_);
   const auto has = [&](std::string_view name) { return std::ranges::find(present, name) != present.end(); };
-  if (has(kWeightsName)) {
-    open(folder_ / kWeightsName, mode);
+  for (const std::string_view single : {kAdapterWeightsName, kWeightsName}) {
+    if (!has(single)) continue;
+    open(folder_ / single, mode);
     return;
+  }
+  if (has(kAdapterConfigName)) {
+    fail_input("{}: this adapter has no {}. Save it again with a recent PEFT.", folder_.string(), kAdapterWeightsName);
   }
   if (!has(kWeightsIndexName)) fail_without_weights(folder_.string(), present);
 

@@ -17,7 +17,7 @@ namespace redco {
 // writes its own regions and syncs. The const methods may be called from several threads.
 class WeightFiles {
  public:
-  // Opens model.safetensors, or else the shards that the index names, and checks every header.
+  // Opens an adapter's file or model.safetensors, or else the shards that the index names, and checks every header.
   explicit WeightFiles(Path folder, File::Mode mode = File::Mode::read);
 
   const Path& folder() const { return folder_; }

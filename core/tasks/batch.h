@@ -13,6 +13,9 @@ struct BatchShape {
   int64_t rows = 0;
   int64_t length = 0;
   bool packed = false;  // a row may hold several examples
+  int64_t target_length = 0;  // of a row's target, or of what is predicted for it
+  int64_t classes = 0;
+  int64_t beams = 1;
 };
 
 // Row-major. Inputs are i32 or f32, so an element is a word either way.
@@ -24,6 +27,8 @@ struct Batch {
   std::map<std::string, HostTensor, std::less<>> inputs;
   int64_t tokens = 0;  // without padding
   int64_t trained_tokens = 0;
+
+  HostTensor& add(const std::string& name, int64_t size, int32_t fill = 0) { return inputs[name] = HostTensor(size, fill); }
 };
 
 }  // namespace redco

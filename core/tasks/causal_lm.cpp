@@ -1,56 +1,38 @@
-#include "core/tasks/causal_lm.h"
-
+// Predicting each token from those before it.
 #include "core/base/error.h"
+#include "core/tasks/generation.h"
+#include "core/tasks/inputs.h"
 
-namespace redco::causal_lm {
+namespace redco {
+namespace {
 
-Value loss(Graph& graph, const Model& model, BatchShape shape) {
-  const Shape grid{{"batch", shape.rows}, {"seq", shape.length}};
-  const Scope root(graph);
-  Tokens tokens{input(graph, "input_ids", {DType::i32, grid}), input(graph, "positions", {DType::i32, grid})};
-  if (shape.packed) tokens.segments = input(graph, "segments", {DType::i32, grid});
-  const Value hidden = model.body(root, tokens);
-
-  graph.begin_block("lm_head", Block::Kind::loss);
-  const Value logits = model.logits(root, hidden);
-  const Value losses = cross_entropy(logits, input(graph, "targets", {DType::i32, grid}));
-  // The host divides by the whole batch's token count, so any share of the rows gives its own share of the mean.
-  return sum_to(losses * input(graph, "loss_weights", {DType::f32, grid}), {});
+Value loss(const Scope& root, const Model& model, BatchShape shape) {
+  return token_loss(root, model, model.body(root, token_inputs(root.graph(), model, main_stack(shape), shape.packed)));
 }
 
-Batch collate(std::span<const Row> rows, BatchShape shape) {
-  const int64_t size = shape.rows * shape.length;
+Batch collate(std::span<const Row> rows, const Collation& collation) {
+  const Stack stack = main_stack(collation.shape);
   Batch batch;
-  HostTensor& ids = batch.inputs["input_ids"] = HostTensor(size);
-  HostTensor& positions = batch.inputs["positions"] = HostTensor(size);
-  HostTensor& targets = batch.inputs["targets"] = HostTensor(size, kIgnoredLabel);
-  HostTensor& weights = batch.inputs["loss_weights"] = HostTensor(size);
-  HostTensor segments(size);
-
-  ensure(std::ssize(rows) <= shape.rows, "{} rows in a batch of {}", rows.size(), shape.rows);
+  add_tokens(batch, rows, stack, collation.first_position);
+  HostTensor targets(stack.size(), kIgnoredLabel);
   for (int64_t index = 0; index < std::ssize(rows); ++index) {
     const Row& row = rows[index];
-    const int64_t length = std::ssize(row.input_ids);
-    ensure(length <= shape.length, "a row of {} tokens in a batch of length {}", length, shape.length);
-    ensure(shape.packed || row.later_starts.empty(), "a packed row in a batch that is not");
+    ensure(collation.shape.packed || row.later_starts.empty(), "a packed row in a batch that is not");
     for (int32_t example = 0; example < row.examples(); ++example) {
       const auto [begin, end] = row.range_of(example);
-      for (int32_t token = begin; token < end; ++token) {
-        const int64_t at = index * shape.length + token;
-        ids[at] = row.input_ids[token];
-        positions[at] = token - begin;
-        segments[at] = example + 1;
-        if (token + 1 < end) targets[at] = row.labels[token + 1];
-        if (targets[at] != kIgnoredLabel) ++batch.trained_tokens;
-      }
+      for (int32_t token = begin; token + 1 < end; ++token) targets[index * stack.length + token] = row.labels[token + 1];
     }
-    batch.tokens += length;
   }
-  for (int64_t at = 0; at < size; ++at) {
-    if (targets[at] != kIgnoredLabel) weights[at] = word_of(1 / static_cast<float>(batch.trained_tokens));
-  }
-  if (shape.packed) batch.inputs["segments"] = std::move(segments);
+  add_targets(batch, std::move(targets));
   return batch;
 }
 
-}  // namespace redco::causal_lm
+std::vector<Prediction> predict(std::span<const Row> prompts, const Collation& collation, const RunPass& run) {
+  return generate(prompts, {}, collation, run);
+}
+
+}  // namespace
+
+Task causal_lm_task() { return {loss, collate, {add_prompt_pass, add_token_pass}, predict}; }
+
+}  // namespace redco

@@ -1,0 +1,16 @@
+// LoRA (Hu and others, 2021), as a pass over a forward graph.
+#pragma once
+
+#include "core/ir/graph.h"
+#include "core/spec/spec.h"
+
+namespace redco {
+
+// Every value of the spec's `lora` that has a default.
+LoraSpec with_defaults(LoraSpec lora, bool has_class_head);
+
+// Adds scale * x A B to each targeted product x W, and freezes all other parameters but those of `modules_to_save`.
+// A name in the spec that matches nothing is bad input.
+Graph add_adapters(const Graph& forward, const JobSpec& spec, bool is_training);
+
+}  // namespace redco

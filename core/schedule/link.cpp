@@ -1,0 +1,130 @@
+#include "core/schedule/link.h"
+
+#include "core/base/error.h"
+#include "core/base/units.h"
+#include "core/schedule/memory_plan.h"
+
+namespace redco {
+namespace {
+
+bool has_caches(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    return graph.state_of(node) != nullptr && graph.state_of(node)->kind == StateKind::cache;
+  });
+}
+
+// A cache holds all the rows at once, and generation has no sequence to split. The tactics keep their numbers, which
+// the states' splits refer to.
+Strategy for_generation(Strategy strategy) {
+  for (const Axis axis : AxisList(kTimeAxes)) strategy.mesh.axes[axis].size = 1;
+  for (Tactic& tactic : strategy.tactics) {
+    using enum TacticKind;
+    if (tactic.kind != data && tactic.kind != tensor && tactic.kind != zero) tactic.kind = automatic;
+  }
+  return strategy;
+}
+
+void note_splits(const CompiledStep& step, std::map<int, std::vector<Split>>& held) {
+  for (const Node& node : step.sharded.graph.nodes) {
+    if (const auto* state = std::get_if<State>(&node.op)) held.emplace(state->index, step.state_splits[state->index]);
+  }
+}
+
+// Adds the shard to `first` if that lacks it.
+BufferId find_home(Program& first, const StateShard& shard, const Buffer& buffer) {
+  const auto same = std::ranges::find_if(first.states, [&](const StateShard& other) {
+    return other.state == shard.state && other.box == shard.box;
+  });
+  if (same != first.states.end()) {
+    ensure(same->dtype == shard.dtype, "two programs hold state {} in different types", shard.state);
+    return same->buffer;
+  }
+  ensure(!shard.is_trained, "two programs split state {} differently", shard.state);
+  first.buffers.push_back(buffer);
+  return first.states.emplace_back(shard).buffer = static_cast<BufferId>(first.buffers.size()) - 1;
+}
+
+void adopt_groups(Program& first, Program& program) {
+  std::vector<GroupId> ids;
+  for (const std::vector<int>& members : program.groups) {
+    ids.push_back(static_cast<GroupId>(std::ranges::find(first.groups, members) - first.groups.begin()));
+    if (ids.back() == std::ssize(first.groups)) first.groups.push_back(members);
+  }
+  program.groups = first.groups;
+  for (Segment& segment : program.segments) {
+    for (Instruction& instruction : segment.instructions) {
+      if (auto* collect = std::get_if<Collect>(&instruction.work)) collect->group = ids[collect->group];
+    }
+  }
+}
+
+int64_t persistent_bytes(const Program& program, bool on_host) {
+  int64_t bytes = 0;
+  for (const Buffer& buffer : program.buffers) {
+    if (buffer.persists && buffer.on_host == on_host) bytes += round_up(buffer.bytes, kBufferAlignment);
+  }
+  return bytes;
+}
+
+// The states lie at the start of an arena, and all else follows them.
+void relocate(Program& program, Program& first) {
+  const int64_t shift = persistent_bytes(first, false) - persistent_bytes(program, false);
+  const int64_t host_shift = persistent_bytes(first, true) - persistent_bytes(program, true);
+  for (Buffer& buffer : program.buffers) buffer.offset += buffer.on_host ? host_shift : shift;
+  for (const StateShard& shard : program.states) {
+    Buffer& buffer = program.buffers[shard.buffer];
+    buffer.offset = first.buffers[find_home(first, shard, buffer)].offset;
+  }
+  program.arena_bytes += shift;
+  program.host_bytes += host_shift;
+  const int64_t excess = std::max<int64_t>(0, program.arena_bytes - first.arena_bytes);
+  first.arena_bytes += excess;
+  first.peak_bytes_by_use[static_cast<size_t>(Use::activations)] += excess;
+  first.host_bytes = std::max(first.host_bytes, program.host_bytes);
+}
+
+}  // namespace
+
+void share_states(Graph& step, std::span<Graph> companions) {
+  std::map<std::string, int> indices;
+  for (int index = 0; index < std::ssize(step.states); ++index) indices.emplace(step.states[index].name, index);
+  for (Graph& graph : companions) {
+    for (Node& node : graph.nodes) {
+      auto* state = std::get_if<State>(&node.op);
+      if (state == nullptr) continue;
+      const auto [entry, is_new] = indices.emplace(graph.states[state->index].name, std::ssize(step.states));
+      if (is_new) step.states.push_back(graph.states[state->index]);
+      state->index = entry->second;
+    }
+  }
+  for (Graph& graph : companions) graph.states = step.states;
+}
+
+std::vector<CompiledStep> compile_companions(const CompiledStep& step, std::span<const Graph> companions) {
+  std::map<int, std::vector<Split>> held;
+  note_splits(step, held);
+  std::vector<CompiledStep> compiled;
+  for (const Graph& graph : companions) {
+    compiled.push_back(compile_step(graph, has_caches(graph) ? for_generation(step.strategy) : step.strategy, /*merges=*/true, held));
+    note_splits(compiled.back(), held);
+  }
+  return compiled;
+}
+
+std::vector<Program> link_programs(const CompiledStep& step, std::span<const CompiledStep> companions, Target target, int rank) {
+  std::vector<Program> programs;
+  programs.push_back(compile_program(step, target, rank));
+  for (const CompiledStep& companion : companions) programs.push_back(compile_program(companion, target, rank));
+  Program& first = programs[0];
+  const std::span others = std::span(programs).subspan(1);
+  const size_t own_states = first.states.size();
+  for (Program& program : others) {
+    adopt_groups(first, program);
+    for (const StateShard& shard : program.states) find_home(first, shard, program.buffers[shard.buffer]);
+  }
+  if (first.states.size() > own_states) plan_memory(first);
+  for (Program& program : others) relocate(program, first);
+  return programs;
+}
+
+}  // namespace redco

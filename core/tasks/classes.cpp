@@ -1,0 +1,43 @@
+#include "core/tasks/classes.h"
+
+#include <cmath>
+
+#include "core/tasks/inputs.h"
+
+namespace redco {
+
+Value class_loss(const Scope& root, const Model& model, Value hidden, int64_t classes) {
+  Graph& graph = root.graph();
+  graph.begin_block("pooling", Block::Kind::output);
+  const char* places = model.kind == ModelKind::decoder ? "last_places" : "first_places";
+  const Value pooled = lookup(hidden, input(graph, places, {DType::i32, {hidden.shape()[0]}}));
+  graph.begin_block("classifier", Block::Kind::loss);
+  const Value logits = model.classify(root, pooled, {"class", classes});
+  if (!root.is_training()) output(kScoresOutput, logits);
+  return mean_loss(logits);
+}
+
+void add_classes(Batch& batch, std::span<const Row> rows, BatchShape shape) {
+  batch.add("first_places", shape.rows);
+  HostTensor& last_places = batch.add("last_places", shape.rows);
+  HostTensor targets(shape.rows, kIgnoredLabel);
+  for (size_t index = 0; index < rows.size(); ++index) {
+    last_places[index] = static_cast<int32_t>(rows[index].input_ids.size()) - 1;
+    if (!rows[index].labels.empty()) targets[index] = rows[index].labels[0];
+  }
+  add_targets(batch, std::move(targets));
+}
+
+std::vector<Prediction> class_probabilities(std::span<const float> scores, int64_t rows, int64_t classes) {
+  std::vector<Prediction> predictions(rows);
+  for (int64_t row = 0; row < rows; ++row) {
+    const std::span<const float> logits = scores.subspan(row * classes, classes);
+    const double highest = std::ranges::max(logits);
+    double total = 0;
+    for (const float logit : logits) total += std::exp(logit - highest);
+    for (const float logit : logits) predictions[row].scores.push_back(static_cast<float>(std::exp(logit - highest) / total));
+  }
+  return predictions;
+}
+
+}  // namespace redco

@@ -1,0 +1,152 @@
+#include "core/tasks/generation.h"
+
+#include <deque>
+#include <numeric>
+
+#include "core/base/random.h"
+#include "core/tasks/inputs.h"
+
+namespace redco {
+namespace {
+
+constexpr const char* kFirstSlotInput = "first_slot";
+constexpr const char* kSeenInput = "seen";
+constexpr const char* kSourceSeenInput = "source_seen";
+
+// The sizes of the stack that generates.
+struct Room {
+  Stack prompts;
+  Stack beams;
+  int64_t places;  // of one beam's past
+  int64_t slots;
+
+  Room(BatchShape shape, bool has_source)
+      : prompts(has_source ? decoder_stack(shape, 1) : main_stack(shape)),
+        beams{prompts.prefix, shape.rows, shape.beams},
+        places(prompts.length + shape.target_length),
+        slots(prompts.length + shape.target_length * shape.beams) {}
+};
+
+Value run_stacks(const Scope& root, const Model& model, BatchShape shape, bool reads_prompts) {
+  Graph& graph = root.graph();
+  const bool has_source = model.kind == ModelKind::encoder_decoder;
+  const Room room(shape, has_source);
+  const auto seen = [&](const char* name, int64_t places) {
+    return reads_prompts ? Value{} : input(graph, name, {DType::i32, concat(room.beams.grid(), {{"place", places}})});
+  };
+  Tokens tokens = token_inputs(graph, model, reads_prompts ? room.prompts : room.beams);
+  tokens.position_count = room.places;
+  tokens.caching = {room.slots, input(graph, kFirstSlotInput, {DType::i32, {}}), seen(kSeenInput, room.places)};
+  if (!has_source) return model.body(root, tokens);
+  // The later passes find the source in the caches, which leaves their encoder dead.
+  Source source = encode_source(root, model, shape);
+  source.caching = {shape.length, reads_prompts ? tokens.caching.first_slot : Value{}, seen(kSourceSeenInput, shape.length)};
+  return model.decoder(root, tokens, source);
+}
+
+// One row's search, with the slots that each of its beams sees.
+class Search {
+ public:
+  Search(std::span<const int32_t> prompt, const Collation& collation, uint64_t key)
+      : rules_(within_positions(collation, std::ssize(prompt))),
+        decoding_(rules_, {prompt.begin(), prompt.end()}, key),
+        pasts_(1, std::vector<int32_t>(prompt.size())) {
+    std::iota(pasts_[0].begin(), pasts_[0].end(), 0);
+  }
+  Search(const Search&) = delete;
+  Search& operator=(const Search&) = delete;
+
+  Decoding& decoding() { return decoding_; }
+
+  const std::vector<std::vector<int32_t>>& extend_pasts(int32_t first_slot) {
+    std::vector<std::vector<int32_t>> pasts;
+    for (const int32_t parent : decoding_.parents()) pasts.emplace_back(pasts_[parent]).push_back(first_slot++);
+    return pasts_ = std::move(pasts);
+  }
+
+ private:
+  static DecodingRules within_positions(const Collation& collation, int64_t prompt_length) {
+    DecodingRules rules = collation.decoding;
+    rules.max_new_tokens = std::clamp<int64_t>(collation.max_positions - prompt_length, 1, rules.max_new_tokens);
+    return rules;
+  }
+
+  DecodingRules rules_;
+  Decoding decoding_;
+  std::vector<std::vector<int32_t>> pasts_;
+};
+
+Batch prompt_batch(std::span<const Row> prompts, std::span<const Row> sources, const Collation& collation, const Room& room) {
+  Batch batch;
+  if (!sources.empty()) add_tokens(batch, sources, main_stack(collation.shape), collation.first_position);
+  add_tokens(batch, prompts, room.prompts, collation.first_position);
+  batch.add(kFirstSlotInput, 1);
+  HostTensor& picks = batch.add(kPicksInput, collation.shape.rows);
+  for (size_t row = 0; row < prompts.size(); ++row) picks[row] = static_cast<int32_t>(prompts[row].input_ids.size()) - 1;
+  return batch;
+}
+
+// A row that is done sees nothing.
+Batch token_batch(std::deque<Search>& searches, std::span<const Row> sources, int32_t first_slot, const Collation& collation,
+                  const Room& room) {
+  const int64_t source_length = sources.empty() ? 0 : collation.shape.length;
+  Batch batch;
+  batch.add(kFirstSlotInput, 1, first_slot);
+  HostTensor& ids = batch.add(room.beams.prefix + "input_ids", room.beams.size());
+  HostTensor& positions = batch.add(room.beams.prefix + "positions", room.beams.size());
+  HostTensor& seen = batch.add(kSeenInput, room.beams.size() * room.places, -1);
+  HostTensor& source_seen = batch.add(kSourceSeenInput, room.beams.size() * source_length, -1);
+  for (int64_t row = 0; row < std::ssize(searches); ++row) {
+    if (searches[row].decoding().is_done()) continue;
+    int64_t at = row * room.beams.length;
+    std::ranges::copy(searches[row].decoding().next_tokens(), ids.begin() + at);
+    for (const std::vector<int32_t>& past : searches[row].extend_pasts(first_slot)) {
+      positions[at] = collation.first_position + static_cast<int32_t>(past.size()) - 1;
+      std::ranges::copy(past, seen.begin() + at * room.places);
+      const auto source = source_seen.begin() + at++ * source_length;
+      if (!sources.empty()) std::iota(source, source + std::ssize(sources[row].input_ids), 0);
+    }
+  }
+  return batch;
+}
+
+}  // namespace
+
+void add_prompt_pass(const Scope& root, const Model& model, BatchShape shape) {
+  output_picked_logits(root, model, run_stacks(root, model, shape, /*reads_prompts=*/true), 1);
+}
+
+void add_token_pass(const Scope& root, const Model& model, BatchShape shape) {
+  const Value hidden = run_stacks(root, model, shape, /*reads_prompts=*/false);
+  root.graph().begin_block("lm_head", Block::Kind::loss);
+  output(kScoresOutput, model.logits(root, hidden));
+}
+
+std::vector<Prediction> generate(std::span<const Row> prompts, std::span<const Row> sources, const Collation& collation,
+                                 const RunPass& run) {
+  const Room room(collation.shape, !sources.empty());
+  std::deque<Search> searches;
+  for (const Row& prompt : prompts) {
+    const uint64_t key = fold(random_key(collation.seed, RandomUse::sampling), collation.rows_before + searches.size());
+    searches.emplace_back(prompt.input_ids, collation, key);
+  }
+
+  std::vector<float> scores = run(0, prompt_batch(prompts, sources, collation, room));
+  for (int64_t first_slot = room.prompts.length;; first_slot += room.beams.length) {
+    const size_t row_size = scores.size() / collation.shape.rows;
+    bool is_done = true;
+    for (size_t row = 0; row < searches.size(); ++row) {
+      Decoding& decoding = searches[row].decoding();
+      if (!decoding.is_done()) decoding.advance(std::span(scores).subspan(row * row_size, row_size));
+      is_done = is_done && decoding.is_done();
+    }
+    if (is_done) break;
+    scores = run(1, token_batch(searches, sources, static_cast<int32_t>(first_slot), collation, room));
+  }
+
+  std::vector<Prediction> predictions;
+  for (Search& search : searches) predictions.push_back({search.decoding().result()});
+  return predictions;
+}
+
+}  // namespace redco

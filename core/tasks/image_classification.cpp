@@ -1,0 +1,49 @@
+// Giving an image a class.
+#include "core/base/workers.h"
+#include "core/tasks/classes.h"
+
+namespace redco {
+namespace {
+
+Value loss(const Scope& root, const Model& model, BatchShape shape) {
+  const Shape patches{{"batch", shape.rows}, {"seq", model.image.tokens()}, {"pixel", model.image.patch_size()}};
+  const Value hidden = model.body(root, {.patches = input(root.graph(), "patches", {DType::f32, patches})});
+  return class_loss(root, model, hidden, shape.classes);
+}
+
+// Patches go row by row, and within one the order is channel, row, column.
+void cut_into_patches(const std::vector<float>& pixels, const ImageGeometry& image, int32_t* target) {
+  const int64_t side = image.patch_side;
+  for (int64_t top = 0; top + side <= image.side; top += side) {
+    for (int64_t left = 0; left + side <= image.side; left += side) {
+      for (int64_t line = 0; line < ImageGeometry::kChannels * side; ++line) {
+        const float* first = &pixels[(line / side * image.side + top + line % side) * image.side + left];
+        target = std::transform(first, first + side, target, word_of);
+      }
+    }
+  }
+}
+
+Batch collate(std::span<const Row> rows, const Collation& collation) {
+  const ImageGeometry& image = collation.image;
+  Batch batch{.tokens = std::ssize(rows)};
+  HostTensor& patches = batch.add("patches", collation.shape.rows * image.tokens() * image.patch_size());
+  for_each_in_parallel(static_cast<int>(rows.size()), [&](int index) {
+    cut_into_patches(load_image(rows[index].image, collation.image_recipe), image,
+                     &patches[(index * image.tokens() + 1) * image.patch_size()]);
+  });
+  add_classes(batch, rows, collation.shape);
+  return batch;
+}
+
+void add_pass(const Scope& root, const Model& model, BatchShape shape) { loss(root, model, shape); }
+
+std::vector<Prediction> predict(std::span<const Row> rows, const Collation& collation, const RunPass& run) {
+  return class_probabilities(run(0, collate(rows, collation)), std::ssize(rows), collation.shape.classes);
+}
+
+}  // namespace
+
+Task image_classification_task() { return {loss, collate, {add_pass}, predict}; }
+
+}  // namespace redco
