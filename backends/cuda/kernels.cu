@@ -1,6 +1,7 @@
 // The one file that nvcc compiles.
 #include "backends/cuda/kernels/activation.cuh"
 #include "backends/cuda/kernels/attention.cuh"
+#include "backends/cuda/kernels/cache.cuh"
 #include "backends/cuda/kernels/cross_entropy.cuh"
 #include "backends/cuda/kernels/elementwise.cuh"
 #include "backends/cuda/kernels/lookup.cuh"

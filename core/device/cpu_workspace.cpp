@@ -41,6 +41,8 @@ AttentionScratch attention_scratch(const KernelCall& call, int threads) {
   return scratch;
 }
 
+int64_t recall_head_floats(int64_t head_dim) { return 2 * round_up(head_dim, kMaxLanes) + kMaxLanes; }
+
 int64_t workspace_bytes(const KernelCall& call, int threads) {
   constexpr int64_t kFloatBytes = sizeof(float);
   if (std::holds_alternative<Contract>(call.op)) {
@@ -50,6 +52,10 @@ int64_t workspace_bytes(const KernelCall& call, int threads) {
   if (std::holds_alternative<Attention>(call.op) || std::holds_alternative<AttentionGrad>(call.op)) {
     const AttentionScratch scratch = attention_scratch(call, threads);
     return (threads * scratch.tile_floats + scratch.sum_count * scratch.sum_floats) * kFloatBytes;
+  }
+  if (std::holds_alternative<Recall>(call.op)) {
+    const RecallGeometry g = recall_geometry(call);
+    return threads * g.kv * g.group * recall_head_floats(g.head_dim) * kFloatBytes;
   }
   if (std::holds_alternative<NormGrad>(call.op)) {
     return threads * 2 * round_up(call.inputs[2].element_count(), kMaxLanes) * kFloatBytes;

@@ -88,6 +88,18 @@ ReduceGeometry reduce_geometry(const KernelCall& reduce) {
   return geometry;
 }
 
+LookupGeometry lookup_geometry(const TensorView& table, const TensorView& ids) {
+  const size_t shared = shared_dims(table, ids);
+  const Extent& rows = table.extents.at(shared);
+  const int64_t tables = as_matrix(table, shared).rows;
+  return {.tables = tables,
+          .tokens_per_table = ids.element_count() / tables,
+          .first_row = rows.origin,
+          .rows_per_table = rows.size,
+          .width = as_matrix(table, shared + 1).columns,
+          .ids = ids.as<int32_t>()};
+}
+
 RowCoordinates row_coordinates(const TensorView& view) {
   RowCoordinates coordinates{static_cast<int>(view.extents.size()) - 1, {}, {}};
   ensure(coordinates.rank >= 0 && coordinates.rank <= kMaxRank, "rows of {} dimensions", coordinates.rank);
@@ -135,6 +147,34 @@ AttentionGeometry attention_geometry(const KernelCall& attention) {
   geometry.dv = outputs[2].data;
   geometry.dbias = outputs.size() == 4 ? outputs[3].as<float>() : nullptr;
   return geometry;
+}
+
+RememberGeometry remember_geometry(const KernelCall& remember) {
+  const TensorView& cache = remember.outputs[0];
+  return {.cache = as_matrix(cache, 1),
+          .x = as_matrix(remember.inputs[1], 1),
+          .slot_width = as_matrix(cache, 2).columns,
+          .first_slot = remember.inputs[2].as<int32_t>()};
+}
+
+RecallGeometry recall_geometry(const KernelCall& recall) {
+  const std::vector<TensorView>& inputs = recall.inputs;
+  const std::vector<Extent>& q = inputs[0].extents;
+  return {.op = std::get<Recall>(recall.op),
+          .dtype = inputs[0].dtype,
+          .batch = q[0].size,
+          .queries = q[1].size,
+          .slots = inputs[1].extents[1].size,
+          .places = inputs[3].extents[2].size,
+          .kv = q[2].size,
+          .group = q[3].size,
+          .head_dim = q[4].size,
+          .q = inputs[0].data,
+          .keys = inputs[1].data,
+          .values = inputs[2].data,
+          .bias = inputs.size() == 5 ? inputs[4].data : nullptr,
+          .output = recall.outputs[0].data,
+          .seen = inputs[3].as<int32_t>()};
 }
 
 }  // namespace redco

@@ -45,6 +45,21 @@ struct ReduceGeometry {
 
 ReduceGeometry reduce_geometry(const KernelCall& reduce);
 
+// A Lookup or its gradient. The tables lie one after another, and so do their tokens.
+struct LookupGeometry {
+  int64_t tables, tokens_per_table, first_row, rows_per_table, width;
+  const int32_t* ids;
+};
+
+LookupGeometry lookup_geometry(const TensorView& table, const TensorView& ids);
+
+// The token's row among those of all the tables, or -1 if the shard lacks it.
+REDCO_PORTABLE int64_t looked_up_row(const LookupGeometry& lookup, int64_t token) {
+  const int64_t row = lookup.ids[token] - lookup.first_row;
+  if (row < 0 || row >= lookup.rows_per_table) return -1;
+  return lookup.tables == 1 ? row : token / lookup.tokens_per_table * lookup.rows_per_table + row;
+}
+
 // The global coordinates of a shard's rows.
 struct RowCoordinates {
   int rank;
@@ -82,5 +97,29 @@ struct AttentionGeometry {
 };
 
 AttentionGeometry attention_geometry(const KernelCall& attention);
+
+// Row r of `x` goes to row r of `cache`, from column *first_slot * slot_width on.
+struct RememberGeometry {
+  Matrix cache, x;
+  int64_t slot_width;
+  const int32_t* first_slot;
+};
+
+RememberGeometry remember_geometry(const KernelCall& remember);
+
+struct RecallGeometry {
+  Recall op;
+  DType dtype;
+  int64_t batch, queries, slots, places, kv, group, head_dim;
+  std::byte *q, *keys, *values, *bias, *output;  // `bias` may be null
+  const int32_t* seen;
+};
+
+RecallGeometry recall_geometry(const KernelCall& recall);
+
+// The first place in the window, of a query that lists so many slots.
+REDCO_PORTABLE int64_t first_recalled(const Recall& op, int64_t listed) {
+  return op.window > 0 && listed > op.window ? listed - op.window : 0;
+}
 
 }  // namespace redco

@@ -29,6 +29,8 @@ class KernelCaseList {
   KernelCaseList& out(const Extents& extents) { return out(dtype_, extents); }
   KernelCaseList& out(DType dtype, const Extents& extents);
 
+  KernelCaseList& in_random_key() { return in(DType::i32, {dim("half", 2)}).between(-0x1p31, 0x1p31); }
+
   // These change its latest operand.
   KernelCaseList& holding(Contents contents);
   KernelCaseList& between(double low, double high);  // whole numbers below `high`, for i32

@@ -3,15 +3,13 @@
 #include <cmath>
 
 #include "core/base/random.h"
-#include "core/device/kernel_case_list.h"
+#include "core/device/attention_cases.h"
 
 namespace redco {
 namespace {
 
 using enum DType;
 using List = KernelCaseList;
-
-List& in_random_key(List& list) { return list.in(i32, {List::dim("half", 2)}).between(-0x1p31, 0x1p31); }
 
 void add_movement(List& list) {
   const Extent a = list.dim("a", 3, 2, 7);
@@ -27,6 +25,9 @@ void add_movement(List& list) {
   list.add("convert_accumulate", Copy{}).in({a, b, c}).padded().out(other, {a, b, c}).accumulating();
   list.add("box", Copy{}).in({a, b, c}).strided({2 * b.size * c.size, c.size}).out({a, b, c}).padded();
   list.add("transpose", Copy{}).in({a, c, b}).out({b, a, c});
+  const Extent d = List::dim("d", 2);
+  list.add("heads_first", Copy{}).in({b, c, a, d}).out({a, d, b, c});
+  list.add("heads_last", Copy{}).in(f32, {a, d, b, c}).out({b, c, a, d}).accumulating();
   list.add("scatter", Copy{}).in({b, c}).out({b, c}).strided({1, b.size + 8}).accumulating();
   list.add("repeat_rows", Copy{}).in({c}).out({a, b, c});
   list.add("repeat_inside", Copy{}).in(f32, {b}).out({a, b, c});
@@ -48,6 +49,9 @@ void add_arithmetic(List& list) {
   list.add("over_first", Add{}).in({a, b, c}).in({b, c}).out({a, b, c}).over(0);
   list.add("over_second", Add{}).in({a, b, c}).in({a, b, c}).out({a, b, c}).over(1);
   list.add("scalar_term", Add{}).in({c}).in({}).out({c});
+  list.add("plain", Scale{0.3F}).in({a, b, c}).out({a, b, c});
+  list.add("in_place", Scale{-27.7F}).in({a, b, c}).out({a, b, c}).over(0);
+  list.add("scalar", Scale{2}).in({}).out({});
 
   const Extent wide = list.dim("wide", 2501, 2560, 30011);
   const Extent tall = list.dim("tall", 301, 304, 2003);
@@ -138,6 +142,10 @@ void add_lookups(List& list) {
   in_ids({batch, seq}).out({batch, seq, feature});
   list.add("wide", Lookup{}).in({word, few, wide});
   in_ids({batch}).out({batch, few, wide});
+  list.add("table_for_each_row", Lookup{}).in({batch, word, feature});
+  in_ids({batch, seq}).out({batch, seq, feature});
+  list.add("table_for_each_id", Lookup{}).in({batch, few, word, feature});
+  in_ids({batch, few}).out({batch, few, feature});
 
   list.add("frozen_row", LookupGrad{22}).in({batch, seq, feature});
   in_ids({batch, seq}).out(f32, {word, feature});
@@ -145,6 +153,10 @@ void add_lookups(List& list) {
   in_ids({seq}).out(f32, {word, few, feature}).accumulating();
   list.add("wide", LookupGrad{}).in({seq, wide});
   in_ids({seq}).out(f32, {word, wide});
+  list.add("table_for_each_row", LookupGrad{22}).in({batch, seq, feature});
+  in_ids({batch, seq}).out(f32, {batch, word, feature});
+  list.add("table_for_each_id", LookupGrad{}).in({batch, few, feature});
+  in_ids({batch, few}).out(f32, {batch, few, word, feature}).accumulating();
   const Extent token = list.dim("token", 1201, 1200, 30001);
   list.add("many_tokens", LookupGrad{}).in({token, few}).in(i32, {token}).between(-1, 30).out(f32, {word, few});
 }
@@ -190,76 +202,9 @@ void add_rotations(List& list) {
 
 void add_dropouts(List& list) {
   const Extents x{list.dim("batch", 3, 2, 3, 5), list.dim("seq", 7, 8, 101, 1000), list.dim("hidden", 45, 48, 301, 24)};
-  in_random_key(list.add("shard", Dropout{0.1F, 7}).in(x)).out(x);
+  list.add("shard", Dropout{0.1F, 7}).in(x).in_random_key().out(x);
   const Extents row{list.dim("hidden", 2101, 2112, 70001, 3)};
-  in_random_key(list.add("one_row", Dropout{0.75F, uint64_t{1} << 40}).in(row)).out(row).over(0);
-}
-
-// Rows of two or three segments, then padding. The third row is all padding.
-Contents segments(int64_t length) {
-  return [length](int64_t index) {
-    const int64_t row = index / length;
-    const int64_t position = index % length;
-    if (row == 2 || position >= length - length / 5 * row) return 0.0;
-    return 1.0 + (position >= length / (3 + row) ? 1 : 0) + (row == 0 && position >= length - 2 ? 1 : 0);
-  };
-}
-
-struct AttentionDims {
-  Extent batch, query, key, kv, group, head_dim;
-};
-
-void add_attention(List& list, const std::string& name, Attention op, const AttentionDims& dims, bool dbias = false) {
-  const auto& [batch, query, key, kv, group, head_dim] = dims;
-  const Extents q{batch, query, kv, group, head_dim};
-  const Extents k{batch, key, kv, head_dim};
-  const Extents bias{kv, group, query, key};
-  const Extents statistics{batch, kv, group, query};
-  op.scale = 1 / std::sqrt(static_cast<float>(head_dim.size));
-  const auto start = [&](const KernelOp& pass) -> List& {
-    list.add(name, pass).in(q).in(k).in(k);
-    if (op.segmented) list.in(i32, {dims.batch, dims.query}).holding(segments(dims.query.size));
-    if (op.segmented) list.in(i32, {dims.batch, dims.key}).holding(segments(dims.key.size));
-    if (op.biased) list.in(bias);
-    return op.dropout > 0 ? in_random_key(list) : list;
-  };
-  start(op).out(q).out(f32, statistics);
-  start(AttentionGrad{op}).in(q).in(f32, statistics).in(q).out(q).out(k).out(k);
-  if (dbias) list.out(f32, bias);
-}
-
-void add_attentions(List& list) {
-  const AttentionDims self{list.dim("batch", 2, 2, 2, 5), list.dim("query", 11, 16, 150),
-                           list.dim("key", 11, 16, 150),  list.dim("kv", 2, 1, 2, 3),
-                           list.dim("group", 3, 2, 2, 1), list.dim("head_dim", 7, 16, 40)};
-  AttentionDims cross = self;
-  cross.batch = List::dim("batch", 3);
-  cross.key = list.dim("key", 19, 24, 221);
-  cross.group = List::dim("group", 1);
-  AttentionDims lengthy = self;
-  lengthy.batch = List::dim("batch", 1);
-  lengthy.kv = List::dim("kv", 1);
-  lengthy.group = list.dim("group", 1, 1, 2);
-  lengthy.query = list.dim("query", 75, 72, 601);
-  lengthy.key = list.dim("key", 75, 72, 601);
-  AttentionDims wide = lengthy;
-  wide.query = list.dim("query", 3, 8, 70);
-  wide.head_dim = list.dim("head_dim", 135, 128, 256);
-  AttentionDims decoding = cross;
-  decoding.query = List::dim("query", 1);
-  decoding.head_dim = list.dim("head_dim", 33, 64, 64);
-
-  const AttentionMask causal{.causal = true};
-  add_attention(list, "causal_segments_dropout", {.mask = causal, .segmented = true, .dropout = 0.2F, .site = 3}, self);
-  add_attention(list, "causal", {.mask = causal}, self);
-  add_attention(list, "causal_long", {.mask = causal}, lengthy);
-  add_attention(list, "causal_window", {.mask = {.causal = true, .window = lengthy.key.size / 4}}, lengthy);
-  add_attention(list, "window_frozen_bias", {.mask = {.window = 4}, .biased = true}, self);
-  add_attention(list, "window_past_the_keys", {.mask = {.window = 3, .query_offset = 6}}, self);
-  add_attention(list, "full_wide_heads", {}, wide);
-  add_attention(list, "causal_bias", {.mask = causal, .biased = true}, self, true);
-  add_attention(list, "cross_everything", {.segmented = true, .biased = true, .dropout = 0.5F}, cross, true);
-  add_attention(list, "decoding", {.mask = {.causal = true, .query_offset = cross.key.size - 3}}, decoding);
+  list.add("one_row", Dropout{0.75F, uint64_t{1} << 40}).in(row).in_random_key().out(row).over(0);
 }
 
 void add_softmaxes(List& list) {
@@ -319,7 +264,7 @@ void add_updates(List& list) {
 std::vector<KernelCase> draw_cases(uint64_t seed, DType dtype, Sizing sizing) {
   List list(fold(fold(seed, static_cast<uint64_t>(dtype)), static_cast<uint64_t>(sizing)), dtype, sizing);
   for (const auto add : {add_movement, add_arithmetic, add_products, add_activations, add_lookups, add_norms,
-                         add_rotations, add_dropouts, add_attentions, add_softmaxes}) {
+                         add_rotations, add_dropouts, add_attention_cases, add_cache_cases, add_softmaxes}) {
     add(list);
   }
   if (dtype == f32) {

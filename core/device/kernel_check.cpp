@@ -173,7 +173,7 @@ Tolerance tolerance_of(const KernelCall& call, DType result) {
   constexpr double kBf16 = 0x1p-7;
   const auto is = [&]<typename... Ops>(const Ops&...) { return (std::holds_alternative<Ops>(call.op) || ...); };
   // These round once at most, so there is one right answer.
-  if (is(Fill{}, Copy{}, Add{}, Lookup{})) return {};
+  if (is(Fill{}, Copy{}, Add{}, Scale{}, Lookup{}, Remember{})) return {};
   // Tensor cores take probabilities and their gradients in bf16, so that every term of a sum is off by up to 2^-8.
   if (is(Attention{}, AttentionGrad{}) && result == DType::bf16) return {kBf16, 2 * kBf16};
   return {result == DType::bf16 ? kBf16 : kF32, kF32};

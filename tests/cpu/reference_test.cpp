@@ -95,6 +95,7 @@ TEST(Reference, MovesElements) {
 
 TEST(Reference, DoesArithmetic) {
   EXPECT_THAT(result(Add{}, {kOneToSix, {{kColumn}, {10, 20, 30}}}, kOneToSix.shape), near({11, 22, 33, 14, 25, 36}));
+  EXPECT_THAT(result(Scale{-0.5F}, {{{kRow}, {1, 8}}}, {kRow}), near({-0.5, -4}));
   EXPECT_THAT(result(Map{Map::Kind::divide}, {{{kRow}, {1, 9}}, {{kRow}, {4, 3}}}, {kRow}), near({0.25, 3}));
   EXPECT_THAT(result(Reduce{Reduction::sum}, {kOneToSix}, {kColumn}), near({5, 7, 9}));
   EXPECT_THAT(result(Reduce{Reduction::max}, {kOneToSix}, {kRow}), near({3, 6}));
@@ -151,6 +152,38 @@ TEST(Reference, LookupGradientIsASlope) {
   expect_gradient(Lookup{}, {kOneToSix, ids}, 0, {dy}, run(LookupGrad{}, {dy, ids}, {kOneToSix.shape})[0]);
   EXPECT_THAT(result(LookupGrad{1}, {dy, ids}, kOneToSix.shape),
               near({dy.values[3], dy.values[4], dy.values[5], 0, 0, 0}));
+}
+
+TEST(Reference, LooksUpInEachRowsOwnTable) {
+  const Dim token{"token", 2};
+  const Tensor ids = integers({kRow, token}, {2, 3, 0, 0});
+  EXPECT_THAT(result(Lookup{}, {kOneToSix, ids}, ids.shape), near({3, 0, 4, 4}));
+  EXPECT_THAT(result(LookupGrad{}, {{ids.shape, {1, 2, 3, 4}}, ids}, kOneToSix.shape), near({0, 0, 1, 7, 0, 0}));
+}
+
+TEST(Reference, RemembersEachRowsTokens) {
+  const Tensors inputs{kOneToSix, {{kRow, {"token", 2}}, {7, 8, 9, 10}}, integers({}, {1})};
+  // The output is a tensor of its own here, so it shows what is written.
+  EXPECT_THAT(result(Remember{}, inputs, kOneToSix.shape), near({0, 7, 8, 0, 9, 10}));
+}
+
+TEST(Reference, RecallsTheListedSlots) {
+  const Dim batch{"batch", 1};
+  const Dim query{"query", 3};
+  const Dim kv{"kv", 1};
+  const Dim group{"group", 1};
+  const Dim head_dim{"head_dim", 1};
+  const Shape cache{batch, {"slot", 3}, kv, head_dim};
+  const Shape shape{batch, query, kv, group, head_dim};
+  // Slot 0 weighs three times as much as slot 2.
+  Tensors inputs{{shape, {2, 2, 2}},
+                 {cache, {std::log(3.0F), NAN, 0}},
+                 {cache, {4, NAN, 8}},
+                 integers({batch, query, {"place", 3}}, {0, 2, -1, 2, 0, -1, -1, 0, 1})};
+  EXPECT_THAT(result(Recall{0.5F}, inputs, shape), near({5, 5, 0}));
+  EXPECT_THAT(result(Recall{0.5F, 1}, inputs, shape), near({8, 4, 0}));
+  inputs.push_back({{{"distance", 3}, kv, group}, {std::log(3.0F), 0, NAN}});
+  EXPECT_THAT(result(Recall{0.5F}, inputs, shape), near({6, 4.4F, 0}));
 }
 
 TEST(Reference, RotaryTurnsPairs) {

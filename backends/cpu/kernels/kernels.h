@@ -11,6 +11,7 @@ void run(const Lookup& op, const KernelCall& call, int threads);
 void run(const LookupGrad& op, const KernelCall& call, int threads);
 
 void run(const Add& op, const KernelCall& call, int threads);
+void run(const Scale& op, const KernelCall& call, int threads);
 void run(const Map& op, const KernelCall& call, int threads);
 void run(const Activation& op, const KernelCall& call, int threads);
 void run(const ActivationGrad& op, const KernelCall& call, int threads);
@@ -29,6 +30,9 @@ void run(const Update& op, const KernelCall& call, int threads);
 void run(const Contract& op, const KernelCall& call, int threads);
 void run(const Attention& op, const KernelCall& call, int threads);
 void run(const AttentionGrad& op, const KernelCall& call, int threads);
+
+void run(const Remember& op, const KernelCall& call, int threads);
+void run(const Recall& op, const KernelCall& call, int threads);
 
 }  // namespace redco::cpu
 

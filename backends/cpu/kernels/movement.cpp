@@ -16,11 +16,6 @@ void fill_tensor(float value, const TensorView& target, int threads) {
                 [&](int64_t /*row*/, Range range) { fill(value, elements(target), range); });
 }
 
-float get(Elements source) {
-  return source.dtype == DType::bf16 ? to_float(*reinterpret_cast<BFloat16*>(source.data))
-                                     : *reinterpret_cast<float*>(source.data);
-}
-
 void copy_element(Elements source, Elements target, bool accumulate) {
   if (source.dtype == DType::i32) {
     std::memcpy(target.data, source.data, sizeof(int32_t));
@@ -72,32 +67,29 @@ void run_copy(const Copy& /*op*/, const KernelCall& call, int threads) {
 }
 
 void run_lookup(const Lookup& /*op*/, const KernelCall& call, int threads) {
-  const Matrix table = as_matrix(call.inputs[0], 1);
-  const int64_t origin = call.inputs[0].extents[0].origin;
-  parallel_rows(threads, call.inputs[1].element_count(), table.columns, [&](int64_t token) {
-    const int64_t row = call.inputs[1].as<int32_t>()[token] - origin;
-    const Elements target = elements(call.outputs[0]) + token * table.columns;
-    if (row >= 0 && row < table.rows) {
-      copy(row_of(table, row), target, {0, table.columns});
+  const LookupGeometry g = lookup_geometry(call.inputs[0], call.inputs[1]);
+  parallel_rows(threads, g.tables * g.tokens_per_table, g.width, [&](int64_t token) {
+    const int64_t row = looked_up_row(g, token);
+    const Elements target = elements(call.outputs[0]) + token * g.width;
+    if (row >= 0) {
+      copy(elements(call.inputs[0]) + row * g.width, target, {0, g.width});
     } else {
-      fill(0, target, {0, table.columns});
+      fill(0, target, {0, g.width});
     }
   });
 }
 
 void run_lookup_grad(const LookupGrad& op, const KernelCall& call, int threads) {
-  const Matrix table = as_matrix(call.outputs[0], 1);
-  const int64_t origin = call.outputs[0].extents[0].origin;
-  const int64_t tokens = call.inputs[1].element_count();
+  const LookupGeometry g = lookup_geometry(call.outputs[0], call.inputs[1]);
+  const int64_t tokens = g.tables * g.tokens_per_table;
   if (!call.outputs[0].accumulate) fill_tensor(0, call.outputs[0], threads);
   // Each row of the table belongs to one piece, which adds its terms in the order of the tokens.
-  const int64_t pieces = piece_count(tokens * table.columns, threads);
+  const int64_t pieces = piece_count(tokens * g.width, threads);
   parallel_pieces(threads, pieces, [&](int64_t piece, int /*thread*/) {
     for (int64_t token = 0; token < tokens; ++token) {
-      const int64_t id = call.inputs[1].as<int32_t>()[token];
-      const int64_t row = id - origin;
-      if (id == op.frozen_row || row < 0 || row >= table.rows || row % pieces != piece) continue;
-      copy(elements(call.inputs[0]) + token * table.columns, row_of(table, row), {0, table.columns}, true);
+      const int64_t row = looked_up_row(g, token);
+      if (row < 0 || g.ids[token] == op.frozen_row || row % pieces != piece) continue;
+      copy(elements(call.inputs[0]) + token * g.width, elements(call.outputs[0]) + row * g.width, {0, g.width}, true);
     }
   });
 }

@@ -130,6 +130,15 @@ void run_add(const Add& /*op*/, const KernelCall& call, int threads) {
   });
 }
 
+void run_scale(const Scale& op, const KernelCall& call, int threads) {
+  parallel_runs(threads, 1, call.inputs[0].element_count(), [&](int64_t /*row*/, Range range) {
+    const Elements x = elements(call.inputs[0]);
+    const Elements y = elements(call.outputs[0]);
+    const Vector factor = splat(op.factor);
+    for_vectors(range, [&](Lanes at) REDCO_INLINED { store(load(x, at) * factor, y, at); });
+  });
+}
+
 void run_map(const Map& op, const KernelCall& call, int /*threads*/) {
   const float* a = call.inputs.front().as<float>();
   const float* b = call.inputs.back().as<float>();
@@ -195,6 +204,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace redco::cpu {
 REDCO_EXPORT_KERNEL(Add, run_add)
+REDCO_EXPORT_KERNEL(Scale, run_scale)
 REDCO_EXPORT_KERNEL(Map, run_map)
 REDCO_EXPORT_KERNEL(Activation, run_activation)
 REDCO_EXPORT_KERNEL(ActivationGrad, run_activation_grad)

@@ -59,6 +59,12 @@ inline Elements elements(const std::vector<TensorView>& views, size_t position) 
   return position < views.size() ? elements(views[position]) : Elements{};
 }
 
+// The first element.
+inline float get(Elements source) {
+  return source.dtype == DType::bf16 ? to_float(*reinterpret_cast<BFloat16*>(source.data))
+                                     : *reinterpret_cast<float*>(source.data);
+}
+
 // The elements that a vector stands for. Only the last vector of a run has fewer than kLanes.
 struct Lanes {
   int64_t first;

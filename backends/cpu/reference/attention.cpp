@@ -18,6 +18,13 @@ struct Score {
   double dropout_factor;
 };
 
+double log_sum_exp_of(const std::vector<Score>& scores) {
+  const double highest = std::ranges::max(scores, {}, &Score::value).value;
+  double total = 0;
+  for (const Score& score : scores) total += std::exp(score.value - highest);
+  return highest + std::log(total);
+}
+
 // Calls visit(row of log_sum_exp, offset into q, scores) for each query of each head that sees a key.
 template <typename Visit>
 void for_each_query(const KernelCall& call, const Numbers& q, const Numbers& k, Visit visit) {
@@ -58,10 +65,7 @@ void run(const Attention& /*op*/, const KernelCall& call) {
   Numbers output(q.size());
   Numbers log_sum_exp(q.size() / head_dim);
   for_each_query(call, q, k, [&](int64_t row, int64_t query_offset, const std::vector<Score>& scores) {
-    const double highest = std::ranges::max(scores, {}, &Score::value).value;
-    double total = 0;
-    for (const Score& score : scores) total += std::exp(score.value - highest);
-    log_sum_exp[row] = highest + std::log(total);
+    log_sum_exp[row] = log_sum_exp_of(scores);
     for (const Score& score : scores) {
       const double weight = std::exp(score.value - log_sum_exp[row]) * score.dropout_factor;
       for (int64_t i = 0; i < head_dim; ++i) output[query_offset + i] += weight * v[score.key_offset + i];
@@ -103,6 +107,37 @@ void run(const AttentionGrad& op, const KernelCall& call) {
   write(call.outputs[1], dk);
   write(call.outputs[2], dv);
   if (wants_dbias) write(call.outputs[3], dbias);
+}
+
+void run(const Recall& op, const KernelCall& call) {
+  const RecallGeometry g = recall_geometry(call);
+  const int64_t heads = g.kv * g.group;
+  const Numbers q = read(call.inputs[0]);
+  const Numbers keys = read(call.inputs[1]);
+  const Numbers values = read(call.inputs[2]);
+  const Numbers bias = read_or(call, 4, g.places * heads, 0);
+  Numbers output(q.size());
+  for (int64_t row = 0; row < g.batch * g.queries * heads; ++row) {
+    const int64_t batch = row / heads / g.queries;
+    const int64_t head = row % heads;
+    const int32_t* seen = g.seen + row / heads * g.places;
+    const int64_t listed = std::find_if(seen, seen + g.places, [](int32_t slot) { return slot < 0; }) - seen;
+    const double* features = &q[row * g.head_dim];
+
+    std::vector<Score> scores;
+    for (int64_t distance = 0; distance < listed && (op.window <= 0 || distance < op.window); ++distance) {
+      const int64_t offset = ((batch * g.slots + seen[listed - 1 - distance]) * g.kv + head / g.group) * g.head_dim;
+      const double product = std::inner_product(features, features + g.head_dim, &keys.at(offset), 0.0);
+      scores.push_back({.key_offset = offset, .value = op.scale * product + bias[distance * heads + head]});
+    }
+    if (scores.empty()) continue;
+    const double log_total = log_sum_exp_of(scores);
+    for (const Score& score : scores) {
+      const double weight = std::exp(score.value - log_total);
+      for (int64_t i = 0; i < g.head_dim; ++i) output[row * g.head_dim + i] += weight * values[score.key_offset + i];
+    }
+  }
+  write(call.outputs[0], output);
 }
 
 }  // namespace redco::reference

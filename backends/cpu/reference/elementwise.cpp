@@ -54,6 +54,12 @@ void run(const Add& /*op*/, const KernelCall& call) {
   write(call.outputs[0], a);
 }
 
+void run(const Scale& op, const KernelCall& call) {
+  Numbers x = read(call.inputs[0]);
+  for (double& each : x) each *= op.factor;
+  write(call.outputs[0], x);
+}
+
 void run(const Map& op, const KernelCall& call) {
   Numbers a = read(call.inputs.front());
   const Numbers b = read(call.inputs.back());
@@ -118,16 +124,26 @@ void run(const Rotary& op, const KernelCall& call) {
 }
 
 void run(const Lookup& /*op*/, const KernelCall& call) {
+  const LookupGeometry g = lookup_geometry(call.inputs[0], call.inputs[1]);
   const Numbers table = read(call.inputs[0]);
-  const Numbers ids = read(call.inputs[1]);
-  const Extent& rows = call.inputs[0].extents[0];
-  const int64_t width = std::ssize(table) / rows.size;
-  Numbers y(ids.size() * width);
-  for (int64_t token = 0; token < std::ssize(ids); ++token) {
-    const int64_t row = static_cast<int64_t>(ids[token]) - rows.origin;
-    if (row >= 0 && row < rows.size) std::copy_n(&table[row * width], width, &y[token * width]);
+  Numbers y(call.outputs[0].element_count());
+  for (int64_t token = 0; token < g.tables * g.tokens_per_table; ++token) {
+    const int64_t row = looked_up_row(g, token);
+    if (row >= 0) std::copy_n(&table[row * g.width], g.width, &y[token * g.width]);
   }
   write(call.outputs[0], y);
+}
+
+void run(const Remember& /*op*/, const KernelCall& call) {
+  TensorView written = call.outputs[0];
+  Extent& slots = written.extents[1];
+  const auto first_slot = static_cast<int64_t>(read(call.inputs[2])[0]);
+  const int64_t tokens = call.inputs[1].extents[1].size;
+  ensure(first_slot >= 0 && first_slot + tokens <= slots.size, "{} tokens from slot {} of {}", tokens, first_slot,
+         slots.size);
+  written.data += first_slot * slots.stride * element_bytes(written.dtype);
+  slots.size = tokens;
+  write(written, read(call.inputs[1]));
 }
 
 void run(const Update& op, const KernelCall& call) {

@@ -8,12 +8,14 @@ namespace redco::reference {
 void run(const Fill& op, const KernelCall& call);
 void run(const Copy& op, const KernelCall& call);
 void run(const Add& op, const KernelCall& call);
+void run(const Scale& op, const KernelCall& call);
 void run(const Map& op, const KernelCall& call);
 void run(const Activation& op, const KernelCall& call);
 void run(const ActivationGrad& op, const KernelCall& call);
 void run(const Dropout& op, const KernelCall& call);
 void run(const Rotary& op, const KernelCall& call);
 void run(const Lookup& op, const KernelCall& call);
+void run(const Remember& op, const KernelCall& call);
 void run(const Update& op, const KernelCall& call);
 
 void run(const Reduce& op, const KernelCall& call);
@@ -27,5 +29,6 @@ void run(const SumSquares& op, const KernelCall& call);
 
 void run(const Attention& op, const KernelCall& call);
 void run(const AttentionGrad& op, const KernelCall& call);
+void run(const Recall& op, const KernelCall& call);
 
 }  // namespace redco::reference

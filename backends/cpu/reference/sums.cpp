@@ -5,6 +5,7 @@
 
 #include "backends/cpu/reference/kernels.h"
 #include "backends/cpu/reference/numbers.h"
+#include "core/device/geometry.h"
 
 namespace redco::reference {
 namespace {
@@ -55,15 +56,13 @@ void run(const Contract& /*op*/, const KernelCall& call) {
 }
 
 void run(const LookupGrad& op, const KernelCall& call) {
+  const LookupGeometry g = lookup_geometry(call.outputs[0], call.inputs[1]);
   const Numbers dy = read(call.inputs[0]);
-  const Numbers ids = read(call.inputs[1]);
-  const Extent& rows = call.outputs[0].extents[0];
-  const int64_t width = std::ssize(dy) / std::ssize(ids);
-  Numbers dtable(rows.size * width);
-  for (int64_t token = 0; token < std::ssize(ids); ++token) {
-    const auto id = static_cast<int64_t>(ids[token]);
-    if (id == op.frozen_row || id < rows.origin || id >= rows.origin + rows.size) continue;
-    for (int64_t i = 0; i < width; ++i) dtable[(id - rows.origin) * width + i] += dy[token * width + i];
+  Numbers dtable(call.outputs[0].element_count());
+  for (int64_t token = 0; token < g.tables * g.tokens_per_table; ++token) {
+    const int64_t row = looked_up_row(g, token);
+    if (row < 0 || g.ids[token] == op.frozen_row) continue;
+    for (int64_t i = 0; i < g.width; ++i) dtable[row * g.width + i] += dy[token * g.width + i];
   }
   write(call.outputs[0], dtable);
 }

@@ -91,6 +91,30 @@ void add_streams(List& list, const Model& model) {
   start(SoftmaxSumsGrad{}).in(f32, {token}).in(f32, {token}).out(logits).over(0);
 }
 
+// One decoding step of eight rows, whose caches are full.
+void add_recall(List& list, const Model& model) {
+  const Extent batch = List::dim("batch", 8);
+  const Extent kv = List::dim("kv", model.kv);
+  const Extent query = List::dim("query", 1);
+  const Extent head_dim = List::dim("head_dim", model.hidden / model.kv / model.group);
+  const Extents q{batch, query, kv, List::dim("group", model.group), head_dim};
+  const Extents cache{batch, List::dim("slot", 2048), kv, head_dim};
+  list.add(model.name, Recall{0.125F}).in(q).in(cache).in(cache).in(i32, {batch, query, List::dim("place", 2048)});
+  list.holding([](int64_t index) { return static_cast<double>(index % 2048); }).out(q);
+}
+
+// T5's bias, on its way from the table to attention and back.
+void add_position_bias(List& list) {
+  const Extent query = List::dim("query", 512);
+  const Extent key = List::dim("key", 512);
+  const Extent head = List::dim("head", 12);
+  const Extents table{List::dim("bucket", 32), head};
+  list.add("t5_bias", Lookup{}).in(table).in(i32, {query, key}).between(0, 32).out({query, key, head});
+  list.add("t5_bias/heads_first", Copy{}).in({query, key, head}).out({head, query, key});
+  list.add("t5_bias/heads_last", Copy{}).in({head, query, key}).out({query, key, head});
+  list.add("t5_bias", LookupGrad{}).in({query, key, head}).in(i32, {query, key}).between(0, 32).out(f32, table);
+}
+
 void add_optimizer(List& list) {
   const Extents weight{List::dim("out", 4096), List::dim("in", 4096)};
   list.add("cast", Copy{}).in(weight).out(bf16, weight);
@@ -114,7 +138,9 @@ std::vector<KernelCase> benchmark_cases(DType dtype) {
     add_linear(list, model, "head", model.hidden, model.words);
     add_attention(list, model);
     add_streams(list, model);
+    add_recall(list, model);
   }
+  add_position_bias(list);
   add_attention(list, {"smollm2_long", 1, 2048, 576, 3, 3});
   if (dtype == f32) add_optimizer(list);
   return list.take();

@@ -1,0 +1,146 @@
+#include "core/device/attention_cases.h"
+
+#include <cmath>
+
+#include "core/base/random.h"
+
+namespace redco {
+namespace {
+
+using enum DType;
+using List = KernelCaseList;
+
+// Rows of two or three segments, then padding. The third row is all padding.
+Contents segments(int64_t length) {
+  return [length](int64_t index) {
+    const int64_t row = index / length;
+    const int64_t position = index % length;
+    if (row == 2 || position >= length - length / 5 * row) return 0.0;
+    return 1.0 + (position >= length / (3 + row) ? 1 : 0) + (row == 0 && position >= length - 2 ? 1 : 0);
+  };
+}
+
+struct AttentionDims {
+  Extent batch, query, key, kv, group, head_dim;
+};
+
+void add_attention(List& list, const std::string& name, Attention op, const AttentionDims& dims, bool dbias = false) {
+  const auto& [batch, query, key, kv, group, head_dim] = dims;
+  const Extents q{batch, query, kv, group, head_dim};
+  const Extents k{batch, key, kv, head_dim};
+  const Extents bias{kv, group, query, key};
+  const Extents statistics{batch, kv, group, query};
+  op.scale = 1 / std::sqrt(static_cast<float>(head_dim.size));
+  const auto start = [&](const KernelOp& pass) -> List& {
+    list.add(name, pass).in(q).in(k).in(k);
+    if (op.segmented) list.in(i32, {dims.batch, dims.query}).holding(segments(dims.query.size));
+    if (op.segmented) list.in(i32, {dims.batch, dims.key}).holding(segments(dims.key.size));
+    if (op.biased) list.in(bias);
+    return op.dropout > 0 ? list.in_random_key() : list;
+  };
+  start(op).out(q).out(f32, statistics);
+  start(AttentionGrad{op}).in(q).in(f32, statistics).in(q).out(q).out(k).out(k);
+  if (dbias) list.out(f32, bias);
+}
+
+// No query lists the slots whose numbers are multiples of this, and they hold NaNs.
+constexpr int64_t kUnlistedPeriod = 5;
+
+// The first query's list is full, the third's is empty, and the others end at a -1 that more slots follow.
+Contents slot_lists(int64_t places, int64_t slots) {
+  return [places, slots](int64_t index) {
+    const int64_t query = index / places;
+    const int64_t place = index % places;
+    if (place == (query == 2 ? 0 : places - query * places / 7)) return -1.0;
+    const int64_t slot = (place * 7 + query * 3) % (slots - 1);
+    return static_cast<double>(slot % kUnlistedPeriod == 0 ? slot + 1 : slot);
+  };
+}
+
+void add_recall(List& list, const char* name, Recall op, const AttentionDims& dims, const Extent& place, bool biased) {
+  const auto& [batch, query, slot, kv, group, head_dim] = dims;
+  const Extents q{batch, query, kv, group, head_dim};
+  const auto cache = [slots = slot.size, width = kv.size * head_dim.size](uint64_t key) {
+    return [=](int64_t index) {
+      const double number = static_cast<double>(fold(key, index) >> 11) * 0x1p-51 - 2;
+      return index / width % slots % kUnlistedPeriod == 0 ? NAN : number;
+    };
+  };
+  list.add(name, op).in(q);
+  for (const uint64_t key : {1, 2}) list.in({batch, slot, kv, head_dim}).holding(cache(key));
+  list.in(i32, {batch, query, place}).holding(slot_lists(place.size, slot.size));
+  // Without the shift, the exponentials overflow.
+  if (biased) list.in({List::dim("distance", place.size), kv, group}).between(88, 94);
+  list.out(q);
+}
+
+}  // namespace
+
+void add_attention_cases(List& list) {
+  const AttentionDims self{list.dim("batch", 2, 2, 2, 5), list.dim("query", 11, 16, 150),
+                           list.dim("key", 11, 16, 150),  list.dim("kv", 2, 1, 2, 3),
+                           list.dim("group", 3, 2, 2, 1), list.dim("head_dim", 7, 16, 40)};
+  AttentionDims cross = self;
+  cross.batch = List::dim("batch", 3);
+  cross.key = list.dim("key", 19, 24, 221);
+  cross.group = List::dim("group", 1);
+  AttentionDims lengthy = self;
+  lengthy.batch = List::dim("batch", 1);
+  lengthy.kv = List::dim("kv", 1);
+  lengthy.group = list.dim("group", 1, 1, 2);
+  lengthy.query = list.dim("query", 75, 72, 601);
+  lengthy.key = list.dim("key", 75, 72, 601);
+  AttentionDims wide = lengthy;
+  wide.query = list.dim("query", 3, 8, 70);
+  wide.head_dim = list.dim("head_dim", 135, 128, 256);
+  AttentionDims decoding = cross;
+  decoding.query = List::dim("query", 1);
+  decoding.head_dim = list.dim("head_dim", 33, 64, 64);
+
+  const AttentionMask causal{.causal = true};
+  add_attention(list, "causal_segments_dropout", {.mask = causal, .segmented = true, .dropout = 0.2F, .site = 3}, self);
+  add_attention(list, "causal", {.mask = causal}, self);
+  add_attention(list, "causal_long", {.mask = causal}, lengthy);
+  add_attention(list, "causal_window", {.mask = {.causal = true, .window = lengthy.key.size / 4}}, lengthy);
+  add_attention(list, "window_frozen_bias", {.mask = {.window = 4}, .biased = true}, self);
+  add_attention(list, "window_past_the_keys", {.mask = {.window = 3, .query_offset = 6}}, self);
+  add_attention(list, "full_wide_heads", {}, wide);
+  add_attention(list, "causal_bias", {.mask = causal, .biased = true}, self, true);
+  add_attention(list, "cross_everything", {.segmented = true, .biased = true, .dropout = 0.5F}, cross, true);
+  add_attention(list, "decoding", {.mask = {.causal = true, .query_offset = cross.key.size - 3}}, decoding);
+}
+
+void add_cache_cases(List& list) {
+  const AttentionDims beams{list.dim("batch", 2, 2, 2, 5), List::dim("query", 2),
+                            list.dim("slot", 43, 48, 701), list.dim("kv", 2, 1, 3, 3),
+                            list.dim("group", 3, 2, 2, 1), list.dim("head_dim", 7, 16, 40)};
+  const Extent place = list.dim("place", 37, 32, 601);
+  AttentionDims alone = beams;
+  alone.batch = List::dim("batch", 1);
+  alone.query = List::dim("query", 1);
+  AttentionDims crowded = alone;
+  crowded.kv = List::dim("kv", 1);
+  crowded.group = list.dim("group", 11, 8, 17);
+  AttentionDims wide = alone;
+  wide.group = List::dim("group", 1);
+  wide.head_dim = list.dim("head_dim", 135, 128, 256);
+  add_recall(list, "window_bias", {.scale = 0.25F, .window = place.size * 3 / 4}, beams, place, true);
+  add_recall(list, "beams", {.scale = 0.5F}, beams, place, false);
+  add_recall(list, "one_place", {}, alone, List::dim("place", 1), false);
+  add_recall(list, "large_group_bias", {.scale = 0.25F}, crowded, place, true);
+  add_recall(list, "wide_heads", {.scale = 0.125F, .window = 2 * place.size}, wide, place, false);
+
+  const auto add_remember = [&](const char* name, const Extents& features, int64_t tokens, int64_t first_slot) {
+    Extents cache{List::dim("batch", 3), beams.key};
+    cache.insert(cache.end(), features.begin(), features.end());
+    Extents x = cache;
+    x[1] = List::dim("token", tokens);
+    list.add(name, Remember{}).in(cache).in(x).in(i32, {}).equal_to(static_cast<double>(first_slot));
+    list.out(cache).over(0);
+  };
+  add_remember("middle", {beams.kv, beams.head_dim}, 2, 5);
+  add_remember("prompt", {beams.kv, beams.head_dim}, beams.key.size - 3, 0);
+  add_remember("last_slot", {beams.head_dim}, 1, beams.key.size - 1);
+}
+
+}  // namespace redco

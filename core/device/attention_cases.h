@@ -1,0 +1,11 @@
+// The kernel cases of attention, in training and in generation.
+#pragma once
+
+#include "core/device/kernel_case_list.h"
+
+namespace redco {
+
+void add_attention_cases(KernelCaseList& list);
+void add_cache_cases(KernelCaseList& list);
+
+}  // namespace redco
