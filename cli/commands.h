@@ -34,10 +34,17 @@ struct DataOptions {
   std::optional<int64_t> limit;
 };
 
+struct PredictFiles {
+  Path input;
+  Path output;
+};
+
 int run_data(const JobArguments& arguments, const DataOptions& flags);
 int run_plan(const JobArguments& arguments, const PlanOptions& options);
 int run_train(const JobArguments& arguments, const StartOptions& options);
-int run_export(const Path& source, const Path& output);
+int run_eval(const JobArguments& arguments, bool json);
+int run_predict(const JobArguments& arguments, const PredictFiles& files);
+int run_export(const Path& source, const Path& output, bool merges_lora);
 int run_profile(const JobArguments& arguments, const Path& output);
 int run_doctor();
 

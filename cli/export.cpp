@@ -1,12 +1,32 @@
 // redco export.
+#include <unistd.h>
+
 #include "cli/commands.h"
+#include "cli/progress.h"
+#include "core/runtime/merge.h"
+#include "core/store/adapter.h"
 #include "cli/terminal.h"
 #include "core/store/checkpoint_export.h"
 #include "core/store/checkpoint_folder.h"
 
 namespace redco {
 
-int run_export(const Path& source, const Path& output) {
+namespace {
+
+void export_merged(const Path& checkpoint, const Path& folder) {
+  if (!holds_adapter(checkpoint)) fail_input("{} was not trained with LoRA; leave out --merge-lora", checkpoint.string());
+  const Path adapter = fmt::format("{}.{}.adapter.partial", folder.string(), ::getpid());
+  const std::shared_ptr<void> remover(nullptr, [&](void*) {
+    std::error_code ignored;
+    std::filesystem::remove_all(adapter, ignored);
+  });
+  export_checkpoint(checkpoint, adapter);
+  merge_adapter(adapter, folder, talking_hub());
+}
+
+}  // namespace
+
+int run_export(const Path& source, const Path& output, bool merges_lora) {
   const Path folder = std::filesystem::weakly_canonical(std::filesystem::absolute(output) / "x").parent_path();
   std::error_code error;
   if (std::filesystem::exists(folder, error) &&
@@ -17,12 +37,17 @@ int run_export(const Path& source, const Path& output) {
   if (!std::filesystem::exists(source / kManifestName, error)) {
     checkpoints = std::filesystem::is_directory(source, error) ? list_checkpoints(source) : std::vector<Path>();
   }
+  if (checkpoints.empty() && merges_lora && holds_adapter(source)) {
+    merge_adapter(source, folder, talking_hub());
+    print_result(fmt::format("merged {} into {}\n", source.string(), folder.string()));
+    return 0;
+  }
   if (checkpoints.empty()) {
     fail_input("{} is neither a checkpoint with a {}, nor a run that has one", source.string(), kManifestName);
   }
   for (auto checkpoint = checkpoints.begin();; ++checkpoint) {
     try {
-      export_checkpoint(*checkpoint, folder);
+      (merges_lora ? export_merged : export_checkpoint)(*checkpoint, folder);
       print_result(fmt::format("exported {} to {}\n", checkpoint->string(), folder.string()));
       return 0;
     } catch (const DamagedCheckpoint& damage) {

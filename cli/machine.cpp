@@ -135,7 +135,7 @@ Cluster this_machine(JobSpec& spec, Purpose purpose, const std::optional<GivenRa
 }
 
 Cluster find_cluster(JobSpec& spec, Purpose purpose, const std::optional<GivenRanks>& given, const Notify& notify) {
-  if (spec.cluster.gpu && (purpose == Purpose::training || spec.backend == BackendKind::cpu)) {
+  if (spec.cluster.gpu && (purpose != Purpose::dry_run || spec.backend == BackendKind::cpu)) {
     fail_input("{}a preset is for the dry run of a job on GPUs; remove 'cluster' to use this machine",
                spec.at("cluster"));
   }

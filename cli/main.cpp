@@ -13,15 +13,9 @@
 namespace redco {
 namespace {
 
-// Of the interface's commands and flags.
-constexpr auto kNotBuiltYet = std::to_array<std::string_view>({"eval", "predict", "--merge-lora"});
-
 void refuse_unknown_words(const std::vector<std::string>& words, const CLI::App& app) {
-  for (size_t index = 0; index < words.size(); ++index) {
-    const std::string word = words[index].substr(0, words[index].find('='));
-    if ((index == 0 || word.starts_with("--")) && std::ranges::count(kNotBuiltYet, word) != 0) {
-      fail_input("'{}' is not built yet", word);
-    }
+  for (const std::string& whole : words) {
+    const std::string word = whole.substr(0, whole.find('='));
     if (!word.starts_with("--")) continue;
     std::string key = word.substr(2);
     std::ranges::replace(key, '-', '_');
@@ -60,6 +54,8 @@ int run(int argc, char** argv) {
   app.footer("A job is a YAML file with `model`, `dataset` and `devices`. docs/spec.md lists all its keys.");
   CLI::App* train = app.add_subcommand("train", "Train a model");
   CLI::App* plan = app.add_subcommand("plan", "Show how a job would be sharded, and whether it fits");
+  CLI::App* eval = app.add_subcommand("eval", "Measure the trained model on the held-out data");
+  CLI::App* predict = app.add_subcommand("predict", "Generate text or classes for each record of a file");
   CLI::App* profile = app.add_subcommand("profile", "Measure the devices of a job and their links, for the planner");
   CLI::App* export_model = app.add_subcommand("export", "Turn a checkpoint into a model's folder");
   CLI::App* data = app.add_subcommand("data", "Show the examples as the model will see them");
@@ -77,9 +73,17 @@ int run(int argc, char** argv) {
   Path export_output;
   export_model->add_option("source", export_source, "A checkpoint, or a run for its newest")->type_name("")->required();
   export_model->add_option("--output", export_output, "A new folder for the model")->type_name("DIR")->required();
+  bool merges_lora = false;
+  export_model->add_flag("--merge-lora", merges_lora, "Fold a LoRA adapter into its base, and save the whole model");
+  eval->add_flag("--json", options.json, "Print the measures as JSON");
+  PredictFiles files;
+  predict->add_option("--input", files.input, "A table, a text file or images")->type_name("FILE")->required();
+  predict->add_option("--output", files.output, "For the records with their predictions, as JSONL; - prints them")
+      ->type_name("FILE")
+      ->required();
   Path profile_output;
   profile->add_option("--output", profile_output, "Also write the result as a cluster file")->type_name("FILE");
-  for (CLI::App* command : {train, plan, profile}) {
+  for (CLI::App* command : {train, plan, eval, predict, profile}) {
     command->add_option("job", words, "JOB.yaml, then any KEY=VALUE overrides")->type_name("");
   }
   for (CLI::App* command : {train, plan}) {
@@ -112,13 +116,15 @@ int run(int argc, char** argv) {
     fail_input("{}; see `redco {}--help`", error.what(),
                argc > 2 && argv[1][0] != '-' ? std::string(argv[1]) + " " : "");
   }
-  require_folders_for({options.trace, options.html, profile_output});
+  require_folders_for({options.trace, options.html, profile_output, files.output});
   if (*doctor) return run_doctor();
   if (*data) return run_data(job_arguments(words), data_options);
-  if (*export_model) return run_export(export_source, export_output);
+  if (*export_model) return run_export(export_source, export_output, merges_lora);
   if (*plan || is_dry_run) return run_plan(job_arguments(words), options);
-  if (*train || *profile) {
+  if (*train || *eval || *predict || *profile) {
     limit_openmp_spinning(argv);
+    if (*eval) return run_eval(job_arguments(words), options.json);
+    if (*predict) return run_predict(job_arguments(words), files);
     if (*profile) return run_profile(job_arguments(words), profile_output);
     start.trace = options.trace;
     return run_train(job_arguments(words), start);

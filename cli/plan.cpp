@@ -6,7 +6,7 @@
 #include "cli/progress.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
-#include "core/plan/planner.h"
+#include "core/runtime/job_plan.h"
 #include "core/runtime/save_room.h"
 
 namespace redco {
@@ -34,7 +34,7 @@ int run_plan(const JobArguments& arguments, const PlanOptions& options) {
   if (rank && !spec.devices) spec.devices = rank->size;
   const Cluster cluster = settle_machine(spec, Purpose::dry_run, std::nullopt, print_note);
   const Job job = open_job(std::move(spec), Purpose::dry_run, talking_hub(), print_note);
-  Plan plan = choose_plan(job.step, job.spec, cluster, job.spec.devices.value_or(1), job.size.steps);
+  Plan plan = plan_training(job, cluster);
   reserve_snapshot(plan, job);
 
   if (!options.trace.empty() || !options.html.empty()) {

@@ -1,9 +1,8 @@
 #include "cli/prepare.h"
 
-#include <sstream>
-
 #include "cli/data_progress.h"
 #include "cli/progress.h"
+#include "cli/ranks.h"
 #include "cli/report.h"
 #include "cli/terminal.h"
 #include "core/plan/provision.h"
@@ -79,7 +78,7 @@ std::optional<Plan> stored_plan(const Job& job, const Cluster& cluster, const Ea
     const std::string file = now.output_dir / kPlanName;
     const int devices = read_plan_devices(earlier.plan_json, file);
     if (now.fewest_devices ? devices > now.devices : devices != now.devices) return std::nullopt;
-    Plan plan = evaluate(job.step, read_strategy(earlier.plan_json, file, job.step, cluster.target.backend),
+    Plan plan = plan_training(job, read_strategy(earlier.plan_json, file, job.step, cluster.target.backend),
                          cluster_for_fewer(cluster, now.devices.value_or(1), devices, now));
     if (plan.fits()) return plan;
     print_note("the run's plan no longer fits, so it gets a new one");
@@ -100,18 +99,12 @@ Path restart_folder(const Path& folder, const Path& origin) {
 }  // namespace
 
 std::string pack(const Orders& orders) {
-  return orders.spec_yaml + '\0' + orders.plan_json + '\0' + orders.lock_token + '\0' + orders.origin.string() + '\0' +
-         std::to_string(orders.snapshot_bytes);
+  return pack_parts({orders.spec_yaml, orders.plan_json, orders.lock_token, orders.origin, std::to_string(orders.snapshot_bytes)});
 }
 
 Orders unpack_orders(const std::string& bytes) {
-  std::istringstream stream(bytes);
-  const auto next = [&] {
-    std::string part;
-    std::getline(stream, part, '\0');
-    return part;
-  };
-  return {next(), next(), next(), next(), std::stoll(next())};
+  const std::vector<std::string> parts = unpack_parts(bytes);
+  return {parts.at(0), parts.at(1), parts.at(2), parts.at(3), std::stoll(parts.at(4))};
 }
 
 std::optional<PreparedRun> prepare_run(JobSpec spec, const StartOptions& options,
@@ -143,10 +136,10 @@ std::optional<PreparedRun> prepare_run(JobSpec spec, const StartOptions& options
 
   std::optional<Plan> stored = earlier ? stored_plan(job, cluster, *earlier) : std::nullopt;
   Plan plan =
-      stored ? std::move(*stored) : choose_plan(job.step, job.spec, cluster, spec.devices.value_or(1), job.size.steps);
+      stored ? std::move(*stored) : plan_training(job, cluster);
   if (!plan.fits()) refuse_plan(job, plan);
   const int64_t snapshot_bytes = reserve_snapshot(plan, job);
-  if (needs_source_weights(job, start)) fetch_weights(job);
+  if (needs_source_weights(job, start)) fetch_weights(job, start.checkpoint.empty() ? Notify(print_note) : Notify());
   spec.save_dtype = job.spec.save_dtype = job.spec.save_dtype.value_or(start.manifest.model_dtype);
   if (lock) remove_partial_files(folder);
   check_disk_room(job, start, plan.step_seconds, print_note);

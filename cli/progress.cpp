@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "cli/terminal.h"
+#include "core/base/text.h"
 #include "core/base/units.h"
 
 namespace redco {
@@ -19,6 +20,22 @@ HubSettings talking_hub() {
     }
   };
   return hub;
+}
+
+void show_evaluating(int64_t done_batches, int64_t batches) {
+  if (!status_is_terminal()) return;
+  draw_bar(static_cast<double>(done_batches) / static_cast<double>(batches), fmt::format("evaluating, batch {}/{}", done_batches + 1, batches));
+}
+
+std::vector<std::string> describe_measures(const Measures& measures) {
+  std::vector<std::string> parts;
+  for (const auto& [name, value] : measures) parts.push_back(fmt::format("{} {:.4f}", name, value));
+  return parts;
+}
+
+void show_evaluation(int64_t step, const Measures& measures) {
+  clear_bar();
+  print_status(fmt::format("step {}  {}", step, join(describe_measures(measures), "  ")));
 }
 
 void TrainingProgress::show(const StepMetrics& metrics) {

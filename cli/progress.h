@@ -9,6 +9,13 @@ namespace redco {
 // The environment's settings, with notes and progress shown.
 HubSettings talking_hub();
 
+// Draws a bar, on a terminal.
+void show_evaluating(int64_t done_batches, int64_t batches);
+void show_evaluation(int64_t step, const Measures& measures);
+
+// "eval_loss 1.2345", and so on.
+std::vector<std::string> describe_measures(const Measures& measures);
+
 class TrainingProgress {
  public:
   TrainingProgress(int64_t steps, int64_t logging_steps) : steps_(steps), logging_steps_(logging_steps) {}

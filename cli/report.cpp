@@ -51,19 +51,34 @@ std::string describe_data(const Job& job) {
   const std::string batch =
       fmt::format("{} of up to {} in a step", counted(job.shape.rows, "row"), counted(job.shape.length, "token"));
   if (!job.data) return "none given; " + batch;
-  return fmt::format("{}{} in {}; {}", job.data->estimated ? "about " : "", counted(job.data->totals.tokens, "token"),
-                     counted(job.data->totals.rows, "row"), batch);
+  const DatasetSummary& data = *job.data;
+  const std::string held_out = data.held_out.rows > 0 ? fmt::format(", and {} held out", format_count(data.held_out.rows)) : "";
+  const std::string amount = job.model.kind == ModelKind::vision
+                                 ? counted(data.totals.rows, "image")
+                                 : counted(data.totals.tokens, "token") + " in " + counted(data.totals.rows, "row");
+  return fmt::format("{}{}{}; {}", data.estimated ? "about " : "", amount, held_out, batch);
+}
+
+std::string describe_weights(const Job& job) {
+  if (!job.spec.lora.is_on()) return job.spec.model.init == WeightInit::random ? ", from random weights" : "";
+  int64_t trained = 0;
+  for (const Node& node : job.step.nodes) {
+    const StateInfo* state = job.step.state_of(node);
+    if (state != nullptr && state->is_trained()) trained += element_count(job.step.shape(node.outputs[0]));
+  }
+  return fmt::format("; LoRA of rank {} trains {}", job.spec.lora.r.value_or(0), counted(trained, "parameter"));
 }
 
 Table job_lines(const Job& job, const Plan& plan) {
   const JobSpec& spec = job.spec;
-  std::string task(name_of(spec.task.value_or(TaskKind::causal_lm)));
+  std::string task(name_of(job.task()));
+  if (has_classes(job.task())) task += fmt::format(" into {} classes", job.class_names.size());
   if (job.data && !job.data->used_columns.empty()) task += ", from " + join(job.data->used_columns, " and ");
   if (job.data && !job.data->ignored_columns.empty()) task += "; ignoring " + join(job.data->ignored_columns, ", ");
   return {{"model",
-           fmt::format("{}, {}, {}{}", spec.model.path.empty() ? job.model.architecture : spec.model.path,
+           fmt::format("{}, {}, {}{}", spec.model.path.empty() ? job.model.architectures.at(job.task()) : spec.model.path,
                        counted(parameter_count(job.step), "parameter"), name_of(spec.precision.value_or(DType::f32)),
-                       spec.model.init == WeightInit::random ? ", from random weights" : "")},
+                       describe_weights(job))},
           {"task", task},
           {"data", describe_data(job)},
           {"mesh", fmt::format("{} x {}: {}", plan.devices(), plan.cluster.device_name, describe_mesh(plan))}};
@@ -233,7 +248,7 @@ std::string describe_run(const Job& job, const Plan& plan) {
 
 void refuse_plan(const Job& job, const Plan& plan) {
   std::vector<std::string> changes;
-  for (const auto& [change, peak_bytes] : find_remedies(job.model, job.step, job.spec, plan)) {
+  for (const auto& [change, peak_bytes] : find_remedies(job.model, job.shape, job.step, job.spec, plan)) {
     changes.push_back(fmt::format("with {} ({})", change, format_bytes(peak_bytes)));
   }
   throw Error(ErrorKind::does_not_fit,

@@ -80,6 +80,7 @@ Model read_gpt2(const Config& config) {
   Model model = plain_decoder("GPT2", gpt2.words);
   model.architectures[TaskKind::causal_lm] = "GPT2LMHeadModel";
   model.max_positions = gpt2.positions.rows.size;
+  model.stores_inputs_first = true;
   model.base_prefix = "transformer.";
   if (gpt2.tied) model.tied_names = {{"transformer.wte.weight", "lm_head.weight"}};
   model.body = std::bind_front(&Gpt2::body, gpt2);

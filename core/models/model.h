@@ -27,6 +27,7 @@ struct Model {
   int32_t padding_token = 0;
   ImageGeometry image;
 
+  bool stores_inputs_first = false;  // in its layers' matrices
   // Files saved from the model without its head lack this at the start of their names.
   std::string base_prefix;
   // Other names under which files may keep a tied tensor, by ours.

@@ -4,6 +4,7 @@
 
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/optim/lora.h"
 #include "core/plan/provision.h"
 #include "core/plan/step.h"
 

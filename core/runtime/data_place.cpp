@@ -18,15 +18,17 @@ int64_t step_at(const BatchOrder& order, int64_t rows_seen) {
   return (rows_seen / order.rows + 1) * steps_per_epoch(order) - batches_left;
 }
 
-uint64_t digest_of(const Dataset& dataset) {
-  const DatasetTotals& totals = dataset.summary().totals;
+uint64_t digest_of(const Dataset& dataset, Part part) {
+  const DatasetTotals& totals = part == Part::training ? dataset.summary().totals : dataset.summary().held_out;
   const int64_t samples = std::min<int64_t>(totals.rows, 1024);
   uint64_t digest = fold(fold(totals.rows, totals.tokens), totals.trained_tokens);
   for (int64_t sample = 0; sample < samples; ++sample) {
-    const Row row = dataset.row(sample * totals.rows / samples);
+    const int64_t index = sample * totals.rows / samples;
+    const Row row = part == Part::training ? dataset.row(index) : dataset.held_out_row(index);
     for (const std::span<const int32_t> ids : {row.input_ids, row.labels}) {
       digest = hash_bytes({reinterpret_cast<const char*>(ids.data()), ids.size_bytes()}, digest);
     }
+    if (!row.image.empty()) digest = hash_bytes(Path(row.image).filename().string(), digest);
   }
   return digest;
 }

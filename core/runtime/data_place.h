@@ -13,6 +13,6 @@ std::vector<int64_t> next_rows(const BatchOrder& order, int64_t rows_seen);
 int64_t step_at(const BatchOrder& order, int64_t rows_seen);
 
 // Of the totals, and of up to 1,024 rows from all over the data.
-uint64_t digest_of(const Dataset& dataset);
+uint64_t digest_of(const Dataset& dataset, Part part = Part::training);
 
 }  // namespace redco

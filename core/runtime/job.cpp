@@ -1,10 +1,12 @@
 #include "core/runtime/job.h"
 
+#include "core/base/text.h"
 #include "core/data/batching.h"
-#include "core/data/chat_source.h"
 #include "core/data/files.h"
+#include "core/optim/lora.h"
 #include "core/plan/step.h"
 #include "core/runtime/weights.h"
+#include "core/schedule/link.h"
 #include "core/store/hub_dataset.h"
 #include "core/store/model_folder.h"
 
@@ -13,73 +15,12 @@ namespace {
 
 constexpr int64_t kDefaultMaxLength = 1024;
 
-// Errors about a model or a tokenizer open with the line that names it.
-ModelSource open_source(const JobSpec& spec, std::string_view key, const std::string& name, const std::string& revision,
-                        const HubSettings& hub) {
-  try {
-    return {name, revision, hub};
-  } catch (const Error& error) {
-    throw Error(error.kind(), spec.at(key) + error.what());
-  }
-}
-
-Config open_config(Job& job, const HubSettings& hub) {
-  ModelSpec& model = job.spec.model;
-  const auto locate = [spec = job.spec](std::string_view key) {
-    return spec.where("model.config." + std::string(key));
-  };
-  if (model.path.empty()) return {"{}", job.spec.where("model.config"), model.config_json, locate};
-  job.source = open_source(job.spec, "model", model.path, model.revision.value_or(""), hub);
-  if (!job.source->commit().empty()) model.revision = job.source->commit();
-  const Path file = job.source->folder() / kConfigName;
-  return {read_file(file), file.string(), model.config_json, locate};
-}
-
-TokenizerSource open_tokenizer(const Job& job, const Config& config, const HubSettings& hub) {
-  const std::optional<std::string>& name = job.spec.tokenizer;
-  TokenizerSource tokenizer{.bytes = name == "bytes"};
-  if (name && !tokenizer.bytes) tokenizer.folder = open_source(job.spec, "tokenizer", *name, "", hub).folder();
-  if (!name && job.source) tokenizer.folder = job.source->folder();
-  if (const std::optional<int64_t> end = config.token("eos_token_id");
-      end && *end >= 0 && *end < job.model.vocab_size) {
-    tokenizer.fallback_end_token = static_cast<int32_t>(*end);
-  }
-  return tokenizer;
-}
-
-ChatTemplateSource open_chat_template(const Job& job, const HubSettings& hub) {
-  const JobSpec& spec = job.spec;
-  ChatTemplateSource source;
-  if (const std::optional<std::string>& name = spec.chat_template) {
-    source = read_chat_template(
-        Path(*name).is_absolute() ? Path(*name) : open_source(spec, "chat_template", *name, "", hub).folder());
-    if (source.text.empty()) fail_input("{}{} has no chat template", spec.at("chat_template"), *name);
-  } else if (!job.tokenizer.folder.empty() && !spec.dataset.paths.empty()) {
-    source = read_chat_template(job.tokenizer.folder);
-  }
-  source.variables_json = spec.chat_template_kwargs_json.value_or("{}");
-  return source;
-}
-
-// All that the data depends on.
-Job open_model(JobSpec spec, const HubSettings& hub) {
-  Job job{.spec = std::move(spec)};
-  const Config config = open_config(job, hub);
-  job.model = read_model(config);
-  job.config_json = config.json();
-  job.tokenizer = open_tokenizer(job, config, hub);
-  job.chat_template = open_chat_template(job, hub);
-  config.refuse_misspelt_overrides();
-  if (job.spec.max_length > job.model.max_positions) {
-    fail_input("{}max_length is {}, and the model has only {} positions; lower it", job.spec.at("max_length"),
-               job.spec.max_length.value_or(0), job.model.max_positions);
-  }
-  return job;
-}
+// Generation holds all its rows at once, and an evaluation's should not take the memory that training needs.
+constexpr int64_t kMostEvaluatedGenerations = 16;
 
 void require_data(const JobSpec& spec) {
   if (!spec.dataset.paths.empty()) return;
-  fail_input("the job names no data to train on; add 'dataset', with a file, a folder or a glob");
+  fail_input("the job names no data; add 'dataset', with a file, a folder or a glob");
 }
 
 std::vector<Path> local_paths(std::span<const Path> paths, const HubSettings& hub) {
@@ -92,15 +33,18 @@ std::vector<Path> local_paths(std::span<const Path> paths, const HubSettings& hu
   return local;
 }
 
-DatasetOptions dataset_options(const Job& job, const HubSettings& hub) {
+// All but the files.
+DatasetOptions reading_options(const JobModel& job) {
   constexpr std::array kTurns = {TrainOn::assistant, TrainOn::last_assistant, TrainOn::all};
   const JobSpec& spec = job.spec;
-  DatasetOptions options{.paths = local_paths(spec.dataset.paths, hub),
-                         .columns = spec.dataset.columns,
+  DatasetOptions options{.columns = spec.dataset.columns,
                          .max_length = spec.max_length,
                          .model_max_length = job.model.max_positions,
                          .vocab_size = job.model.vocab_size,
+                         .model_kind = job.model.kind,
                          .task = spec.task,
+                         .max_target_length = spec.max_target_length,
+                         .class_names = job.class_names,
                          .tokenizer = job.tokenizer,
                          .cache_dir = spec.cache_dir / "tokens",
                          .chat_template = job.chat_template,
@@ -113,33 +57,59 @@ DatasetOptions dataset_options(const Job& job, const HubSettings& hub) {
   return options;
 }
 
+DatasetOptions dataset_options(const JobModel& job, const HubSettings& hub) {
+  DatasetOptions options = reading_options(job);
+  options.paths = local_paths(job.spec.dataset.paths, hub);
+  options.eval_paths = local_paths(job.spec.dataset.eval_paths, hub);
+  options.eval_fraction = job.spec.dataset.eval_fraction.value_or(0);
+  return options;
+}
+
+void require_own_classes(const Job& job, const std::vector<std::string>& wanted) {
+  if (job.class_names.empty()) {
+    fail_input("{}this model has no head for classes. Train it first, or name another task{}.", job.spec.at("model"),
+               job.model.kind == ModelKind::encoder ? ", such as task: masked_lm" : "");
+  }
+  if (wanted == job.class_names) return;
+  fail_input("{}the data has labels that are not among the model's {}, such as '{}'", job.spec.at("dataset"),
+             counted(std::ssize(job.class_names), "label"), job.class_names[0]);
+}
+
 void open_data(Job& job, Purpose purpose, const DatasetOptions& options, const Notify& notify) {
   JobSpec& spec = job.spec;
   RowLength row_length;
-  if (purpose == Purpose::training) {
-    job.dataset = prepare_dataset(options, notify);
-    job.data = job.dataset->summary();
-    row_length = job.dataset->row_length();
-  } else {
+  DatasetSummary data;
+  if (purpose == Purpose::dry_run) {
     DatasetSurvey survey = survey_dataset(options, notify);
-    job.data = std::move(survey.summary);
+    data = std::move(survey.summary);
     row_length = std::move(survey.row_length);
+  } else {
+    job.dataset = prepare_dataset(options, notify);
+    data = job.dataset->summary();
+    row_length = job.dataset->row_length();
   }
-  const DatasetTotals& totals = job.data->totals;
+  if (purpose == Purpose::evaluation && has_classes(data.task)) require_own_classes(job, data.class_names);
+  set_task(job, data.task, data.class_names);
+  const DatasetTotals& totals = data.totals;
   const BatchOrder order{totals.rows, spec.global_batch_size, spec.dataset.shuffle, static_cast<uint64_t>(spec.seed)};
-  spec.max_length = job.data->max_length;
-  job.shape = {std::min(spec.global_batch_size, totals.rows), job.data->longest_row, spec.dataset.packing};
+  if (job.model.kind != ModelKind::vision) spec.max_length = data.max_length;
+  const int64_t rows = purpose == Purpose::evaluation && data.held_out.rows > 0 ? data.held_out.rows : totals.rows;
+  job.shape = {std::min(spec.global_batch_size, rows), data.longest_row, spec.dataset.packing, data.longest_target};
   job.size = {
       .tokens_per_step = static_cast<double>(totals.tokens) / static_cast<double>(steps_per_epoch(order)),
       .steps = total_steps(order, {spec.num_train_epochs, spec.max_steps, spec.max_tokens}, totals.tokens, row_length),
-      .is_estimated = job.data->estimated};
+      .is_estimated = data.estimated};
+  job.data = std::move(data);
 }
 
 void assume_full_rows(Job& job) {
   JobSpec& spec = job.spec;
+  const std::vector<std::string> two_classes{"0", "1"};
+  set_task(job, task_without_data(job), job.class_names.empty() ? two_classes : job.class_names);
   spec.max_length = spec.max_length.value_or(std::min(kDefaultMaxLength, job.model.max_positions));
   job.shape = {spec.global_batch_size, *spec.max_length};
-  const int64_t tokens = job.shape.rows * job.shape.length;
+  if (job.task() == TaskKind::seq2seq) job.shape.target_length = spec.max_target_length.value_or(job.shape.length);
+  const int64_t tokens = job.shape.rows * (job.shape.length + job.shape.target_length);
   job.size = {.tokens_per_step = static_cast<double>(tokens), .steps = spec.max_steps};
   if (spec.max_tokens) {
     const int64_t steps = ceil_div(*spec.max_tokens, tokens);
@@ -147,42 +117,156 @@ void assume_full_rows(Job& job) {
   }
 }
 
-void settle_defaults(JobSpec& spec) {
+void refuse_idle_keys(const Job& job, Purpose purpose) {
+  const JobSpec& spec = job.spec;
+  if (spec.max_target_length && job.task() != TaskKind::seq2seq) {
+    fail_input("{}max_target_length is for seq2seq, and this task is {}; remove it", spec.at("max_target_length"), name_of(job.task()));
+  }
+  if (spec.generation.is_set() && !generates(job.task())) {
+    fail_input("{}the task {} generates no text; remove 'generation'", spec.at("generation"), name_of(job.task()));
+  }
+  if (spec.lora.is_on() && spec.model.init == WeightInit::random && purpose != Purpose::dry_run) {
+    fail_input("{}LoRA adapts pretrained weights, and these are random; remove 'lora'", spec.at("lora"));
+  }
+}
+
+void settle_defaults(Job& job) {
+  JobSpec& spec = job.spec;
   const bool is_new = spec.model.init == WeightInit::random;
-  spec.task = TaskKind::causal_lm;
-  spec.learning_rate = spec.learning_rate.value_or(is_new ? 1e-3 : 5e-5);
+  spec.learning_rate = spec.learning_rate.value_or(spec.lora.is_on() ? 2e-4 : is_new ? 1e-3 : 5e-5);
   spec.warmup_steps = spec.warmup_steps.value_or(is_new ? 0.01 : 0);
   if (is_new && !spec.save_dtype) spec.save_dtype = spec.precision;
+  if (!spec.lora.is_on()) return;
+  spec.lora = with_defaults(spec.lora, has_classes(job.task()));
+  spec.save_dtype = spec.save_dtype.value_or(DType::f32);
+}
+
+BatchShape with_model_sizes(const Job& job, BatchShape shape) {
+  shape.classes = std::ssize(job.class_names);
+  if (job.model.kind == ModelKind::vision) shape.length = job.model.image.tokens();
+  return shape;
+}
+
+BatchShape generation_shape(const Job& job, int64_t rows, int64_t length) {
+  const GenerationSpec& generation = job.spec.generation;
+  const int64_t new_tokens = generation.max_new_tokens.value_or(GenerationSpec::kDefaultNewTokens);
+  return {.rows = rows, .length = length, .target_length = std::min(new_tokens, job.model.max_positions),
+          .beams = generation.num_beams.value_or(1)};
+}
+
+void adopt_graphs(Job& job, std::vector<Graph> graphs) {
+  job.step = std::move(graphs[0]);
+  job.companions.assign(std::make_move_iterator(graphs.begin() + 1), std::make_move_iterator(graphs.end()));
+  share_states(job.step, job.companions);
+}
+
+void build_graphs(Job& job, Purpose purpose) {
+  const JobSpec& spec = job.spec;
+  const WeightsAre weights = purpose == Purpose::evaluation ? WeightsAre::fixed : WeightsAre::in_training;
+  std::vector<Graph> graphs;
+  if (weights == WeightsAre::in_training) graphs.push_back(build_training_step(job.model, job.shape, spec));
+  if (weights == WeightsAre::fixed || spec.dataset.holds_out()) {
+    job.evaluation_program = graphs.size();
+    graphs.push_back(build_evaluation(job.model, job.shape, spec, weights));
+  }
+  if (job.evaluation_program && spec.generation.is_set()) {
+    job.first_prediction_program = graphs.size();
+    job.prediction_shape = generation_shape(job, std::min(job.shape.rows, kMostEvaluatedGenerations), job.shape.length);
+    std::ranges::move(build_prediction(job.model, job.prediction_shape, spec, weights), std::back_inserter(graphs));
+  }
+  adopt_graphs(job, std::move(graphs));
+}
+
+DecodingRules decoding_rules(const Job& job) {
+  const Path folder = job.folder_with(kGenerationConfigName);
+  const Path file = folder / (folder.empty() ? kConfigName : kGenerationConfigName);
+  DecodingRules rules = read_decoding_rules(job.spec.generation, folder.empty() ? job.config_json : read_file(file), file);
+  rules.max_new_tokens = job.prediction_shape.target_length;
+  if (!job.data) return rules;
+  for (const std::optional<int32_t>& token : {job.data->end_token, job.data->end_of_turn_token}) {
+    if (token) rules.end_tokens.push_back(*token);
+  }
+  return rules;
 }
 
 }  // namespace
 
 DatasetOptions open_dataset_options(JobSpec spec, const HubSettings& hub) {
   require_data(spec);
-  return dataset_options(open_model(std::move(spec), hub), hub);
+  return dataset_options(open_model(std::move(spec), hub, /*reads_text=*/true), hub);
 }
 
 Job open_job(JobSpec spec, Purpose purpose, const HubSettings& hub, const Notify& notify,
              const PreparationProgress& progress) {
-  if (purpose == Purpose::training) require_data(spec);
-  Job job = open_model(std::move(spec), hub);
-  if (job.spec.dataset.paths.empty()) {
-    assume_full_rows(job);
-  } else {
+  if (purpose == Purpose::training || purpose == Purpose::evaluation) require_data(spec);
+  const bool has_input = !spec.dataset.paths.empty() || purpose == Purpose::prediction;
+  Job job{open_model(std::move(spec), hub, has_input)};
+  if (purpose == Purpose::prediction) {
+    if (has_classes(task_without_data(job))) require_own_classes(job, job.class_names);
+    set_task(job, task_without_data(job), job.class_names);
+  } else if (has_input) {
     DatasetOptions options = dataset_options(job, hub);
     options.progress = progress;
     open_data(job, purpose, options, notify);
+  } else {
+    assume_full_rows(job);
   }
-  settle_defaults(job.spec);
-  job.step = build_training_step(job.model, job.shape, job.spec);
+  refuse_idle_keys(job, purpose);
+  settle_defaults(job);
+  job.shape = with_model_sizes(job, job.shape);
+  if (purpose != Purpose::prediction) build_graphs(job, purpose);
+  // What is wrong with these is found now, and not at the first batch.
+  collation_of(job, job.shape);
   return job;
 }
 
-void fetch_weights(Job& job) {
+Queries read_queries(const Job& job, const Path& input, const Notify& notify) {
+  return read_queries(reading_options(job), input, notify);
+}
+
+BatchShape shape_of_queries(const Job& job, const Queries& queries) {
+  BatchShape shape{.rows = std::min(job.spec.global_batch_size, std::ssize(queries.queries)), .target_length = 1};
+  for (const Query& query : queries.queries) {
+    shape.length = std::max(shape.length, std::ssize(query.input_ids));
+    shape.target_length = std::max(shape.target_length, std::ranges::count(query.input_ids, queries.mask_token.value_or(-1)));
+  }
+  return generates(job.task()) ? generation_shape(job, shape.rows, shape.length) : with_model_sizes(job, shape);
+}
+
+void shape_prediction(Job& job, BatchShape shape) {
+  job.shape = job.prediction_shape = shape;
+  job.first_prediction_program = 0;
+  adopt_graphs(job, build_prediction(job.model, shape, job.spec, WeightsAre::fixed));
+}
+
+Collation collation_of(const Job& job, BatchShape shape) {
+  const Model& model = job.model;
+  Collation collation{.shape = shape,
+                      .first_position = model.first_position,
+                      .start_token = model.start_token,
+                      .padding_token = model.padding_token,
+                      .max_positions = model.max_positions,
+                      .vocab_size = model.vocab_size,
+                      .image = model.image,
+                      .seed = static_cast<uint64_t>(job.spec.seed)};
+  if (model.kind == ModelKind::vision) {
+    collation.image_recipe = read_image_recipe(job.folder_with("preprocessor_config.json"), model.image.side);
+  }
+  if (job.data) collation.mask_token = job.data->mask_token;
+  if (job.data) collation.special_tokens = job.data->special_tokens;
+  if (job.first_prediction_program && generates(job.task())) collation.decoding = decoding_rules(job);
+  return collation;
+}
+
+void fetch_weights(Job& job, const Notify& notify) {
   if (!job.source || job.spec.model.init == WeightInit::random) return;
   job.source->fetch_weights();
-  const SourceWeights weights(job.source->folder(), job.model, job.step.states);
+  if (job.adapter) job.adapter->fetch_weights();
+  const SourceWeights weights(job, job.step.states);
   job.spec.save_dtype = job.spec.save_dtype.value_or(weights.dtype());
+  if (notify && !weights.new_head().empty()) {
+    notify(fmt::format("the head is new, and starts from random weights: {}", join(weights.new_head(), ", ")));
+  }
 }
 
 }  // namespace redco

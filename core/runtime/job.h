@@ -1,33 +1,35 @@
-// A spec with its model and data found, and its open defaults settled.
+// A spec with its model and data found, its open defaults settled, and its graphs built.
 #pragma once
 
-#include <optional>
-
 #include "core/data/dataset.h"
-#include "core/models/model.h"
+#include "core/data/queries.h"
 #include "core/plan/plan_json.h"
-#include "core/store/model_source.h"
-#include "core/tasks/batch.h"
+#include "core/runtime/job_model.h"
+#include "core/tasks/task.h"
 
 namespace redco {
 
 enum class Purpose : uint8_t {
   dry_run,  // needs no data, and only surveys what there is
   training,
+  evaluation,
+  prediction,  // reads no data, and has no graphs until `shape_prediction`
 };
 
-struct Job {
-  JobSpec spec;
-  std::optional<ModelSource> source;  // none for a model that is only a config
-  std::string config_json;
-  Model model;
-  TokenizerSource tokenizer;
-  ChatTemplateSource chat_template;  // looked for only if the job has data or names one
+struct Job : JobModel {
   std::optional<DatasetSummary> data;
-  std::optional<Dataset> dataset;  // for training
+  std::optional<Dataset> dataset;  // for training and evaluation
   BatchShape shape;
   RunSize size;
+
+  // The job's programs are those of `step` and then of `companions`.
   Graph step;
+  std::vector<Graph> companions;
+  std::optional<size_t> evaluation_program;
+  std::optional<size_t> first_prediction_program;
+  BatchShape prediction_shape;
+
+  TaskKind task() const { return spec.task.value_or(TaskKind::causal_lm); }
 };
 
 // The spec's precision is set already, since that depends on the machine. No weights are fetched.
@@ -37,7 +39,14 @@ Job open_job(JobSpec spec, Purpose purpose, const HubSettings& hub, const Notify
 // What the job asks of its data, with any files from the hub fetched. The spec need not be settled.
 DatasetOptions open_dataset_options(JobSpec spec, const HubSettings& hub);
 
-// Brings a pretrained model's weights to this host, checks them, and settles `save_dtype`.
-void fetch_weights(Job& job);
+// For a job that was opened for prediction.
+Queries read_queries(const Job& job, const Path& input, const Notify& notify);
+BatchShape shape_of_queries(const Job& job, const Queries& queries);
+void shape_prediction(Job& job, BatchShape shape);
+
+Collation collation_of(const Job& job, BatchShape shape);
+
+// Brings a pretrained model's weights to this host, checks them, and settles `save_dtype`. `notify` hears of a new head.
+void fetch_weights(Job& job, const Notify& notify = {});
 
 }  // namespace redco

@@ -84,7 +84,9 @@ std::string find_damage(const Path& checkpoint, World& world) {
 
 }  // namespace
 
-bool is_saved(const StateInfo& state) { return state.kind != StateKind::constant; }
+bool is_saved(const StateInfo& state) {
+  return state.kind == StateKind::optimizer || (state.kind == StateKind::parameter && !state.is_base);
+}
 
 std::vector<SavedState> saved_states(const Graph& step) {
   std::vector<SavedState> states;

@@ -1,37 +1,80 @@
 #include "core/runtime/saved_model.h"
 
+#include <nlohmann/json.hpp>
+#include <set>
+
 #include "core/runtime/run_folder.h"
 #include "core/runtime/weights.h"
 #include "core/store/checkpoint_folder.h"
 #include "core/store/model_folder.h"
 
 namespace redco {
+namespace {
+
+constexpr std::string_view kBestStepName = "best_step.json";
+
+AdapterConfig adapter_config_of(const Job& job) {
+  AdapterConfig config = job.adapter_config;
+  config.task = job.task();
+  config.lora = job.spec.lora;
+  std::set<std::string> last_words;
+  for (const StateInfo& state : job.step.states) {
+    if (!state.name.ends_with(kLoraASuffix)) continue;
+    const std::string module = state.name.substr(0, state.name.size() - kLoraASuffix.size());
+    last_words.insert(module.substr(module.rfind('.') + 1));
+  }
+  // Programs that serve adapters know only lists of names.
+  if (std::ranges::count(config.lora.target_modules, LoraSpec::kAllLinear) > 0) {
+    config.lora.target_modules.assign(last_words.begin(), last_words.end());
+  }
+  config.has_inputs_first = job.model.stores_inputs_first;
+  return config;
+}
+
+}  // namespace
 
 DType model_dtype(const Job& job) { return job.spec.save_dtype.value_or(DType::f32); }
 
-void write_model_files(const Job& job, const Path& folder) {
-  ModelFolderContents contents{
-      .config_json = job.config_json, .dtype = model_dtype(job), .architecture = job.model.architecture};
-  if (job.source) contents.source_folder = job.source->folder();
+ModelFolderContents model_files(const Job& job) {
+  ModelFolderContents contents{.config_json = job.config_json, .dtype = model_dtype(job), .generates = generates(job.task())};
+  contents.source_folder = job.folder_with(kGenerationConfigName);
   if (job.data) contents.end_token = job.data->end_token;
   if (job.data) contents.end_of_turn_token = job.data->end_of_turn_token;
   if (job.spec.chat_template) contents.chat_template = job.chat_template.text;
   if (job.tokenizer.bytes) contents.tokenizer = BytesTokenizerFiles{};
   if (!job.tokenizer.folder.empty()) contents.tokenizer = job.tokenizer.folder;
-  write_model_folder(folder, contents);
+  if (job.spec.lora.is_on()) contents.adapter = adapter_config_of(job);
+  return contents;
 }
 
-void save_model(const Job& job, Executor& executor, World& world) {
+void write_model_files(const Job& job, const Path& folder) { write_model_folder(folder, model_files(job)); }
+
+void save_model(const Job& job, Executor& executor, World& world, const std::optional<BestStep>& best) {
   const Path& run = job.spec.output_dir;
   const Path folder = run / kModelFolderName;
   const Path partial = Path(folder) += ".partial";
   save_weights(partial, model_dtype(job), job.step.states, executor, world);
   if (world.rank() != 0) return;
   write_model_files(job, partial);
+  if (best) {
+    const nlohmann::json json{{"step", best->step}, {"eval_loss", best->eval_loss}, {"data_digest", best->data_digest}};
+    write_file(partial / kBestStepName, json.dump() + "\n");
+  }
   // A run that was made longer has a model already.
   if (std::filesystem::exists(folder)) rename_durably(folder, Path(folder) += ".old.partial");
   rename_durably(partial, folder);
   remove_partial_files(run);
+}
+
+std::optional<BestStep> read_best_step(const Path& run) {
+  const Path file = run / kModelFolderName / kBestStepName;
+  if (std::error_code ignored; !std::filesystem::exists(file, ignored)) return std::nullopt;
+  try {
+    const nlohmann::json json = nlohmann::json::parse(read_file(file));
+    return BestStep{json.at("step"), json.at("eval_loss"), json.at("data_digest")};
+  } catch (const nlohmann::json::exception&) {
+    fail_input("{} is damaged. Remove it, and the next evaluation will count as the best so far.", file.string());
+  }
 }
 
 }  // namespace redco

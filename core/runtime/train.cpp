@@ -9,13 +9,11 @@
 #include "core/optim/learning_rate.h"
 #include "core/optim/optimizer.h"
 #include "core/runtime/data_place.h"
+#include "core/runtime/run_evaluation.h"
 #include "core/runtime/saved_model.h"
 #include "core/runtime/saver.h"
 #include "core/runtime/state_pieces.h"
 #include "core/runtime/weights.h"
-#include "core/schedule/verify_races.h"
-#include "core/schedule/verify_traffic.h"
-#include "core/tasks/causal_lm.h"
 
 namespace redco {
 namespace {
@@ -29,35 +27,18 @@ double seconds_between(Clock::time_point start, Clock::time_point end) {
   return std::chrono::duration<double>(end - start).count();
 }
 
-Program verified(Program program, World& world) {
-  verify_no_races(program);
-  verify_traffic(world.gather(describe_traffic(program)));
-  world.barrier();
-  return program;
-}
-
 // The compiled step is large, and is gone before the arena is taken.
-std::pair<Program, std::vector<SaveDuty>> compile_rank(const Job& job, const Strategy& strategy, const Rank& rank) {
+std::pair<std::vector<Program>, std::vector<SaveDuty>> compile_rank(const Job& job, const Strategy& strategy, const Rank& rank) {
   const CompiledStep step = compile_step(job.step, strategy);
-  Program program = compile_program(step, rank.device.target(), rank.world.rank());
-  std::vector<SaveDuty> duties = find_save_duties(step.sharded, program);
-  return {verified(std::move(program), rank.world), std::move(duties)};
+  std::vector<Program> programs = link_and_verify(step, job.companions, rank);
+  std::vector<SaveDuty> duties = find_save_duties(step.sharded, programs[0]);
+  return {std::move(programs), std::move(duties)};
 }
 
-void start_states(const Job& job, const RunStart& start, Executor& executor, int threads) {
+void load_states(const Job& job, const RunStart& start, Executor& executor, int threads) {
   const bool resumes = !start.checkpoint.empty();
   if (resumes) load_checkpoint(start, job.step.states, executor, threads);
-  std::optional<SourceWeights> weights;
-  if (job.source && needs_source_weights(job, start)) weights.emplace(job.source->folder(), job.model, job.step.states);
-  for_each_shard(executor, threads, [&](const StateShard& shard) {
-    const StateInfo& state = job.step.states[shard.state];
-    if (resumes && is_saved(state)) return;
-    if (weights && state.stored) {
-      weights->load(executor, shard, *state.stored);
-    } else {
-      initialize_shard(executor, shard, state, job.spec.seed);
-    }
-  });
+  start_states(job, job.step.states, executor, threads, [&](const StateInfo& state) { return !resumes || !is_saved(state); });
 }
 
 // What follows a step. Rank 0 decides it, since only it has the results, and clocks differ.
@@ -93,14 +74,17 @@ class Loop {
 
   // Returns the signal that stopped it, or 0 after the last step. The last save may be under way still.
   int run() {
+    // A kill may have come between a step's checkpoint and its evaluation.
+    const bool owes_evaluation = !world_.broadcast(log_ && !holds_evaluation(job_.spec.output_dir, progress_.step) ? "owed" : "").empty();
+    if (const int signal = owes_evaluation ? evaluate_if_due() : 0; signal != 0) return signal;
     while (!is_over()) {
       const Sequel sequel = agree(take_step());
-      if (sequel.saves) {
-        watchdog_.enter(Stage::saving, progress_.step);
-        saver_.save(progress_, sequel.keeps);
-        last_save_ = Clock::now();
-      }
+      if (sequel.saves) save(sequel.keeps);
       if (sequel.stop_signal != 0) return sequel.stop_signal;
+      if (const int signal = evaluate_if_due(); signal != 0) {
+        if (!sequel.saves) save(/*keeps=*/false);
+        return signal;
+      }
       saver_.check();
     }
     return 0;
@@ -110,11 +94,53 @@ class Loop {
   bool is_over() const { return progress_.step == progress_.total_steps; }
   bool is_due(double steps) const { return progress_.step % whole_steps(steps, progress_.total_steps) == 0; }
 
+  void save(bool keeps) {
+    watchdog_.enter(Stage::saving, progress_.step);
+    saver_.save(progress_, keeps);
+    last_save_ = Clock::now();
+  }
+
+  // Returns the signal that cut it short, or 0.
+  int evaluate_if_due() {
+    const std::optional<double>& interval = job_.spec.eval_steps;
+    const bool is_time = is_over() || (interval ? is_due(*interval) : progress_.rows_seen % order_.rows == 0);
+    if (!job_.evaluation_program || progress_.step == 0 || !is_time) return 0;
+    watchdog_.enter(Stage::stepping, progress_.step);
+    Measures measures;
+    Sequel sequel;
+    lead_forward(executor_, world_, [&](const RunForward& run) {
+      measures = evaluate_model(job_, run, [&](int64_t done, int64_t total) {
+        hooks_.on_evaluating(done, total);
+        return (sequel.stop_signal = asked_signal()) == 0;
+      });
+    });
+    const std::optional<BestStep> best = measures.empty() ? std::nullopt : as_new_best(job_, progress_.step, measures[0].second);
+    sequel.saves = best.has_value();
+    sequel = agree(sequel);
+    if (sequel.saves) {
+      watchdog_.enter(Stage::saving, progress_.step);
+      saver_.wait();
+      world_.barrier();
+      save_model(job_, executor_, world_, best);
+    }
+    if (log_ && !measures.empty()) {
+      log_->append(progress_.step, measures);
+      hooks_.on_evaluated(progress_.step, measures);
+    }
+    return sequel.stop_signal;
+  }
+
+  int asked_signal() {
+    const std::optional<Letter> letter = world_.take_letter(Topic::stop);
+    return letter ? std::stoi(letter->text) : hooks_.stop_signal();
+  }
+
   Sequel take_step() {
     watchdog_.enter(Stage::between_steps, progress_.step);
     std::vector<Row> rows;
     for (const int64_t index : next_rows(order_, progress_.rows_seen)) rows.push_back(dataset_.row(index));
-    Batch batch = causal_lm::collate(rows, job_.shape);
+    collation_.rows_before = progress_.rows_seen;
+    Batch batch = task_of(job_.task()).collate(rows, collation_);
     progress_.rows_seen += std::ssize(rows);
     progress_.learning_rate = learning_rate(++progress_.step);
     add_step_inputs(batch, progress_.step, progress_.learning_rate, job_.spec.seed);
@@ -154,8 +180,7 @@ class Loop {
 
   Sequel decide() {
     const JobSpec& spec = job_.spec;
-    const std::optional<Letter> letter = world_.take_letter(Topic::stop);
-    const int signal = letter ? std::stoi(letter->text) : hooks_.stop_signal();
+    const int signal = asked_signal();
     const bool keeps = spec.keep_steps && is_due(*spec.keep_steps);
     const bool is_time = spec.save_steps.steps > 0 ? is_due(spec.save_steps.steps)
                                                    : seconds_between(last_save_, last_end_) >= spec.save_steps.seconds;
@@ -181,6 +206,7 @@ class Loop {
   Watchdog& watchdog_;
   const TrainingHooks& hooks_;
   const BatchOrder order_ = batch_order(job_);
+  Collation collation_ = collation_of(job_, job_.shape);
 
   RunProgress progress_;
   std::optional<MetricsLog> log_;  // on rank 0
@@ -202,11 +228,6 @@ void announce_start(const RunStart& start, uint64_t data_digest, const Loop& loo
 
 }  // namespace
 
-Program compile_and_verify(const Graph& step, const Strategy& strategy, Target target, World& world) {
-  Program program = compile_program(compile_step(step, strategy), target, world.rank());
-  return verified(std::move(program), world);
-}
-
 void add_step_inputs(Batch& batch, int64_t step, double learning_rate, uint64_t seed) {
   const uint64_t key = fold(random_key(seed, RandomUse::dropout), step);
   batch.inputs[kStepInput] = {static_cast<int32_t>(step)};
@@ -219,10 +240,10 @@ RunEnd train(const Job& job, const Strategy& strategy, const RunStart& start, co
   if (!job.dataset) fail_internal("the job was not opened for training");
   const Clock::time_point start_time = Clock::now();
   World& world = rank.world;
-  auto [program, duties] = compile_rank(job, strategy, rank);
-  Executor executor(std::move(program), rank.device, rank.communicator);
+  auto [programs, duties] = compile_rank(job, strategy, rank);
+  Executor executor(std::move(programs), rank.device, rank.communicator);
   const auto following = watchdog.follow(executor);
-  start_states(job, start, executor, rank.device.target().threads);
+  load_states(job, start, executor, rank.device.target().threads);
   const uint64_t data_digest = digest_of(*job.dataset);
   Saver saver(job, data_digest, std::move(duties), rank.snapshot_bytes, executor, world);
   hooks.on_ready();
@@ -233,7 +254,9 @@ RunEnd train(const Job& job, const Strategy& strategy, const RunStart& start, co
   RunEnd end{.stop_signal = loop.run()};
   saver.wait();
   world.barrier();
-  if (end.stop_signal == 0) save_model(job, executor, world);
+  const std::optional<BestStep> best = world.rank() == 0 ? best_so_far(job) : std::nullopt;
+  if (best && end.stop_signal == 0) hooks.notify(fmt::format("the model is that of step {}, whose eval_loss is the lowest", best->step));
+  if (world.broadcast(best ? "kept" : "").empty() && end.stop_signal == 0) save_model(job, executor, world);
 
   end.summary = {loop.progress().step, start.progress.seconds + seconds_between(start_time, Clock::now())};
   for (const std::string& peak : world.gather(std::to_string(rank.device.peak_bytes()))) {

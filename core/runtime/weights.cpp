@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstring>
 #include <set>
 
 #include "core/base/error.h"
@@ -20,50 +21,105 @@ Region region_of(const StoredAs& stored, const Box& piece) {
   return region;
 }
 
-const StoredTensor* find_tensor(const WeightFiles& files, const Model& model, const std::string& name) {
+std::vector<std::string> spellings_of(const Model& model, const std::string& name) {
   std::vector<std::string> spellings{name};
-  if (name.starts_with(model.base_prefix)) spellings.push_back(name.substr(model.base_prefix.size()));
-  if (model.tied_names.contains(name)) spellings.push_back(model.tied_names.at(name));
-  for (const std::string& spelling : spellings) {
-    if (const StoredTensor* tensor = files.find(spelling)) return tensor;
+  const auto [first, end] = model.tied_names.equal_range(name);
+  for (auto tied = first; tied != end; ++tied) spellings.push_back(tied->second);
+  // The first BERT models have TensorFlow's words.
+  for (const auto& [ours, theirs] : {std::pair{"LayerNorm.weight", "LayerNorm.gamma"}, {"LayerNorm.bias", "LayerNorm.beta"}}) {
+    if (name.ends_with(ours)) spellings.push_back(name.substr(0, name.size() - std::strlen(ours)) + theirs);
   }
-  return nullptr;
+  for (const std::string& spelling : std::vector(spellings)) {
+    if (spelling.starts_with(model.base_prefix)) spellings.push_back(spelling.substr(model.base_prefix.size()));
+  }
+  return spellings;
+}
+
+bool is_low_rank(std::string_view tensor) { return tensor.ends_with(kLoraASuffix) || tensor.ends_with(kLoraBSuffix); }
+
+void check_tensor(const Path& folder, const StoredTensor* tensor, const StoredAs& stored) {
+  if (tensor == nullptr) {
+    fail_input(
+        "{}: the weights lack '{}', which the config calls for. Check that the config is this model's, or "
+        "start from random weights with model.init=random.",
+        folder.string(), stored.tensor);
+  }
+  if (tensor->shape != stored.tensor_sizes) {
+    fail_input(
+        "{}: '{}' is [{}] in the weights, and the config makes it [{}]. Correct the config, or start from "
+        "random weights with model.init=random.",
+        folder.string(), tensor->name, fmt::join(tensor->shape, ", "), fmt::join(stored.tensor_sizes, ", "));
+  }
+  if (!tensor->dtype) {
+    fail_input("{}: '{}' is stored as {}. Use weights in fp32, bf16 or fp16.", folder.string(), tensor->name,
+               tensor->format_dtype);
+  }
 }
 
 }  // namespace
 
-SourceWeights::SourceWeights(const Path& folder, const Model& model, const std::vector<StateInfo>& states)
-    : files_(folder) {
+SourceWeights::SourceWeights(const JobModel& job, const std::vector<StateInfo>& states) {
+  if (!job.source) fail_internal("a model without files has no weights to read");
+  base_ = std::make_unique<WeightFiles>(job.source->folder());
+  if (job.adapter) adapter_ = std::make_unique<WeightFiles>(job.adapter->folder());
   std::map<DType, int64_t> bytes_by_dtype;
   for (const StateInfo& state : states) {
-    if (!state.stored || names_.contains(state.stored->tensor)) continue;
+    if (!state.stored || has(state.stored->tensor)) continue;
     const StoredAs& stored = *state.stored;
-    const StoredTensor* tensor = find_tensor(files_, model, stored.tensor);
-    if (tensor == nullptr) {
-      fail_input(
-          "{}: the weights lack '{}', which the config calls for. Check that the config is this model's, or "
-          "start from random weights with model.init=random.",
-          folder.string(), stored.tensor);
+    const Place place = find(job.model, stored.tensor);
+    const bool is_adapters = is_low_rank(stored.tensor);
+    const bool suits = place.tensor != nullptr && place.tensor->shape == stored.tensor_sizes;
+    if (!suits && state.may_be_new && !(is_adapters && adapter_)) {
+      if (!is_adapters && state.is_trained()) new_head_.push_back(state.name);
+      continue;
     }
-    if (tensor->shape != stored.tensor_sizes) {
-      fail_input(
-          "{}: '{}' is [{}] in the weights, and the config makes it [{}]. Correct the config, or start from "
-          "random weights with model.init=random.",
-          folder.string(), tensor->name, fmt::join(tensor->shape, ", "), fmt::join(stored.tensor_sizes, ", "));
-    }
-    if (!tensor->dtype) {
-      fail_input("{}: '{}' is stored as {}. Use weights in fp32, bf16 or fp16.", folder.string(), tensor->name,
-                 tensor->format_dtype);
-    }
-    names_[stored.tensor] = tensor->name;
-    bytes_by_dtype[*tensor->dtype] += tensor->size_bytes;
+    check_tensor((is_adapters && adapter_ ? adapter_.get() : place.files)->folder(), place.tensor, stored);
+    places_[stored.tensor] = place;
+    bytes_by_dtype[place.tensor->dtype.value_or(DType::f32)] += place.tensor->size_bytes;
   }
   dtype_ = std::ranges::max_element(bytes_by_dtype, {}, [](const auto& entry) { return entry.second; })->first;
+  if (adapter_) refuse_unread_adapters();
+}
+
+// A module that is trained whole beside new adapters starts as the base has it.
+SourceWeights::Place SourceWeights::find(const Model& model, const std::string& name) const {
+  if (const StoredTensor* tensor = adapter_ ? adapter_->find(name) : nullptr) return {adapter_.get(), tensor};
+  for (const std::string& spelling : spellings_of(model, name.substr(name.starts_with(kAdapterPrefix) ? kAdapterPrefix.size() : 0))) {
+    if (const StoredTensor* tensor = base_->find(spelling)) return {base_.get(), tensor};
+  }
+  return {base_.get(), nullptr};
+}
+
+void SourceWeights::refuse_unread_adapters() const {
+  for (const StoredTensor& tensor : adapter_->tensors()) {
+    if (has(tensor.name)) continue;
+    fail_input("{}: the adapter has a '{}', which this model and task have no place for. Merge it with PEFT, and use the result.",
+               adapter_->folder().string(), tensor.name);
+  }
+}
+
+void SourceWeights::read(const std::string& tensor, const Region& region, std::span<float> values) const {
+  const Place& place = places_.at(tensor);
+  place.files->read(place.tensor->name, region, values);
 }
 
 void SourceWeights::load(Executor& executor, const StateShard& shard, const StoredAs& stored) const {
-  write_shard(executor, shard, [&](const Box& piece, std::span<float> values) {
-    files_.read(names_.at(stored.tensor), region_of(stored, piece), values);
+  write_shard(executor, shard, [&](const Box& piece, std::span<float> values) { read(stored.tensor, region_of(stored, piece), values); });
+}
+
+void start_states(const JobModel& job, const std::vector<StateInfo>& states, Executor& executor, int threads,
+                  const std::function<bool(const StateInfo&)>& is_wanted) {
+  const auto is_read = [&](const StateInfo& state) { return state.stored && is_wanted(state); };
+  std::optional<SourceWeights> weights;
+  if (job.spec.model.init == WeightInit::pretrained && std::ranges::any_of(states, is_read)) weights.emplace(job, states);
+  for_each_shard(executor, threads, [&](const StateShard& shard) {
+    const StateInfo& state = states[shard.state];
+    if (!is_wanted(state)) return;
+    if (weights && state.stored && weights->has(state.stored->tensor)) {
+      weights->load(executor, shard, *state.stored);
+    } else {
+      initialize_shard(executor, shard, state, job.spec.seed);
+    }
   });
 }
 
@@ -73,7 +129,7 @@ void save_weights(const Path& folder, DType dtype, const std::vector<StateInfo>&
     std::vector<TensorToSave> tensors;
     std::set<std::string> listed;
     for (const StateInfo& state : states) {
-      if (!state.stored || !listed.insert(state.stored->tensor).second) continue;
+      if (!state.stored || state.is_base || !listed.insert(state.stored->tensor).second) continue;
       tensors.push_back({state.stored->tensor, dtype, state.stored->tensor_sizes});
     }
     create_weight_files(folder, lay_out_weights(tensors));
@@ -82,7 +138,7 @@ void save_weights(const Path& folder, DType dtype, const std::vector<StateInfo>&
   const WeightFiles files(folder, File::Mode::update);
   for (const StateShard& shard : executor.program().states) {
     const std::optional<StoredAs>& stored = states[shard.state].stored;
-    if (!stored || !shard.is_first_copy) continue;
+    if (!stored || states[shard.state].is_base || !shard.is_first_copy) continue;
     read_shard(executor, shard, [&](const Box& piece, std::span<const float> values) {
       files.write(stored->tensor, region_of(*stored, piece), values);
     });

@@ -57,9 +57,13 @@ void write_model(const Path& checkpoint, const Manifest& manifest, const Path& f
 void export_checkpoint(const Path& checkpoint, const Path& folder) {
   const Manifest manifest = read_manifest(checkpoint);
   for (const SavedFile& file : manifest.files) verify_file(checkpoint, file);
+  write_whole_folder(folder, [&](const Path& partial) { write_model(checkpoint, manifest, partial); });
+}
+
+void write_whole_folder(const Path& folder, const std::function<void(const Path& partial)>& write) {
   const Path partial = fmt::format("{}.{}.partial", folder.string(), ::getpid());
   try {
-    write_model(checkpoint, manifest, partial);
+    write(partial);
     rename_durably(partial, folder);
   } catch (const Error&) {
     std::error_code ignored;

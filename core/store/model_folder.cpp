@@ -67,9 +67,6 @@ std::string_view torch_name_of(DType dtype) {
 
 Json saved_config(const ModelFolderContents& contents) {
   Json config = parse_object(contents.config_json, kConfigName);
-  if (!contents.architecture.empty() && config["architectures"].empty()) {
-    config["architectures"] = Json::array({contents.architecture});
-  }
   if (contents.adapter) return config;  // its type is the base's
   // Every version of transformers reads torch_dtype; only the newer ones read dtype.
   if (config.contains("dtype")) config["dtype"] = torch_name_of(contents.dtype);

@@ -29,7 +29,6 @@ using TokenizerFiles = std::variant<std::monostate, Path, BytesTokenizerFiles>;
 struct ModelFolderContents {
   std::string config_json;           // saved with its keys in the same order
   DType dtype = DType::f32;          // of the saved weights
-  std::string architecture;          // such as LlamaForCausalLM, for a config that names none; may be empty
   Path source_folder;                // whose generation_config.json is kept; may be empty
   std::optional<int64_t> end_token;  // joins the generation config's end tokens
   TokenizerFiles tokenizer;

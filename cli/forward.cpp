@@ -1,0 +1,75 @@
+#include "cli/forward.h"
+
+#include <malloc.h>
+
+#include "cli/hardware.h"
+#include "cli/terminal.h"
+#include "core/base/text.h"
+#include "core/base/units.h"
+#include "core/runtime/agreement.h"
+#include "core/runtime/rank.h"
+#include "core/runtime/run_folder.h"
+#include "core/runtime/weights.h"
+#include "core/spec/yaml.h"
+
+namespace redco {
+
+void choose_model(JobSpec& spec) {
+  // These shape a training step, and an adapter tells of itself.
+  spec.lora = {};
+  spec.tactics.clear();
+  spec.plan.clear();
+  std::erase_if(spec.origins.places, [](const auto& entry) { return entry.first.starts_with("lora"); });
+  const Path trained = spec.output_dir / kModelFolderName;
+  std::error_code ignored;
+  if (spec.where("model.path") != kCommandLine && std::filesystem::is_directory(trained, ignored)) {
+    spec.model = {trained};
+    print_status(fmt::format("using the trained model in {}", trained.string()));
+  } else if (spec.model.init == WeightInit::random) {
+    print_status(fmt::format("using random weights, since {} holds no trained model", spec.output_dir.string()));
+  } else {
+    print_status(fmt::format("using the model {}", spec.model.path));
+  }
+}
+
+Preparation prepare_forward(JobSpec spec, Job& job, const Plan& plan, std::vector<std::string> more) {
+  if (!plan.fits()) {
+    throw Error(ErrorKind::does_not_fit,
+                fmt::format("this job needs {} on each of {}, and they have {}.\n       Give it more devices, or a lower max_length{}.",
+                            format_bytes(plan.peak_bytes()), counted(plan.devices(), "device"),
+                            format_bytes(plan.cluster.device_memory_bytes), spec.precision == DType::f32 ? ", or precision: bf16" : ""));
+  }
+  fetch_weights(job);
+  const Parallel& parallel = plan.parallel;
+  print_status(fmt::format("{} on {} x {}: data {}, tensor {}, pipeline {}; {} at a time, in at most {} on a device", name_of(job.task()),
+                           plan.devices(), plan.cluster.device_name, parallel.block.data, parallel.block.tensor, parallel.pipeline,
+                           counted(job.shape.rows, "row"), format_bytes(plan.peak_bytes())));
+  spec.model.revision = job.spec.model.revision;
+  more.insert(more.begin(), {to_yaml(spec), to_json(plan, spec.precision.value_or(DType::f32), job.size)});
+  return {plan.devices(), pack_parts(more)};
+}
+
+Job open_ordered_job(const std::vector<std::string>& orders, Purpose purpose, World& world) {
+  Job job = open_job(spec_from_yaml(orders.at(0)), purpose, hub_settings_from_environment(), [](const std::string&) {});
+  require_agreement(world, {{"model config", job.config_json}});
+  return job;
+}
+
+void run_forward(Job& job, const std::vector<std::string>& orders, const RankSetting& setting,
+                 const std::function<void(const RunForward&)>& lead) {
+  fetch_weights(job);
+  malloc_trim(0);
+  Strategy strategy = read_strategy(orders.at(1), kPlanName, job.step, backend_of(job.spec));
+  Hardware hardware(job.spec, setting.world, setting.threads, setting.alone, strategy.overlap);
+  const Rank rank{setting.world, hardware.device(), hardware.communicator()};
+  std::vector<Program> programs = link_and_verify(compile_step(job.step, std::move(strategy)), job.companions, rank);
+  Executor executor(std::move(programs), rank.device, rank.communicator);
+  const auto following = setting.watchdog.follow(executor);
+  start_states(job, job.step.states, executor, rank.device.target().threads, [](const StateInfo&) { return true; });
+  setting.world.barrier();
+  setting.watchdog.enter(Watchdog::Stage::stepping, 1);
+  lead_forward(executor, setting.world, lead);
+  setting.watchdog.enter(Watchdog::Stage::between_steps, 1);
+}
+
+}  // namespace redco

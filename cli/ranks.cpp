@@ -1,0 +1,107 @@
+#include "cli/ranks.h"
+
+#include <malloc.h>
+
+#include <sstream>
+
+#include "backends/mpi/world.h"
+#include "backends/threads/threads.h"
+#include "cli/hardware.h"
+#include "cli/hosts.h"
+#include "cli/launch/binding.h"
+#include "cli/launch/launcher.h"
+#include "cli/terminal.h"
+#include "core/base/text.h"
+#include "core/runtime/agreement.h"
+#include "core/spec/yaml.h"
+
+namespace redco {
+namespace {
+
+// How long a rank may be silent. Rank 0's setting holds, since mpirun does not pass variables on to other hosts.
+double silence_seconds(World& world) {
+  const char* variable = std::getenv("REDCO_HANG_SECONDS");
+  const std::string text = world.broadcast(variable == nullptr || *variable == '\0' ? "30" : variable);
+  const double seconds = parse_number(text).value_or(0);
+  if (seconds < 1 || seconds > 1e7) fail_input("REDCO_HANG_SECONDS must be a number from 1 to 1e7, not '{}'", text);
+  return seconds;
+}
+
+Watchdog start_watchdog(World& world) {
+  return {world, silence_seconds(world), [](const std::string& message) { fail_hung_rank(message, print_error); }};
+}
+
+std::vector<std::string> command_line(const RankCommand& command) {
+  std::vector<std::string> words = command.words;
+  if (command.arguments.file) words.push_back(*command.arguments.file);
+  words.insert(words.end(), command.arguments.overrides.begin(), command.arguments.overrides.end());
+  return words;
+}
+
+// Under a starter that has not prepared the job, rank 0 does.
+std::optional<Preparation> prepare_among_ranks(const RankCommand& command, World& world, int threads) {
+  const JobArguments& arguments = command.arguments;
+  require_agreement(world, {{"command line", join(command_line(command), " ")}});
+  const JobSpec spec = load_spec(arguments.file, arguments.overrides);
+  // A pipe can be read only once.
+  const bool has_file = arguments.file && std::filesystem::is_regular_file(*arguments.file);
+  require_agreement(world, {{"job file", has_file ? read_file(*arguments.file) : ""}});
+  if (world.rank() != 0) return std::nullopt;
+  if (!is_relayed() && spec.hosts != HostsSpec{})
+    print_note("'hosts' is not used, since the ranks are started already");
+  if (!is_relayed() && command.may_restart && spec.max_restarts > 0) {
+    print_note("max_restarts is not used, since only what started the ranks can start them again");
+  }
+  return command.prepare(spec, GivenRanks{world.size(), world.host_size(), threads});
+}
+
+}  // namespace
+
+int join_ranks(const RankIdentity& identity, const RankCommand& command) {
+  std::string orders = identity.starter == Starter::launcher ? attach_to_launcher() : "";
+  const std::unique_ptr<World> world = join_mpi_world();
+  const int threads = bind_rank(world->host_rank(), world->host_size(), notes_of(*world));
+  require_agreement(*world, {{"version of redco", REDCO_VERSION}});
+  Watchdog watchdog = start_watchdog(*world);
+  std::optional<Preparation> preparation;
+  if (identity.starter != Starter::launcher) {
+    preparation = prepare_among_ranks(command, *world, threads);
+    orders = world->broadcast(preparation ? preparation->orders : "");
+  }
+  const int exit_code = orders.empty() ? 0 : command.run(orders, {*world, watchdog, threads, nullptr});
+  watchdog.stand_down();
+  return exit_code;
+}
+
+int start_ranks(const JobSpec& spec, const RankCommand& command) {
+  if (spec.hosts != HostsSpec{}) return launch_ranks_on(place_ranks(spec), command_line(command));
+  const std::optional<Preparation> preparation = command.prepare(spec, std::nullopt);
+  if (!preparation) return 0;
+  malloc_trim(0);
+  // Even one rank needs a process of its own if it is to be started again.
+  if (preparation->devices > 1 || (command.may_restart && spec.max_restarts > 0)) {
+    return launch_ranks(preparation->devices, command.words, preparation->orders);
+  }
+  const int threads = bind_rank(0, 1, print_note);
+  int exit_code = 0;
+  run_on_threads(1, [&](World& world, Communicator& alone) {
+    Watchdog watchdog = start_watchdog(world);
+    exit_code = command.run(preparation->orders, {world, watchdog, threads, &alone});
+  });
+  return exit_code;
+}
+
+std::string pack_parts(const std::vector<std::string>& parts) {
+  std::string orders;
+  for (const std::string& part : parts) orders += part + '\0';
+  return orders;
+}
+
+std::vector<std::string> unpack_parts(const std::string& orders) {
+  std::istringstream stream(orders);
+  std::vector<std::string> parts;
+  for (std::string part; std::getline(stream, part, '\0');) parts.push_back(part);
+  return parts;
+}
+
+}  // namespace redco

@@ -1,0 +1,63 @@
+#include "core/runtime/job_plan.h"
+
+#include "core/base/units.h"
+#include "core/plan/forward_plan.h"
+#include "core/plan/planner.h"
+
+namespace redco {
+namespace {
+
+// Measured on the largest tokenizers and rounded up: its file as JSON, and the tables made from that.
+constexpr int64_t kTokenizerBytesPerFileByte = 24;
+
+// Rank 0 turns generated ids into text.
+Plan with_tokenizer(Plan plan, const Job& job) {
+  std::error_code error;
+  const auto file_bytes = static_cast<int64_t>(std::filesystem::file_size(job.tokenizer.folder / "tokenizer.json", error));
+  if (job.first_prediction_program && !error) plan.footprints[0].add_host_bytes(kTokenizerBytesPerFileByte * file_bytes, plan.cluster);
+  return plan;
+}
+
+Plan with_all_else(Plan plan, const Job& job) {
+  count_companions(plan, job.companions);
+  return with_tokenizer(std::move(plan), job);
+}
+
+Plan plan_forward(const Job& job, const Cluster& cluster) {
+  const ForwardWork work{job.step, job.companions, job.prediction_shape.target_length,
+                         /*splits_batch=*/job.evaluation_program.has_value() || !generates(job.task())};
+  return with_tokenizer(choose_forward_plan(work, job.spec.parallel, cluster, job.spec.devices.value_or(1)), job);
+}
+
+}  // namespace
+
+// The search knows only the training step, so it runs again with less memory if the rest does not fit beside that.
+Plan plan_training(const Job& job, const Cluster& cluster) {
+  constexpr int kMostRounds = 3;
+  Cluster smaller = cluster;
+  for (int round = 1;; ++round) {
+    Plan plan = choose_plan(job.step, job.spec, smaller, job.spec.devices.value_or(1), job.size.steps);
+    const bool step_fits = plan.fits();
+    const int64_t step_bytes = plan.peak_bytes();
+    plan.cluster.device_memory_bytes += cluster.device_memory_bytes - smaller.device_memory_bytes;
+    plan = with_all_else(std::move(plan), job);
+    if (plan.fits() || !step_fits || round == kMostRounds) return plan;
+    smaller.device_memory_bytes = std::max(kMiB, cluster.device_memory_bytes - (plan.peak_bytes() - step_bytes) * round);
+  }
+}
+
+Plan plan_training(const Job& job, Strategy strategy, const Cluster& cluster) {
+  return with_all_else(evaluate(job.step, std::move(strategy), cluster), job);
+}
+
+Plan plan_evaluation(const Job& job, const Cluster& cluster) { return plan_forward(job, cluster); }
+
+Plan plan_prediction(Job& job, BatchShape shape, const Cluster& cluster) {
+  for (;; shape.rows = ceil_div(shape.rows, 2)) {
+    shape_prediction(job, shape);
+    Plan plan = plan_forward(job, cluster);
+    if (plan.fits() || shape.rows == 1) return plan;
+  }
+}
+
+}  // namespace redco

@@ -1,0 +1,99 @@
+#include "core/runtime/merge.h"
+
+#include <numeric>
+
+#include "core/base/workers.h"
+#include "core/plan/step.h"
+#include "core/runtime/saved_model.h"
+#include "core/runtime/weights.h"
+#include "core/store/checkpoint_export.h"
+
+namespace redco {
+namespace {
+
+constexpr int64_t kPieceElements = 1 << 20;
+
+// W += scale * left * right, a few rows at a time.
+class Merger {
+ public:
+  Merger(const Job& job, const SourceWeights& source, const WeightFiles& target)
+      : source_(source),
+        target_(target),
+        rank_(job.spec.lora.r.value_or(0)),
+        scale_(static_cast<float>(job.spec.lora.lora_alpha.value_or(0) / static_cast<double>(rank_))),
+        has_inputs_first_(job.model.stores_inputs_first) {}
+
+  void copy(const StoredAs& stored, const std::string& name) const {
+    const int64_t rows = stored.tensor_sizes[0];
+    const int64_t columns = std::reduce(stored.tensor_sizes.begin() + 1, stored.tensor_sizes.end(), int64_t{1}, std::multiplies{});
+    const std::string module = std::string(kAdapterPrefix) + name.substr(0, name.rfind('.'));
+    const std::string a = module + std::string(kLoraASuffix);
+    const std::string b = module + std::string(kLoraBSuffix);
+    std::vector<float> left;
+    std::vector<float> right;
+    if (name.ends_with(".weight") && source_.has(a)) {
+      // A is [rank, in] and B is [out, rank]. A region's strides read either one transposed.
+      left = has_inputs_first_ ? read(a, {0, {rows, rank_}, {1, rows}}) : read(b, {0, {rows, rank_}, {rank_, 1}});
+      right = has_inputs_first_ ? read(b, {0, {rank_, columns}, {1, rank_}}) : read(a, {0, {rank_, columns}, {columns, 1}});
+    }
+    const int64_t step = std::max<int64_t>(1, kPieceElements / columns);
+    for (int64_t first = 0; first < rows; first += step) {
+      const Region region{first * columns, {std::min(step, rows - first), columns}, {columns, 1}};
+      std::vector<float> values = read(stored.tensor, region);
+      for (int64_t term = 0; term < region.sizes[0] * rank_ && !left.empty(); ++term) {
+        const float factor = scale_ * left[first * rank_ + term];
+        float* row = &values[term / rank_ * columns];
+        const float* added = &right[term % rank_ * columns];
+        for (int64_t column = 0; column < columns; ++column) row[column] += factor * added[column];
+      }
+      target_.write(name, region, values);
+    }
+  }
+
+ private:
+  // Zeros for a tensor that the files may lack.
+  std::vector<float> read(const std::string& tensor, const Region& region) const {
+    std::vector<float> values(element_count(region));
+    if (source_.has(tensor)) source_.read(tensor, region, values);
+    return values;
+  }
+
+  const SourceWeights& source_;
+  const WeightFiles& target_;
+  int64_t rank_;
+  float scale_;
+  bool has_inputs_first_;
+};
+
+void write_merged(const Job& job, const Path& folder) {
+  const SourceWeights source(job, job.step.states);
+  std::map<std::string, StoredAs> kept;
+  for (const StateInfo& state : job.step.states) {
+    if (!state.stored || state.stored->tensor.ends_with(kLoraASuffix) || state.stored->tensor.ends_with(kLoraBSuffix)) continue;
+    kept.emplace(state.stored->tensor.substr(state.is_base ? 0 : kAdapterPrefix.size()), *state.stored);
+  }
+  std::vector<TensorToSave> tensors;
+  for (const auto& [name, stored] : kept) tensors.push_back({name, source.dtype(), stored.tensor_sizes});
+  create_weight_files(folder, lay_out_weights(tensors));
+  const WeightFiles target(folder, File::Mode::update);
+  const Merger merger(job, source, target);
+  for_each_in_parallel(static_cast<int>(tensors.size()), [&](int index) { merger.copy(kept.at(tensors[index].name), tensors[index].name); });
+  target.sync();
+
+  ModelFolderContents contents = model_files(job);
+  contents.dtype = source.dtype();
+  contents.adapter.reset();
+  write_model_folder(folder, contents);
+}
+
+}  // namespace
+
+void merge_adapter(const Path& adapter, const Path& folder, const HubSettings& hub) {
+  Job job = open_job({.model = {std::filesystem::absolute(adapter)}}, Purpose::prediction, hub, {});
+  // Any graph of the model names all its tensors.
+  job.step = build_evaluation(job.model, {.rows = 1, .length = 1, .target_length = 1, .classes = job.shape.classes}, job.spec, WeightsAre::fixed);
+  fetch_weights(job);
+  write_whole_folder(folder, [&](const Path& partial) { write_merged(job, partial); });
+}
+
+}  // namespace redco

@@ -1,0 +1,17 @@
+// Answers each of a file's records.
+#pragma once
+
+#include "core/runtime/forward.h"
+#include "core/runtime/job.h"
+
+namespace redco {
+
+bool has_tokenizer(const Job& job);
+
+RunPass prediction_passes(const Job& job, const RunForward& run);
+
+// Calls `write` with each record and its prediction as a line of JSON, in order.
+void predict_queries(const Job& job, const Queries& queries, const RunForward& run,
+                     const std::function<void(const std::string& line)>& write);
+
+}  // namespace redco

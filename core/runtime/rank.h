@@ -1,0 +1,20 @@
+// One rank's hardware, and its programs.
+#pragma once
+
+#include "core/device/world.h"
+#include "core/runtime/executor.h"
+#include "core/schedule/compile.h"
+
+namespace redco {
+
+struct Rank {
+  World& world;
+  Device& device;
+  Communicator& communicator;
+  int64_t snapshot_bytes = 0;  // of host memory, which the plan has set aside for saving
+};
+
+// All ranks call this together. It proves that the programs neither race nor deadlock.
+std::vector<Program> link_and_verify(const CompiledStep& step, std::span<const Graph> companions, const Rank& rank);
+
+}  // namespace redco
