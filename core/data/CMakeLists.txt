@@ -1,8 +1,10 @@
 pkg_check_modules(oniguruma REQUIRED IMPORTED_TARGET oniguruma)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(compression REQUIRED IMPORTED_TARGET zlib libzstd)
+pkg_check_modules(images REQUIRED IMPORTED_TARGET libpng libjpeg)
 redco_library(data USES redco_spec
-              PRIVATE nlohmann_json::nlohmann_json PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::compression)
+              PRIVATE nlohmann_json::nlohmann_json PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::compression
+                      PkgConfig::images)
 
 # Arrow is optional. Parquet_ROOT may name the folder that it is installed in.
 find_package(Parquet CONFIG QUIET)

@@ -123,6 +123,12 @@ void ChatFormat::note_omissions(std::span<const Message> messages, bool has_tool
   }
 }
 
+std::string ChatFormat::render_prompt(std::span<const Message> messages, const Datum& tools, Findings& findings) const {
+  std::string prompt = render_start(Chat(messages, tools), messages.size(), true).text;
+  note_omissions(messages, !tools.is_null(), prompt, findings);
+  return prompt;
+}
+
 RenderedChat ChatFormat::render(std::span<const Message> messages, const Datum& tools, Findings& findings) const {
   const Chat chat(messages, tools);
   jinja::Rendering whole = render_start(chat, messages.size(), false);

@@ -22,6 +22,8 @@ class ChatFormat {
 
   // `tools` is null or a list.
   RenderedChat render(std::span<const Message> messages, const Datum& tools, Findings& findings) const;
+  // Up to where the assistant's next turn begins.
+  std::string render_prompt(std::span<const Message> messages, const Datum& tools, Findings& findings) const;
 
  private:
   struct Chat;

@@ -45,7 +45,7 @@ std::optional<Chunk> ChunkReader::next() {
   if (opens_file && !open_next_file()) return std::nullopt;
   const DataFile& file = files_[position_.file];
   Chunk chunk;
-  if (opens_file && file.format != Format::parquet) text_.emplace(file.path);
+  if (opens_file && file.format != Format::parquet && file.format != Format::image) text_.emplace(file.path);
   if (opens_file && file.format != Format::text) open_table(file, chunk.findings);
 
   const std::optional<int64_t> offset = file.format == Format::text ? read_passage(file, chunk) : read_records(chunk);
@@ -64,7 +64,9 @@ std::optional<Chunk> ChunkReader::next() {
 
 void ChunkReader::open_table(const DataFile& file, Findings& findings) {
   if (!text_) {
-    next_record_ = read_parquet_records(file.path);
+    next_record_ = file.format == Format::image ? read_image_record(file.path) : read_parquet_records(file.path);
+  } else if (file.format == Format::lines) {
+    next_record_ = read_line_records(*text_);
   } else if (file.format == Format::jsonl || file.format == Format::json) {
     next_record_ = read_json_records(*text_, file.format == Format::jsonl);
   } else {
@@ -114,6 +116,19 @@ std::optional<int64_t> ChunkReader::read_records(Chunk& chunk) {
     failure_ = std::current_exception();
   }
   return chunk.records.back().end_offset_bytes;
+}
+
+void visit_records(std::span<const DataFile> files, const ColumnMatcher& matcher, Findings& findings,
+                   const std::function<bool(const Record& record)>& visit) {
+  TokenizerLoader no_tokenizer({});
+  ChunkReader reader(files, matcher, no_tokenizer, std::nullopt);
+  while (std::optional<Chunk> chunk = reader.next()) {
+    findings.add(chunk->findings);
+    for (Record& record : chunk->records) {
+      parse_columns(record);
+      if (!visit(record)) return;
+    }
+  }
 }
 
 }  // namespace redco

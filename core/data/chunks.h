@@ -59,4 +59,8 @@ class ChunkReader {
   std::exception_ptr failure_;  // held back until the records before it have had their turn
 };
 
+// Parses the records of files that are not plain text, in order, for as long as `visit` returns true.
+void visit_records(std::span<const DataFile> files, const ColumnMatcher& matcher, Findings& findings,
+                   const std::function<bool(const Record& record)>& visit);
+
 }  // namespace redco

@@ -7,7 +7,10 @@
 
 namespace redco {
 
-enum class Form { token_ids, chat, prompt_and_completion, instruction, text };
+enum class Form { token_ids, chat, prompt_and_completion, instruction, text, image };
+
+// A query is an example that needs no answer.
+enum class Reading { examples, queries };
 
 // A record's columns under our names. It points into the record.
 struct MatchedRecord {
@@ -31,9 +34,13 @@ struct ColumnForm;
 
 class ColumnMatcher {
  public:
-  explicit ColumnMatcher(const DatasetOptions& options);
+  // If the options name no task, a record with a class is refused where `task` has no use for one.
+  ColumnMatcher(const DatasetOptions& options, TaskKind task, Reading reading = Reading::examples);
 
   MatchedRecord match(const Record& record, Findings& findings) const;
+
+  // Whether the record's form has a class, be it one that is refused.
+  bool finds_label(const Record& record) const;
 
   // Whether a record with these columns has a known form, be it one that is refused.
   bool knows(std::span<const std::string> names) const;
@@ -43,7 +50,11 @@ class ColumnMatcher {
   std::optional<std::string_view> their_name(std::string_view our_name) const;
   const Datum::Member* find(const Record& record, std::string_view our_name) const;
   const ColumnForm& form_of(const Record& record) const;
+  [[noreturn]] void fail_without_form(const Record& record) const;
+  std::string suggest_columns(const Record& record) const;
 
+  TaskKind task_;
+  Reading reading_;
   std::map<std::string, std::string, std::less<>> mapping_;
   std::vector<const ColumnForm*> candidates_;
 };

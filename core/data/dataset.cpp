@@ -17,22 +17,30 @@ namespace redco {
 namespace {
 
 // Raise this whenever the same files and options come to give other rows.
-constexpr int kPreparationVersion = 2;
+constexpr int kPreparationVersion = 3;
 
 // Rows are sampled in runs, since each place in the index costs a read from the disk.
 constexpr int64_t kSampledRuns = 100;
 constexpr int64_t kRowsInRun = 1000;
 
-Path cache_path(const DatasetOptions& options, std::span<const DataFile> files) {
-  uint64_t key = hash_bytes(
-      fmt::format("{} {} {} {} {} {} {} {}", kPreparationVersion, fingerprint(files), fingerprint(options.tokenizer),
-                  options.max_length.value_or(-1), options.model_max_length.value_or(-1), options.vocab_size,
-                  options.overlong ? static_cast<int>(*options.overlong) : -1, options.task == TaskKind::causal_lm));
+Path cache_path(const DataSource& source) {
+  const DatasetOptions& options = source.options;
+  uint64_t key = hash_bytes(fmt::format(
+      "{} {} {} {} {} {} {} {}", kPreparationVersion, fingerprint(source.files), fingerprint(options.tokenizer),
+      options.max_length.value_or(-1), options.model_max_length.value_or(-1), options.vocab_size,
+      options.overlong ? static_cast<int>(*options.overlong) : -1, name_of(source.task)));
   const ChatTemplateSource& chat = options.chat_template;
   key = hash_bytes(fmt::format("{} {} {}", options.packing, static_cast<int>(options.train_on), options.eval_fraction),
                    key);
   for (const std::string* text : {&chat.text, &chat.tools_text, &chat.variables_json}) key = hash_bytes(*text, key);
   for (const auto& [ours, theirs] : options.columns) key = hash_bytes(theirs, hash_bytes(ours, key));
+  key = hash_bytes(fmt::format("{}", options.max_target_length.value_or(-1)), key);
+  if (has_classes(source.task)) {
+    key = hash_bytes(!source.classes ? "own" : source.classes->are_numbered() ? "numbered" : "named", key);
+    for (const std::string& name : source.classes ? source.classes->names() : options.class_names) {
+      key = hash_bytes(name, key);
+    }
+  }
   const Path folder = options.cache_dir.empty() ? user_cache_folder() / "redco" / "tokens" : options.cache_dir;
   return folder / fmt::format("{:016x}.tokens", key);
 }
@@ -63,11 +71,12 @@ Path claim_work_folder(const Path& path, bool is_locked) {
   return own;
 }
 
-void write_rows(const DatasetOptions& options, std::span<const DataFile> files, const Path& path,
-                TokenCacheWriter& writer, const Notify& notify) {
+void write_rows(const DataSource& source, const Path& path, TokenCacheWriter& writer, const Notify& notify) {
   using Clock = std::chrono::steady_clock;
-  const int64_t bytes = total_bytes(files);
-  Scan scan{.emit = [&](Part part, const Row& row) { writer.add(part, row); }};
+  const DatasetOptions& options = source.options;
+  const int64_t bytes = total_bytes(source.files);
+  Scan scan{.emit = [&](Part part, const Row& row) { writer.add(part, row, count_tokens(source.task, row)); },
+            .while_finding_classes = options.progress};
   if (!writer.restored_state().empty()) {
     Archive archive(writer.restored_state());
     transfer(archive, scan.start);
@@ -86,17 +95,16 @@ void write_rows(const DatasetOptions& options, std::span<const DataFile> files, 
     if (options.progress && state.done_bytes < bytes) options.progress(state.done_bytes, bytes);
     return true;
   };
-  const DatasetSummary summary = scan_dataset(options, files, scan);
-  if (cache_path(options, files) != path) {
+  const DatasetSummary summary = scan_dataset(source, scan);
+  if (cache_path(source) != path) {
     fail_input("{}: the data changed while it was being read; run again when it is complete",
                options.paths[0].string());
   }
   writer.finish(summary);
 }
 
-std::shared_ptr<const TokenCache> open_or_fill_cache(const DatasetOptions& options, const Notify& notify) {
-  const std::vector<DataFile> files = find_data_files(options.paths, notify);
-  const Path path = cache_path(options, files);
+std::shared_ptr<const TokenCache> open_or_fill_cache(const DataSource& source, const Notify& notify) {
+  const Path path = cache_path(source);
   if (auto cache = TokenCache::open(path)) return cache;
   make_folder(path.parent_path());
   const File lock_file(path.string() + ".lock", File::Mode::create);
@@ -105,38 +113,41 @@ std::shared_ptr<const TokenCache> open_or_fill_cache(const DatasetOptions& optio
 
   TokenCacheWriter writer(path, claim_work_folder(path, is_locked));
   try {
-    write_rows(options, files, path, writer, notify);
+    write_rows(source, path, writer, notify);
   } catch (const Error& error) {
     // Mended data has another key. After a full disk, though, the work so far is still good.
     if (error.kind() == ErrorKind::bad_input) writer.discard();
     throw;
   }
-  if (options.progress) options.progress(total_bytes(files), total_bytes(files));
+  if (source.options.progress) source.options.progress(total_bytes(source.files), total_bytes(source.files));
   auto cache = TokenCache::open(path);
   if (cache == nullptr)
     fail_run("{}: this does not read back as written; set cache_dir to another disk", path.string());
   return cache;
 }
 
-// Held-out files have a cache of their own, so that changing them costs the training data nothing.
-DatasetOptions options_of_eval_paths(DatasetOptions options) {
-  if (options.eval_fraction > 0) fail_input("set dataset.eval_path or dataset.eval_fraction, not both");
-  options.paths = std::exchange(options.eval_paths, {});
-  return options;
+DataSource with_classes_of(const DatasetSummary& training, DataSource held_out) {
+  held_out.classes = Classes(training.class_names, training.classes_are_numbered);
+  return held_out;
 }
 
 void add_held_out(const DatasetSummary& held_out, DatasetSummary& summary) {
   summary.held_out = held_out.totals;
   summary.max_length = std::max(summary.max_length, held_out.max_length);
   summary.longest_row = std::max(summary.longest_row, held_out.longest_row);
+  summary.max_target_length = std::max(summary.max_target_length, held_out.max_target_length);
+  summary.longest_target = std::max(summary.longest_target, held_out.longest_target);
+  if (!summary.mask_token) {
+    summary.mask_token = held_out.mask_token;
+    summary.special_tokens = held_out.special_tokens;
+  }
   for (const std::string& note : held_out.notes) remember(note, summary.notes);
 }
 
-DatasetSurvey survey_files(const DatasetOptions& options, const Notify& notify, int64_t sample_bytes) {
-  const std::vector<DataFile> files = find_data_files(options.paths, notify);
+DatasetSurvey survey_files(const DataSource& source, int64_t sample_bytes) {
   DatasetSurvey survey;
   std::vector<int64_t>& lengths = survey.sampled_lengths;
-  if (auto cache = TokenCache::open(cache_path(options, files))) {
+  if (auto cache = TokenCache::open(cache_path(source))) {
     const Dataset dataset(std::move(cache));
     survey = {dataset.summary(), dataset.row_length()};
     const int64_t stride = std::max(kRowsInRun, ceil_div(dataset.rows(), kSampledRuns));
@@ -146,9 +157,9 @@ DatasetSurvey survey_files(const DatasetOptions& options, const Notify& notify, 
     }
   } else {
     const EmitRow measure = [&](Part part, const Row& row) {
-      if (part == Part::training) lengths.push_back(std::ssize(row.input_ids));
+      if (part == Part::training) lengths.push_back(count_tokens(source.task, row));
     };
-    survey.summary = scan_dataset(options, files, {measure, sample_bytes});
+    survey.summary = scan_dataset(source, {measure, sample_bytes});
     if (!survey.summary.estimated) survey.row_length = [lengths](int64_t row) { return lengths.at(row); };
   }
   std::ranges::sort(lengths);
@@ -157,13 +168,17 @@ DatasetSurvey survey_files(const DatasetOptions& options, const Notify& notify, 
 
 void report(const DatasetSummary& summary, const Notify& notify) {
   const std::string_view about = summary.estimated ? "about " : "";
+  std::string limits = fmt::format("max_length ({})", format_count(summary.max_length));
+  if (summary.task == TaskKind::seq2seq) {
+    limits += fmt::format(" or max_target_length ({})", format_count(summary.max_target_length));
+  }
   for (const std::string& note : summary.notes) notify(note);
   for (const auto& [totals, kind] : {std::pair(&summary.totals, ""), {&summary.held_out, "held-out "}}) {
     if (totals->lost_tokens > 0) {
-      notify(fmt::format("{} {}{} longer than max_length ({}), losing {}{}",
-                         totals->dropped_examples > 0 ? "dropped" : "truncated", about,
+      notify(fmt::format("{} {}{} longer than {}, losing {}{}", totals->dropped_examples > 0 ? "dropped" : "truncated",
+                         about,
                          counted(totals->dropped_examples + totals->truncated_examples, std::string(kind) + "example"),
-                         format_count(summary.max_length), about, counted(totals->lost_tokens, "token")));
+                         limits, about, counted(totals->lost_tokens, "token")));
     }
     if (totals->skipped_rows > 0) {
       notify(fmt::format("skipped {}{} with no trained token", about,
@@ -194,17 +209,29 @@ RowLength Dataset::row_length() const {
 }
 
 Dataset prepare_dataset(const DatasetOptions& options, const Notify& notify) {
-  // The smaller comes first, so that a mistake in it shows soon.
-  auto held_out = options.eval_paths.empty() ? nullptr : open_or_fill_cache(options_of_eval_paths(options), notify);
-  Dataset dataset(open_or_fill_cache(options, notify), std::move(held_out));
+  const DataSource training = open_training_source(options, notify);
+  std::shared_ptr<const TokenCache> cache;
+  std::shared_ptr<const TokenCache> held_out;
+  if (!options.eval_paths.empty()) {
+    // The smaller comes first if it can, so that a mistake in it shows soon.
+    DataSource source = open_held_out_source(training, notify);
+    if (has_classes(training.task)) {
+      cache = open_or_fill_cache(training, notify);
+      source = with_classes_of(cache->summary(), std::move(source));
+    }
+    held_out = open_or_fill_cache(source, notify);
+  }
+  Dataset dataset(cache != nullptr ? cache : open_or_fill_cache(training, notify), std::move(held_out));
   report(dataset.summary(), notify);
   return dataset;
 }
 
 DatasetSurvey survey_dataset(const DatasetOptions& options, const Notify& notify, int64_t sample_bytes) {
-  DatasetSurvey survey = survey_files(options, notify, sample_bytes);
+  const DataSource training = open_training_source(options, notify);
+  DatasetSurvey survey = survey_files(training, sample_bytes);
   if (!options.eval_paths.empty()) {
-    add_held_out(survey_files(options_of_eval_paths(options), notify, sample_bytes).summary, survey.summary);
+    const DataSource held_out = with_classes_of(survey.summary, open_held_out_source(training, notify));
+    add_held_out(survey_files(held_out, sample_bytes).summary, survey.summary);
   }
   report(survey.summary, notify);
   return survey;
@@ -215,7 +242,7 @@ void preview_dataset(const DatasetOptions& options, int64_t rows, const std::fun
   const EmitRow emit = [&](Part part, const Row& row) {
     if (part == Part::training && seen++ < rows) visit(row);
   };
-  scan_dataset(options, find_data_files(options.paths, [](const std::string&) {}),
+  scan_dataset(open_training_source(options, [](const std::string&) {}),
                {.emit = emit, .after_chunk = [&](const ScanState&) { return seen < std::max<int64_t>(rows, 1); }});
 }
 

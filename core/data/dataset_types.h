@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/base/file.h"
@@ -87,14 +88,14 @@ struct Row {
 
 enum class Part : uint8_t { training, held_out };
 
-// The number of tokens in a row, by its index.
+// The number of tokens in a row, by its index. Those of a seq2seq target count too, and an image counts as one.
 using RowLength = std::function<int64_t(int64_t row)>;
 
 // Counts for one epoch.
 struct DatasetTotals {
   int64_t rows = 0;
   int64_t tokens = 0;
-  int64_t trained_tokens = 0;
+  int64_t trained_tokens = 0;  // rows, for classes; where masks are to be drawn, the tokens that may get one
   int64_t split_examples = 0;
   int64_t truncated_examples = 0;
   int64_t dropped_examples = 0;
@@ -121,6 +122,7 @@ struct DatasetSummary {
   std::optional<int32_t> mask_token;         // these two for masked_lm, if masks are to be drawn
   std::vector<int32_t> special_tokens;       // which are never masked; in rising order
   std::vector<std::string> class_names;      // by id
+  bool classes_are_numbered = false;         // the files give their ids, not their names
   std::vector<std::string> used_columns;     // as the files spell them; none for plain text
   std::vector<std::string> ignored_columns;
   std::vector<std::string> notes;  // about how the files were read; Notify gets them too

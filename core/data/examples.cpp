@@ -1,73 +1,15 @@
 #include "core/data/examples.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/base/text.h"
+#include "core/data/record_parts.h"
+#include "core/data/token_ids.h"
 #include "core/data/unicode.h"
 
 namespace redco {
 namespace {
-
-std::vector<int64_t> read_numbers(const Datum::Member& column, const Place& place) {
-  std::vector<int64_t> numbers;
-  for (const Datum& item : list_in(column, place, "a list of whole numbers")) {
-    const std::optional<int64_t> number = whole_number(item);
-    if (!number) {
-      fail_at(place,
-              fmt::format("{}[{}] must be a whole number, and is {}", column.name, numbers.size(), kind_of(item)));
-    }
-    numbers.push_back(*number);
-  }
-  return numbers;
-}
-
-void check_length(const Datum::Member& column, size_t length, const Example& example) {
-  if (length == example.input_ids.size()) return;
-  fail_at(example.place, fmt::format("'{}' has {} for {}; give one for each token", column.name,
-                                     counted(length, "value"), counted(std::ssize(example.input_ids), "input id")));
-}
-
-// Rows that were padded beforehand would teach the model their padding.
-void remove_padding(const Datum::Member& column, Example& example) {
-  const std::vector<int64_t> mask = read_numbers(column, example.place);
-  check_length(column, mask.size(), example);
-  if (std::ranges::any_of(mask, [](int64_t value) { return value != 0 && value != 1; })) {
-    fail_at(example.place, fmt::format("'{}' may hold only 0 and 1", column.name));
-  }
-  const auto compact = [&](std::vector<int32_t>& ids) {
-    size_t kept = 0;
-    for (size_t i = 0; i < mask.size(); ++i) {
-      if (mask[i] == 1) ids[kept++] = ids[i];
-    }
-    ids.resize(kept);
-  };
-  compact(example.input_ids);
-  if (example.labels) compact(*example.labels);
-}
-
-std::vector<int32_t> read_ids(const Datum::Member& column, const Place& place, bool are_labels, int64_t vocab_size) {
-  std::vector<int32_t> ids;
-  for (const int64_t id : read_numbers(column, place)) {
-    if ((id < 0 || id >= vocab_size) && (!are_labels || id != kIgnoredLabel)) {
-      fail_at(place, fmt::format("{}[{}] is {}, outside the model's vocabulary (0 to {}); {}", column.name, ids.size(),
-                                 id, vocab_size - 1,
-                                 are_labels ? "a label that is not trained is -100" : "use the model's own tokenizer"));
-    }
-    ids.push_back(static_cast<int32_t>(id));
-  }
-  return ids;
-}
-
-Example read_token_ids(const MatchedRecord& record, int64_t vocab_size) {
-  Example example{.input_ids = read_ids(record.at("input_ids"), record.place, false, vocab_size),
-                  .place = record.place};
-  if (const Datum::Member* labels = record.find("labels")) {
-    example.labels = read_ids(*labels, record.place, true, vocab_size);
-    check_length(*labels, example.labels->size(), example);
-  }
-  if (const Datum::Member* mask = record.find("attention_mask")) remove_padding(*mask, example);
-  return example;
-}
 
 // `marks` are where the trained stretches begin and end, in turn.
 std::vector<int32_t> labels_within(std::span<const size_t> marks, const std::vector<int32_t>& ids) {
@@ -78,16 +20,23 @@ std::vector<int32_t> labels_within(std::span<const size_t> marks, const std::vec
   return labels;
 }
 
-// In a spreadsheet a list is JSON in a cell. Other text that opens with a bracket is just text.
-bool holds_messages(const Datum::Member& column) {
-  const auto* text = column.datum.as<std::string>();
-  if (text == nullptr) return column.datum.as<Datum::List>() != nullptr;
-  return text->starts_with(R"([{"role")") || text->starts_with("[{'role'");
+template <typename Render>
+auto render_at(const Place& place, const Render& render) {
+  try {
+    return render();
+  } catch (const Error& error) {
+    fail_at(place, fmt::format("the chat template fails on this record: {}", error.what()));
+  }
 }
 
-std::string optional_text(const MatchedRecord& record, std::string_view name) {
-  const Datum::Member* column = record.find(name);
-  return column == nullptr ? "" : text_in(*column, record.place);
+// The begin token stays when a prompt loses its start.
+FramedText with_opening_apart(std::vector<int32_t> ids, const SpecialFrame& frame) {
+  const auto [opening_end, text] = std::ranges::mismatch(frame.before, ids);
+  return {.ids = {text, ids.end()}, .frame = {.before = {frame.before.begin(), opening_end}}};
+}
+
+[[noreturn]] void fail_empty_query(const Place& place) {
+  fail_at(place, "this record has nothing to predict from; fill it in, or remove it");
 }
 
 }  // namespace
@@ -97,9 +46,32 @@ Tokenizer TokenizerLoader::copy() {
   return loaded_ ? *loaded_ : loaded_.emplace(source_);
 }
 
-Example ExampleEncoder::encode(const MatchedRecord& record, Findings& findings) {
+Example ExampleEncoder::encode(const MatchedRecord& record, const Classes& classes, Findings& findings) {
+  if (task_ == TaskKind::causal_lm) return encode_causal(record, findings);
+  Example example = encode_input(record);
+  if (task_ == TaskKind::seq2seq) {
+    if (record.form != Form::token_ids) example.labels = encode_target(record, findings);
+  } else if (task_ == TaskKind::masked_lm) {
+    if (!example.labels) prepare_masking(findings);
+  } else {
+    example.labels = FramedText{{classes.id_of(record)}};
+  }
+  return example;
+}
+
+Example ExampleEncoder::encode_query(const MatchedRecord& record, Findings& findings) {
+  if (is_empty_query(record)) fail_empty_query(record.place);
+  const bool is_prompt = task_ == TaskKind::causal_lm && record.form != Form::token_ids;
+  Example query = is_prompt ? Example{encode_causal_query(record, findings)} : encode_input(record);
+  if (query.input.size() == 0 && query.image.empty()) fail_empty_query(record.place);
+  if (task_ == TaskKind::masked_lm && has_tokenizer(options_.tokenizer)) prepare_masking(findings);
+  if (tokenizer_) findings.end_token = tokenizer_->end_token();
+  return query;
+}
+
+Example ExampleEncoder::encode_causal(const MatchedRecord& record, Findings& findings) {
   switch (record.form) {
-    case Form::token_ids: return read_token_ids(record, options_.vocab_size);
+    case Form::token_ids: return read_token_ids(record, task_, options_.vocab_size);
     case Form::chat: return encode_chat(read_messages(record.at("messages"), record.place, findings), record, findings);
     case Form::prompt_and_completion: return encode_prompt_and_completion(record, findings);
     case Form::instruction: return encode_instruction(record, findings);
@@ -108,6 +80,7 @@ Example ExampleEncoder::encode(const MatchedRecord& record, Findings& findings) 
       example.overlong_default = Overlong::split;
       return example;
     }
+    case Form::image: break;
   }
   fail_internal("unknown form of record");
 }
@@ -117,6 +90,10 @@ std::vector<int32_t> ExampleEncoder::encode(const Passage& passage, Findings& fi
   tokenizer().encode(passage.text, ids);
   check_tokenized(ids, passage.place, true);
   ids.erase(ids.begin(), ids.begin() + std::min(passage.overlap_tokens, ids.size()));
+  if (task_ == TaskKind::masked_lm) {
+    prepare_masking(findings);
+    return ids;
+  }
   if (passage.opens_file) open_text(ids);
   if (passage.closes_file) close_text(ids, findings);
   if (passage.opens_file || passage.closes_file) check_tokenized(ids, passage.place, false);
@@ -126,7 +103,7 @@ std::vector<int32_t> ExampleEncoder::encode(const Passage& passage, Findings& fi
 Example ExampleEncoder::encode_prompt_and_completion(const MatchedRecord& record, Findings& findings) {
   const Datum::Member& prompt = record.at("prompt");
   const Datum::Member& completion = record.at("completion");
-  if (!holds_messages(prompt) && !holds_messages(completion)) {
+  if (!is_chat(record)) {
     if (!options_.chat_template.text.empty()) {
       findings.note(
           "prompts and completions are joined as they are, without this model's chat template; to use it, give lists "
@@ -134,34 +111,27 @@ Example ExampleEncoder::encode_prompt_and_completion(const MatchedRecord& record
     }
     return encode_joined(text_in(prompt, record.place), text_in(completion, record.place), record.place, findings);
   }
-  const auto messages_in = [&](const Datum::Member& column, const char* role) {
-    if (holds_messages(column)) return read_messages(column, record.place, findings);
-    return std::vector{make_message(role, text_in(column, record.place))};
-  };
-  std::vector<Message> messages = messages_in(prompt, "user");
+  std::vector<Message> messages = messages_in(prompt, "user", record.place, findings);
   for (Message& message : messages) message.is_trained = false;
-  for (Message& message : messages_in(completion, "assistant")) messages.push_back(std::move(message));
+  for (Message& message : messages_in(completion, "assistant", record.place, findings)) {
+    messages.push_back(std::move(message));
+  }
   return encode_chat(std::move(messages), record, findings);
 }
 
 Example ExampleEncoder::encode_instruction(const MatchedRecord& record, Findings& findings) {
-  std::string request = text_in(record.at("instruction"), record.place);
-  if (const std::string input = optional_text(record, "input"); !strip_white_space(input).empty()) {
-    request += "\n\n" + input;
-  }
   const std::string answer = text_in(record.at("output"), record.place);
-  if (!options_.chat_template.text.empty()) {
-    return encode_chat({make_message("user", request), make_message("assistant", answer)}, record, findings);
+  if (options_.chat_template.text.empty()) {
+    return encode_joined(plain_request_in(record) + "\n\n", answer, record.place, findings);
   }
-  if (const std::string system = optional_text(record, "system"); !system.empty()) request.insert(0, system + "\n\n");
-  return encode_joined(request + "\n\n", answer, record.place, findings);
+  return encode_chat({make_message("user", request_in(record)), make_message("assistant", answer)}, record, findings);
 }
 
 // The two are tokenized as one text. A token that has some of each is trained.
 Example ExampleEncoder::encode_joined(const std::string& prompt, const std::string& completion, const Place& place,
                                       Findings& findings) {
   Example example{.place = place};
-  std::vector<int32_t>& ids = example.input_ids;
+  std::vector<int32_t>& ids = example.input.ids;
   size_t first_trained = prompt.size();
   tokenizer().encode(prompt + completion, ids, {&first_trained, 1});
   const size_t unframed = ids.size();
@@ -170,7 +140,7 @@ Example ExampleEncoder::encode_joined(const std::string& prompt, const std::stri
   close_text(ids, findings);
   check_tokenized(ids, place, false);
   if (!prompt.empty() && options_.train_on != TrainOn::all) {
-    example.labels = labels_within(std::vector{first_trained, ids.size()}, ids);
+    example.labels = FramedText{labels_within(std::vector{first_trained, ids.size()}, ids)};
   }
   return example;
 }
@@ -179,29 +149,17 @@ Example ExampleEncoder::encode_joined(const std::string& prompt, const std::stri
 Example ExampleEncoder::encode_chat(std::vector<Message> messages, const MatchedRecord& record, Findings& findings) {
   Example example{.place = record.place};
   if (messages.empty()) return example;
-  if (const std::string system = optional_text(record, "system"); !system.empty() && messages[0].role != "system") {
-    messages.insert(messages.begin(), make_message("system", system));
-  }
+  add_system_message(record, messages);
   bool may_train = options_.train_on != TrainOn::all;
   for (size_t index = messages.size(); index-- > 0;) {
     Message& message = messages[index];
     message.is_trained = message.is_trained && may_train;
     if (message.role == "assistant" && options_.train_on == TrainOn::last_assistant) may_train = false;
   }
-  Datum tools;
-  if (const Datum::Member* column = record.find("tools")) {
-    if (Datum::List list = list_in(*column, record.place, "a list of tools"); !list.empty())
-      tools.value = std::move(list);
-  }
-
+  const Datum tools = tools_in(record);
   const ChatFormat& format = chat_format(!tools.is_null(), record.place);
-  RenderedChat chat;
-  try {
-    chat = format.render(messages, tools, findings);
-  } catch (const Error& error) {
-    fail_at(record.place, fmt::format("the chat template fails on this record: {}", error.what()));
-  }
-  std::vector<int32_t>& ids = example.input_ids;
+  RenderedChat chat = render_at(record.place, [&] { return format.render(messages, tools, findings); });
+  std::vector<int32_t>& ids = example.input.ids;
   tokenizer().encode(chat.text, ids, chat.trained_marks);
   findings.end_token = tokenizer().end_token();
   findings.end_of_turn_token = format.end_of_turn_token();
@@ -211,8 +169,108 @@ Example ExampleEncoder::encode_chat(std::vector<Message> messages, const Matched
     if (messages.back().is_trained) chat.trained_marks.back() = ids.size();
   }
   check_tokenized(ids, record.place, false);
-  if (options_.train_on != TrainOn::all) example.labels = labels_within(chat.trained_marks, ids);
+  if (options_.train_on != TrainOn::all) example.labels = FramedText{labels_within(chat.trained_marks, ids)};
   return example;
+}
+
+FramedText ExampleEncoder::encode_causal_query(const MatchedRecord& record, Findings& findings) {
+  const Place& place = record.place;
+  if (record.form == Form::chat) {
+    return encode_chat_query(read_messages(record.at("messages"), place, findings), record, findings);
+  }
+  FramedText query;
+  if (record.form == Form::prompt_and_completion) {
+    const Datum::Member& prompt = record.at("prompt");
+    if (is_chat(record)) return encode_chat_query(messages_in(prompt, "user", place, findings), record, findings);
+    query.ids = encode_before_answer(text_in(prompt, place));
+  } else if (record.form == Form::instruction) {
+    if (!options_.chat_template.text.empty()) {
+      return encode_chat_query({make_message("user", request_in(record))}, record, findings);
+    }
+    query.ids = encode_before_answer(plain_request_in(record) + "\n\n");
+  } else {
+    tokenizer().encode(text_in(record.at("text"), place), query.ids);
+  }
+  open_text(query.ids);
+  check_tokenized(query.ids, place, false);
+  return with_opening_apart(std::move(query.ids), tokenizer().frame());
+}
+
+FramedText ExampleEncoder::encode_chat_query(std::vector<Message> messages, const MatchedRecord& record,
+                                             Findings& findings) {
+  if (!messages.empty() && messages.back().role == "assistant") messages.pop_back();
+  if (messages.empty()) fail_empty_query(record.place);
+  add_system_message(record, messages);
+  const Datum tools = tools_in(record);
+  const ChatFormat& format = chat_format(!tools.is_null(), record.place);
+  findings.end_of_turn_token = format.end_of_turn_token();
+  std::vector<int32_t> ids =
+      encode_before_answer(render_at(record.place, [&] { return format.render_prompt(messages, tools, findings); }));
+  check_tokenized(ids, record.place, false);
+  return with_opening_apart(std::move(ids), tokenizer().frame());
+}
+
+// Closing white space is cut otherwise when a word follows, as one does in training: a space joins that word, and
+// GPT-2's blank line is two tokens instead of one. So a word of one letter is put there, and its token removed.
+std::vector<int32_t> ExampleEncoder::encode_before_answer(const std::string& prompt) {
+  const bool ends_with_space = strip_end(prompt, is_white_space).size() < prompt.size();
+  std::vector<int32_t> ids;
+  tokenizer().encode(ends_with_space ? prompt + 'a' : prompt, ids);
+  if (ends_with_space && !ids.empty()) ids.pop_back();
+  return ids;
+}
+
+Example ExampleEncoder::encode_input(const MatchedRecord& record) {
+  const Place& place = record.place;
+  if (record.form == Form::token_ids) return read_token_ids(record, task_, options_.vocab_size);
+  if (record.form == Form::image) return {.image = image_in(record), .place = place};
+  if (record.form == Form::prompt_and_completion && is_chat(record)) {
+    fail_at(place, "this record holds messages, and seq2seq takes its prompt and completion as text");
+  }
+  const std::string text = record.form == Form::instruction
+                               ? plain_request_in(record)
+                               : text_in(record.at(record.form == Form::text ? "text" : "prompt"), place);
+  Example example{.input = encode_framed(text), .place = place};
+  if (const Datum::Member* second = record.find("text_pair")) {
+    const std::optional<SpecialFrame>& frame = tokenizer().pair_frame();
+    if (!frame) fail_at(place, "the tokenizer's template for two texts is not supported; join them into one 'text'");
+    example.input.frame = *frame;
+    tokenizer().encode(text_in(*second, place), example.input.pair_ids);
+  }
+  check_tokenized(example.input.joined(), place, false);
+  return example;
+}
+
+FramedText ExampleEncoder::encode_framed(const std::string& text) {
+  FramedText framed{.frame = tokenizer().frame()};
+  tokenizer().encode(text, framed.ids);
+  return framed;
+}
+
+FramedText ExampleEncoder::encode_target(const MatchedRecord& record, Findings& findings) {
+  const Datum::Member& column = record.at(record.form == Form::instruction ? "output" : "completion");
+  FramedText target = encode_framed(text_in(column, record.place));
+  target.frame.after.clear();
+  close_text(target.frame.after, findings);
+  check_tokenized(target.joined(), record.place, false);
+  return target;
+}
+
+void ExampleEncoder::prepare_masking(Findings& findings) {
+  if (findings.mask_token) return;
+  const std::optional<int32_t> mask = has_tokenizer(options_.tokenizer) ? tokenizer().mask_token() : std::nullopt;
+  if (!mask || *mask >= options_.vocab_size) {
+    fail_input(
+        "masked_lm needs a mask token within the model's vocabulary, and there is none; set 'tokenizer' to one that "
+        "has it, or give 'input_ids' that are masked already, with 'labels'");
+  }
+  findings.mask_token = mask;
+  const SpecialFrame& frame = findings.text_frame = tokenizer().frame();
+  std::set<int32_t> special{*mask};
+  for (const auto* ids : {&tokenizer().special_tokens(), &frame.before, &frame.after}) {
+    special.insert(ids->begin(), ids->end());
+  }
+  findings.special_tokens.assign(special.begin(), special.end());
 }
 
 Tokenizer& ExampleEncoder::tokenizer() { return tokenizer_ ? *tokenizer_ : tokenizer_.emplace(loader_.copy()); }

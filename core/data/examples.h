@@ -4,20 +4,21 @@
 #include <mutex>
 
 #include "core/data/chat.h"
-#include "core/data/columns.h"
+#include "core/data/classes.h"
+#include "core/data/framed_text.h"
 
 namespace redco {
 
 struct Example {
-  std::vector<int32_t> input_ids;
-  std::optional<std::vector<int32_t>> labels;  // none: every token is its own label
+  FramedText input;                  // for causal_lm training all in `ids`, since a cut spares nothing there
+  std::optional<FramedText> labels;  // none: every token is its own label, or masks are to be drawn
+  std::string image;
   Overlong overlong_default = Overlong::truncate;
   Place place;
-
-  Row row() const { return {input_ids, labels ? *labels : input_ids}; }
 };
 
-// A stretch of a plain text file. The ids of a file's passages are those of its whole text, then the end token.
+// A stretch of a plain text file. The ids of a file's passages are those of its whole text; for causal_lm, then
+// the end token.
 struct Passage {
   std::string text;
   Place place;
@@ -42,19 +43,32 @@ class TokenizerLoader {
 // One for each thread. The options and the loader outlive it.
 class ExampleEncoder {
  public:
-  ExampleEncoder(const DatasetOptions& options, TokenizerLoader& loader) : options_(options), loader_(loader) {}
+  ExampleEncoder(const DatasetOptions& options, TaskKind task, TokenizerLoader& loader)
+      : options_(options), task_(task), loader_(loader) {}
   ExampleEncoder(const ExampleEncoder&) = delete;
   ExampleEncoder& operator=(const ExampleEncoder&) = delete;
 
-  Example encode(const MatchedRecord& record, Findings& findings);
+  Example encode(const MatchedRecord& record, const Classes& classes, Findings& findings);
   std::vector<int32_t> encode(const Passage& passage, Findings& findings);
+  // What training would put before the answer.
+  Example encode_query(const MatchedRecord& record, Findings& findings);
 
  private:
+  Example encode_causal(const MatchedRecord& record, Findings& findings);
   Example encode_prompt_and_completion(const MatchedRecord& record, Findings& findings);
   Example encode_instruction(const MatchedRecord& record, Findings& findings);
   Example encode_joined(const std::string& prompt, const std::string& completion, const Place& place,
                         Findings& findings);
   Example encode_chat(std::vector<Message> messages, const MatchedRecord& record, Findings& findings);
+  FramedText encode_causal_query(const MatchedRecord& record, Findings& findings);
+  FramedText encode_chat_query(std::vector<Message> messages, const MatchedRecord& record, Findings& findings);
+  std::vector<int32_t> encode_before_answer(const std::string& prompt);
+
+  // For the tasks other than causal_lm.
+  Example encode_input(const MatchedRecord& record);
+  FramedText encode_framed(const std::string& text);
+  FramedText encode_target(const MatchedRecord& record, Findings& findings);
+  void prepare_masking(Findings& findings);
 
   Tokenizer& tokenizer();
   const ChatFormat& chat_format(bool has_tools, const Place& place);
@@ -64,6 +78,7 @@ class ExampleEncoder {
   void check_tokenized(std::span<const int32_t> ids, Place place, bool spans_lines);
 
   const DatasetOptions& options_;
+  TaskKind task_;
   TokenizerLoader& loader_;
   std::optional<Tokenizer> tokenizer_;
   std::optional<ChatFormat> chat_format_;

@@ -111,13 +111,22 @@ void expand(const Path& path, std::span<const Path> rest, std::set<std::string>&
              near ? fmt::format("; did you mean '{}'?", *near) : "");
 }
 
-std::vector<DataFile> search(const Path& pattern, const Notify& notify) {
+void note_left_out(const Path& pattern, std::span<const Path> files, std::string_view why, const Notify& notify) {
+  if (files.empty()) return;
+  notify(fmt::format("{}: left out {} as {}, starting with {}", pattern.string(), counted(std::ssize(files), "file"),
+                     why, files[0].string()));
+}
+
+std::set<std::string> files_matching(const Path& pattern) {
   std::set<std::string> found;
   expand({}, std::vector<Path>(pattern.begin(), pattern.end()), found);
   if (found.empty() && type_of(pattern) == fs::file_type::not_found) fail_missing(pattern);
+  return found;
+}
 
+std::vector<DataFile> search(const Path& pattern, const Notify& notify) {
   std::vector<DataFile> files;
-  for (const std::string& path : found) files.push_back(describe(path));
+  for (const std::string& path : files_matching(pattern)) files.push_back(describe(path));
   std::erase_if(files, [](const DataFile& file) { return file.size_bytes == 0; });
   const bool has_tables = std::ranges::any_of(files, [](const DataFile& file) { return file.format != Format::text; });
 
@@ -134,11 +143,52 @@ std::vector<DataFile> search(const Path& pattern, const Notify& notify) {
     for (const Path& path : left_out) describe_named(path);
     fail_input("{}: there is no text or table with anything in it here", pattern.string());
   }
-  if (!left_out.empty()) {
-    notify(fmt::format("{}: left out {} as not being data, starting with {}", pattern.string(),
-                       counted(std::ssize(left_out), "file"), left_out[0].string()));
-  }
+  note_left_out(pattern, left_out, "not being data", notify);
   return kept;
+}
+
+// Deeper folders could be classes, parts of a class, or the training and the test set.
+void keep_images_in_classes(const Path& folder, std::vector<DataFile>& images, const Notify& notify) {
+  std::vector<DataFile> kept;
+  std::vector<Path> loose;
+  for (const DataFile& image : images) {
+    const int64_t depth = std::ranges::distance(image.path.lexically_relative(folder));
+    if (depth > 2) {
+      fail_input(
+          "{}: this lies too deep in {}, which must hold one folder of images for each class; name such a folder, or "
+          "give a glob, with which an image's class is the folder that it lies in",
+          image.path.string(), folder.string());
+    }
+    depth == 2 ? kept.push_back(image) : loose.push_back(image.path);
+  }
+  if (kept.empty()) return;
+  note_left_out(folder, loose, "lying in no class's folder", notify);
+  images = std::move(kept);
+}
+
+std::vector<DataFile> search_images(const Path& pattern, ImageLayout layout, const Notify& notify) {
+  const bool is_folder = type_of(pattern) == fs::file_type::directory;
+  std::vector<DataFile> images;
+  std::vector<Path> left_out;
+  std::set<Path> folders;
+  for (const Path path : files_matching(pattern)) {
+    const int64_t size_bytes = is_named_like_image(path) ? describe(path).size_bytes : 0;
+    size_bytes > 0 ? images.push_back({path, Format::image, size_bytes}) : left_out.push_back(path);
+    if (is_folder) folders.insert(path.parent_path());
+  }
+  if (images.empty()) fail_input("{}: there is no image here; they must be *.png, *.jpg or *.jpeg", pattern.string());
+  if (is_folder) folders.insert((pattern / "").parent_path());
+  for (const Path& folder : folders) {
+    for (Path& hidden : entries_matching(folder, ".*")) left_out.push_back(std::move(hidden));
+  }
+  note_left_out(pattern, left_out, "hidden, or not PNG or JPEG", notify);
+  if (is_folder && layout == ImageLayout::by_class) keep_images_in_classes(pattern, images, notify);
+  return images;
+}
+
+void check_paths(std::span<const Path> paths) {
+  if (paths.empty()) fail_input("the job has no dataset; set 'dataset' to a file, a folder or a glob");
+  if (std::ranges::any_of(paths, &Path::empty)) fail_input("a path of the dataset is empty");
 }
 
 }  // namespace
@@ -157,10 +207,9 @@ bool is_named_like_data(const Path& path) {
 }
 
 std::vector<DataFile> find_data_files(std::span<const Path> paths, const Notify& notify) {
-  if (paths.empty()) fail_input("the job has no dataset; set 'dataset' to a file, a folder or a glob");
+  check_paths(paths);
   std::vector<DataFile> files;
   for (const Path& path : paths) {
-    if (path.empty()) fail_input("a path of the dataset is empty");
     switch (type_of(path)) {
       case fs::file_type::regular:
       case fs::file_type::none: files.push_back(describe_named(path)); break;  // opening it names the cause
@@ -169,6 +218,23 @@ std::vector<DataFile> find_data_files(std::span<const Path> paths, const Notify&
         for (DataFile& file : search(path, notify)) files.push_back(std::move(file));
         break;
       default: fail_input("{}: a pipe or a device cannot be read twice; save the data to a file", path.string());
+    }
+  }
+  return files;
+}
+
+bool is_named_like_image(const Path& path) {
+  return is_among(to_lower(path.extension().string()), {".png", ".jpg", ".jpeg", ".jpe", ".jfif"});
+}
+
+std::vector<DataFile> find_image_files(std::span<const Path> paths, ImageLayout layout, const Notify& notify) {
+  check_paths(paths);
+  std::vector<DataFile> files;
+  for (const Path& path : paths) {
+    if (type_of(path) == fs::file_type::regular && format_of(path) != Format::text) {
+      files.push_back(describe(path));
+    } else {
+      for (DataFile& image : search_images(path, layout, notify)) files.push_back(std::move(image));
     }
   }
   return files;
@@ -185,10 +251,15 @@ uint64_t fingerprint(std::span<const DataFile> files) {
   uint64_t hash = 0;
   std::string block;
   for (const DataFile& file : files) {
+    const std::string name = fs::absolute(file.path).lexically_normal().string();
+    if (file.format == Format::image) {
+      hash = hash_bytes(fmt::format("{} {}", file.size_bytes, name), hash);
+      continue;
+    }
     const File opened(file.path, File::Mode::read);
     const int64_t size = opened.size_bytes();
     const int64_t time = is_small ? 0 : fs::last_write_time(file.path).time_since_epoch().count();
-    hash = hash_bytes(fmt::format("{} {} {}", size, time, fs::absolute(file.path).lexically_normal().string()), hash);
+    hash = hash_bytes(fmt::format("{} {} {}", size, time, name), hash);
     for (int64_t offset = 0; is_small && offset < size; offset += kMiB) {
       block.resize(std::min(kMiB, size - offset));
       opened.read_at(offset, block.data(), std::ssize(block));

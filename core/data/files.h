@@ -9,7 +9,8 @@
 
 namespace redco {
 
-enum class Format { text, jsonl, json, csv, tsv, parquet };
+// No name implies the last two: text with a record on each line, and an image.
+enum class Format { text, jsonl, json, csv, tsv, parquet, lines, image };
 
 struct DataFile {
   Path path;
@@ -26,9 +27,18 @@ bool is_named_like_data(const Path& path);
 // In the order of `paths`, and sorted by name within each. Folders and globs leave out hidden, empty and binary files.
 std::vector<DataFile> find_data_files(std::span<const Path> paths, const Notify& notify);
 
+bool is_named_like_image(const Path& path);
+
+enum class ImageLayout { by_class, any };
+
+// Likewise for PNG and JPEG files, and for tables that are named outright, which list images. With `by_class`, a folder
+// holds either images or one folder of them for each class.
+std::vector<DataFile> find_image_files(std::span<const Path> paths, ImageLayout layout, const Notify& notify);
+
 int64_t total_bytes(std::span<const DataFile> files);
 
-// Changes with the files' names and contents. Large data is known by its sizes and times, and is not read.
+// Changes with the files' names and contents. Large data is known by its sizes and times, and is not read;
+// images by their sizes alone, since rows hold only their paths.
 uint64_t fingerprint(std::span<const DataFile> files);
 
 }  // namespace redco

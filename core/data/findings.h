@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "core/data/tokenizer.h"
+
 namespace redco {
 
 // Keeps each of the first few once, in order.
@@ -20,6 +22,10 @@ struct Findings {
   std::vector<std::string> notes;
   std::optional<int32_t> end_token;
   std::optional<int32_t> end_of_turn_token;
+  // These three are known together, once masks are to be drawn.
+  std::optional<int32_t> mask_token;
+  std::vector<int32_t> special_tokens;
+  SpecialFrame text_frame;
 
   void note(const std::string& text) {
     constexpr size_t kMostNotes = 12;
@@ -32,6 +38,10 @@ struct Findings {
     for (const std::string& text : later.notes) note(text);
     if (later.end_token) end_token = later.end_token;
     if (later.end_of_turn_token) end_of_turn_token = later.end_of_turn_token;
+    if (!later.mask_token) return;
+    mask_token = later.mask_token;
+    special_tokens = later.special_tokens;
+    text_frame = later.text_frame;
   }
 };
 

@@ -32,6 +32,9 @@ struct ImageRecipe {
 // From the folder's preprocessor_config.json. If the folder is empty or lacks that, the defaults at `image_size`.
 ImageRecipe read_image_recipe(const Path& model_folder, int64_t image_size);
 
+// Fails unless the file opens as a PNG or JPEG file does. It reads only a few bytes.
+void check_image(const Path& file);
+
 // A PNG or JPEG file as [3, height, width]. Any thread may call this.
 std::vector<float> load_image(const Path& file, const ImageRecipe& recipe);
 

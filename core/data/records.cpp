@@ -1,16 +1,45 @@
 #include "core/data/records.h"
 
+#include <utility>
+
 #include "core/data/json.h"
 #include "core/data/unicode.h"
 
 namespace redco {
 
-void fail_at(const Place& place, std::string_view problem) {
-  fail_input("{}:{}: {}", place.path->string(), place.line, problem);
+std::string describe(const Place& place) {
+  return place.line == 0 ? place.path->string() : fmt::format("{}:{}", place.path->string(), place.line);
 }
+
+void fail_at(const Place& place, std::string_view problem) { fail_input("{}: {}", describe(place), problem); }
 
 void fail_kind(const Datum::Member& column, const Place& place, std::string_view expected) {
   fail_at(place, fmt::format("'{}' must be {}, and is {}", column.name, expected, kind_of(column.datum)));
+}
+
+NextRecord read_line_records(TextFile& file) {
+  return [&file]() -> std::optional<Record> {
+    constexpr size_t kNowhere = std::string_view::npos;
+    const auto first_letter = [&] { return file.window().find_first_not_of(" \t\n"); };
+    while (file.window().find('\n', first_letter()) == kNowhere && !file.is_at_end()) {
+      read_more_of_record(file, "each line is a record");
+    }
+    if (first_letter() == kNowhere) return std::nullopt;
+    const std::string_view line = file.window().substr(0, file.window().find('\n'));
+    Record record{.columns = {{"text", {std::string(line)}}},
+                  .place = {&file.path(), file.line()},
+                  .size_bytes = std::ssize(line)};
+    file.consume(line.size() + 1);
+    record.end_offset_bytes = file.offset_bytes();
+    return record;
+  };
+}
+
+NextRecord read_image_record(const Path& path) {
+  const Path folder = std::filesystem::absolute(path).lexically_normal().parent_path();
+  std::optional record = Record{
+      .columns = {{"image", {path.string()}}, {"label", {repair_utf8(folder.filename().string())}}}, .place = {&path}};
+  return [record]() mutable { return std::exchange(record, std::nullopt); };
 }
 
 Datum::List list_in(const Datum::Member& column, const Place& place, std::string_view expected) {

@@ -16,8 +16,11 @@ constexpr int64_t kLargestRecordBytes = 64 * kMiB;
 // A line of a data file, or a row of a Parquet file. The path outlives it.
 struct Place {
   const Path* path = nullptr;
-  int64_t line = 0;
+  int64_t line = 0;  // 0 for the whole file
 };
+
+// `file:line`.
+std::string describe(const Place& place);
 
 // Bad input, as `file:line: problem`.
 [[noreturn]] void fail_at(const Place& place, std::string_view problem);
@@ -45,6 +48,12 @@ using IsHeader = std::function<bool(std::span<const std::string> names)>;
 NextRecord read_csv_records(TextFile& file, char usual_delimiter, const IsHeader& is_header, const Notify& notify);
 
 NextRecord read_parquet_records(const Path& path);
+
+// Each line is a `text`. Blank lines at the end of the file are none.
+NextRecord read_line_records(TextFile& file);
+
+// One record: the `image`, and the name of its folder as the `label`.
+NextRecord read_image_record(const Path& path);
 
 // A list, which a cell of a spreadsheet holds as JSON.
 Datum::List list_in(const Datum::Member& column, const Place& place, std::string_view expected);

@@ -6,17 +6,25 @@
 #include "core/base/random.h"
 
 namespace redco {
-namespace {
 
-// Nothing comes before an example's first token to predict it.
-int64_t count_trained(const Row& row) {
-  if (row.labels.empty()) return 0;
-  int64_t trained = std::ssize(row.labels) - 1 - std::ranges::count(row.labels.subspan(1), kIgnoredLabel);
-  for (const int32_t start : row.later_starts) trained -= row.labels[start] == kIgnoredLabel ? 0 : 1;
-  return trained;
+int64_t count_tokens(TaskKind task, const Row& row) {
+  if (task == TaskKind::image_classification) return 1;
+  return std::ssize(row.input_ids) + (task == TaskKind::seq2seq ? std::ssize(row.labels) : 0);
 }
 
-}  // namespace
+int64_t RowCutter::count_trained(const Row& row) const {
+  if (row.input_ids.empty() && row.image.empty()) return 0;
+  if (task_ == TaskKind::masked_lm && row.labels.empty()) {
+    return std::ranges::count_if(row.input_ids,
+                                 [&](int32_t id) { return !std::ranges::binary_search(findings_.special_tokens, id); });
+  }
+  int64_t trained = std::ssize(row.labels) - std::ranges::count(row.labels, kIgnoredLabel);
+  // Nothing comes before an example's first token to predict it.
+  for (int32_t example = 0; task_ == TaskKind::causal_lm && example < row.examples(); ++example) {
+    trained -= row.labels[row.range_of(example).first] == kIgnoredLabel ? 0 : 1;
+  }
+  return trained;
+}
 
 // Of each stretch of 1 / fraction, one is held out, at a random place in it. So the share is exact, and sorted data is
 // sampled evenly. No seed has a say, so that runs can be compared.
@@ -37,42 +45,74 @@ void RowCutter::add_example(const Example& example) {
   end_text();
   const Part part = assign_part();
   DatasetTotals& totals = totals_of(part);
-  const Row whole = example.row();
-  const int64_t length = std::ssize(whole.input_ids);
+  const auto target_length = [&](const Example& of) {
+    return task_ == TaskKind::seq2seq && of.labels ? of.labels->size() : 0;
+  };
+  const int64_t length = example.input.size();
   ++state_.examples;
   state_.longest_example = std::max(state_.longest_example, length);
-  const auto add_from = [&](int64_t first) {
-    const int64_t count = std::min(max_length_, length - first);
-    add_piece(part, {whole.input_ids.subspan(first, count), whole.labels.subspan(first, count)});
-  };
-  if (length <= max_length_) return add_from(0);
+  if (length <= limits_.input && target_length(example) <= limits_.target) return add_fitting(part, example);
 
   switch (options_.overlong.value_or(example.overlong_default)) {
     case Overlong::split:
       ++totals.split_examples;
-      for (int64_t first = 0; first < length; first += max_length_) add_from(first);
+      split(part, example);
       break;
-    case Overlong::truncate:
+    case Overlong::truncate: {
+      Example cut = example;
+      cut.input.truncate(limits_.input, "max_length");
+      if (cut.labels)
+        cut.labels->truncate(task_ == TaskKind::seq2seq ? limits_.target : limits_.input, "max_target_length");
       ++totals.truncated_examples;
-      totals.lost_tokens += length - max_length_;
-      add_from(0);
+      totals.lost_tokens += length + target_length(example) - cut.input.size() - target_length(cut);
+      add_fitting(part, cut);
       break;
+    }
     case Overlong::drop:
       ++totals.dropped_examples;
-      totals.lost_tokens += length;
+      totals.lost_tokens += length + target_length(example);
       break;
-    case Overlong::error:
-      fail_at(example.place, fmt::format("this example has {} tokens, and max_length is {}; raise it, or set "
-                                         "dataset.overlong to split, truncate or drop",
-                                         format_count(length), format_count(max_length_)));
+    case Overlong::error: {
+      const bool is_input = length > limits_.input;
+      const bool may_split = task_ == TaskKind::causal_lm || task_ == TaskKind::masked_lm;
+      fail_at(
+          example.place,
+          fmt::format("this {} has {} tokens, and {} is {}; raise it, or set dataset.overlong to {}truncate or drop",
+                      is_input ? "example" : "target", format_count(is_input ? length : target_length(example)),
+                      is_input ? "max_length" : "max_target_length",
+                      format_count(is_input ? limits_.input : limits_.target), may_split ? "split, " : ""));
+    }
   }
+}
+
+// Each piece gets the frame. Only ids that have none come with labels.
+void RowCutter::split(Part part, const Example& example) {
+  const int64_t length = std::ssize(example.input.ids);
+  const int64_t room = example.input.room_in(limits_.input, "max_length");
+  for (int64_t first = 0; first < length; first += room) {
+    const auto piece_of = [&](const FramedText& whole) {
+      return FramedText{.ids = {whole.ids.begin() + first, whole.ids.begin() + std::min(first + room, length)},
+                        .frame = whole.frame};
+    };
+    add_fitting(part,
+                {piece_of(example.input), example.labels ? std::optional(piece_of(*example.labels)) : std::nullopt});
+  }
+}
+
+void RowCutter::add_fitting(Part part, const Example& example) {
+  const std::vector<int32_t> ids = example.input.joined();
+  const std::vector<int32_t> labels = example.labels ? example.labels->joined() : std::vector<int32_t>{};
+  add_piece(part, {.input_ids = ids,
+                   .labels = !example.labels && task_ == TaskKind::causal_lm ? ids : labels,
+                   .pair_start = example.input.pair_start(),
+                   .image = example.image});
 }
 
 // A pack takes examples in file order, until the next does not fit.
 void RowCutter::add_piece(Part part, const Row& piece) {
   if (!options_.packing || count_trained(piece) == 0) return add_row(part, piece);
   OpenRow& pack = state_.packs[static_cast<size_t>(part)];
-  if (std::ssize(pack.input_ids) + std::ssize(piece.input_ids) > max_length_) end_pack(part);
+  if (std::ssize(pack.input_ids) + std::ssize(piece.input_ids) > limits_.input) end_pack(part);
   if (!pack.input_ids.empty()) pack.later_starts.push_back(static_cast<int32_t>(pack.input_ids.size()));
   pack.input_ids.insert(pack.input_ids.end(), piece.input_ids.begin(), piece.input_ids.end());
   pack.labels.insert(pack.labels.end(), piece.labels.begin(), piece.labels.end());
@@ -80,14 +120,16 @@ void RowCutter::add_piece(Part part, const Row& piece) {
 
 void RowCutter::add_text(std::span<const int32_t> ids, bool opens_file) {
   end_packs();
+  if (opens_file && task_ == TaskKind::masked_lm) end_text();
+  const size_t room = FramedText{.frame = findings_.text_frame}.room_in(limits_.input, "max_length");
   std::vector<int32_t>& open = state_.text.input_ids;
   if (options_.packing && opens_file && !open.empty())
     state_.text.later_starts.push_back(static_cast<int32_t>(open.size()));
   while (!ids.empty()) {
-    const size_t count = std::min(ids.size(), max_length_ - open.size());
+    const size_t count = std::min(ids.size(), room - open.size());
     open.insert(open.end(), ids.begin(), ids.begin() + count);
     ids = ids.subspan(count);
-    if (std::ssize(open) == max_length_) end_text();
+    if (open.size() == room) end_text();
   }
 }
 
@@ -98,7 +140,12 @@ void RowCutter::finish() {
 
 void RowCutter::end_text() {
   OpenRow& text = state_.text;
-  if (!text.input_ids.empty()) add_row(assign_part(), {text.input_ids, text.input_ids, text.later_starts});
+  if (text.input_ids.empty()) return;
+  if (task_ == TaskKind::masked_lm) {
+    add_fitting(assign_part(), {.input = {.ids = text.input_ids, .frame = findings_.text_frame}});
+  } else {
+    add_row(assign_part(), {text.input_ids, text.input_ids, text.later_starts});
+  }
   text.input_ids.clear();
   text.later_starts.clear();
 }
@@ -121,9 +168,15 @@ void RowCutter::add_row(Part part, const Row& row) {
     return;
   }
   ++totals.rows;
-  totals.tokens += std::ssize(row.input_ids);
+  totals.tokens += count_tokens(task_, row);
   totals.trained_tokens += trained_tokens;
-  state_.longest_row = std::max<int64_t>(state_.longest_row, std::ssize(row.input_ids));
+  state_.longest_row = std::max<int64_t>({state_.longest_row, std::ssize(row.input_ids), 1});
+  if (task_ == TaskKind::seq2seq)
+    state_.longest_target = std::max<int64_t>(state_.longest_target, std::ssize(row.labels));
+  if (task_ == TaskKind::image_classification && part == Part::held_out) {
+    if (totals.rows == 1) state_.first_held_out_class = row.labels[0];
+    if (row.labels[0] != state_.first_held_out_class) state_.holds_out_two_classes = true;
+  }
   emit_(part, row);
 }
 

@@ -10,6 +10,14 @@ namespace redco {
 // The row is valid only during the call.
 using EmitRow = std::function<void(Part part, const Row& row)>;
 
+// What a row counts as in the totals.
+int64_t count_tokens(TaskKind task, const Row& row);
+
+struct RowLimits {
+  int64_t input = 0;
+  int64_t target = 0;  // for seq2seq
+};
+
 struct OpenRow {
   std::vector<int32_t> input_ids;
   std::vector<int32_t> labels;
@@ -25,17 +33,21 @@ struct CutterState {
   int64_t examples = 0;
   int64_t longest_example = 0;
   int64_t longest_row = 0;
+  int64_t longest_target = 0;
+  int32_t first_held_out_class = -1;
+  bool holds_out_two_classes = false;
 };
 
-// The options and the state outlive it.
+// All that it is given outlives it. The findings must cover whatever is added.
 class RowCutter {
  public:
-  RowCutter(const DatasetOptions& options, int64_t max_length, CutterState& state, EmitRow emit)
-      : options_(options), max_length_(max_length), state_(state), emit_(std::move(emit)) {}
+  RowCutter(const DatasetOptions& options, TaskKind task, RowLimits limits, const Findings& findings,
+            CutterState& state, EmitRow emit)
+      : options_(options), task_(task), limits_(limits), findings_(findings), state_(state), emit_(std::move(emit)) {}
 
   void add_example(const Example& example);
 
-  // Running text fills rows across calls, and so across files, until an example or the end.
+  // Running text fills rows across calls, until an example or the end; for causal_lm, across files too.
   void add_text(std::span<const int32_t> ids, bool opens_file);
 
   void finish();
@@ -43,6 +55,9 @@ class RowCutter {
  private:
   Part assign_part();
   DatasetTotals& totals_of(Part part) { return state_.totals[static_cast<size_t>(part)]; }
+  int64_t count_trained(const Row& row) const;
+  void split(Part part, const Example& example);
+  void add_fitting(Part part, const Example& example);
   void add_piece(Part part, const Row& piece);
   void end_text();
   void end_packs();
@@ -50,7 +65,9 @@ class RowCutter {
   void add_row(Part part, const Row& row);
 
   const DatasetOptions& options_;
-  int64_t max_length_;
+  TaskKind task_;
+  RowLimits limits_;
+  const Findings& findings_;
   CutterState& state_;
   EmitRow emit_;
 };

@@ -21,25 +21,30 @@ constexpr int64_t kLeastBytesForThread = 64 * kKiB;
 
 bool is_text(const DataFile& file) { return file.format == Format::text; }
 
-bool has_one_example_in_each_row(const DatasetOptions& options, std::span<const DataFile> files) {
-  return !options.packing && std::ranges::none_of(files, is_text);
+bool has_one_example_in_each_row(const DataSource& source) {
+  return !source.options.packing && std::ranges::none_of(source.files, is_text);
 }
 
-int64_t row_capacity(const DatasetOptions& options, std::span<const DataFile> files) {
-  const int64_t limit = std::min(options.model_max_length.value_or(kLongestRow), kLongestRow);
-  const int64_t by_default = has_one_example_in_each_row(options, files) ? kLongestDefaultRow : kTextRowLength;
-  const int64_t capacity = options.max_length.value_or(std::min(by_default, limit));
-  if (capacity > limit) fail_input("max_length is {}, and the model takes at most {} tokens", capacity, limit);
-  if (capacity < 2) fail_input("max_length is {}, and it takes 2 tokens to learn one from the other", capacity);
+int64_t capacity_for(const DataSource& source, std::optional<int64_t> asked, std::string_view key) {
+  const int64_t limit = std::min(source.options.model_max_length.value_or(kLongestRow), kLongestRow);
+  const int64_t by_default = has_one_example_in_each_row(source) ? kLongestDefaultRow : kTextRowLength;
+  const int64_t capacity = asked.value_or(std::min(by_default, limit));
+  if (capacity > limit) fail_input("{} is {}, and the model takes at most {} tokens", key, capacity, limit);
+  if (capacity < 2 && source.task == TaskKind::causal_lm) {
+    fail_input("{} is {}, and it takes 2 tokens to learn one from the other", key, capacity);
+  }
   return capacity;
 }
 
-void refuse_table_options(const DatasetOptions& options, const DataFile& text) {
-  const bool cuts_otherwise = options.overlong.value_or(Overlong::split) != Overlong::split;
-  if (options.columns.empty() && !cuts_otherwise) return;
-  fail_input(
-      "{}: this is read as plain text, and dataset.{} is for tables; remove it, or name the file *.jsonl or *.csv",
-      text.path.string(), cuts_otherwise ? "overlong" : "columns");
+std::optional<int64_t> asked_target_length(const DatasetOptions& options) {
+  return options.max_target_length ? options.max_target_length : options.max_length;
+}
+
+RowLimits row_limits(const DataSource& source) {
+  if (source.task == TaskKind::image_classification) return {.input = 1};
+  const int64_t input = capacity_for(source, source.options.max_length, "max_length");
+  if (source.task != TaskKind::seq2seq) return {input};
+  return {input, capacity_for(source, asked_target_length(source.options), "max_target_length")};
 }
 
 DatasetTotals scaled(DatasetTotals totals, double factor) {
@@ -51,7 +56,8 @@ DatasetTotals scaled(DatasetTotals totals, double factor) {
   return totals;
 }
 
-[[noreturn]] void fail_without_rows(const DatasetTotals& totals, int64_t max_length, std::span<const DataFile> files) {
+[[noreturn]] void fail_without_rows(const DatasetTotals& totals, int64_t max_length, const DataSource& source) {
+  const std::vector<DataFile>& files = source.files;
   std::string where = files[0].path.string();
   if (files.size() > 1) where += fmt::format(" and {}", counted(std::ssize(files) - 1, "more file"));
   if (totals.truncated_examples + totals.dropped_examples > 0) {
@@ -60,6 +66,10 @@ DatasetTotals scaled(DatasetTotals totals, double factor) {
                format_count(totals.truncated_examples));
   }
   if (totals.skipped_rows == 0) fail_input("{}: there is no data in it", where);
+  if (source.task != TaskKind::causal_lm) {
+    fail_input("{}: no row has a trained token ({} skipped); a row needs some text or ids, and a label other than -100",
+               where, counted(totals.skipped_rows, "row"));
+  }
   fail_input(
       "{}: no row has a trained token ({} skipped); a chat needs an assistant's turn, and a row of ids needs a label "
       "other than -100 after its first token",
@@ -79,13 +89,13 @@ struct EncodedChunk {
   std::vector<Example> examples;
 };
 
-EncodedChunk encode(Chunk chunk, const ColumnMatcher& matcher, ExampleEncoder& encoder) {
+EncodedChunk encode(Chunk chunk, const ColumnMatcher& matcher, const Classes& classes, ExampleEncoder& encoder) {
   EncodedChunk encoded;
   if (chunk.passage) encoded.text_ids = encoder.encode(*chunk.passage, chunk.findings);
   for (Record& record : std::exchange(chunk.records, {})) {
     parse_columns(record);
     if (is_blank(record)) continue;
-    encoded.examples.push_back(encoder.encode(matcher.match(record, chunk.findings), chunk.findings));
+    encoded.examples.push_back(encoder.encode(matcher.match(record, chunk.findings), classes, chunk.findings));
   }
   encoded.chunk = std::move(chunk);
   return encoded;
@@ -93,39 +103,59 @@ EncodedChunk encode(Chunk chunk, const ColumnMatcher& matcher, ExampleEncoder& e
 
 void commit(const EncodedChunk& encoded, RowCutter& cutter, ScanState& state) {
   const Chunk& chunk = encoded.chunk;
+  state.findings.add(chunk.findings);
   if (chunk.passage) cutter.add_text(encoded.text_ids, chunk.passage->opens_file);
   for (const Example& example : encoded.examples) cutter.add_example(example);
-  state.findings.add(chunk.findings);
   if (chunk.ends_windows1252 && state.windows1252_files++ == 0) state.first_windows1252_file = chunk.end.file - 1;
   state.position = chunk.end;
   state.done_bytes = chunk.done_bytes;
 }
 
-DatasetSummary summarize(const ScanState& state, const DatasetOptions& options, std::span<const DataFile> files) {
-  const auto& [training, held_out] = state.cutter.totals;
-  const Findings& findings = state.findings;
-  const int64_t capacity = row_capacity(options, files);
-  if (training.rows == 0 && held_out.rows == 0) fail_without_rows(training, capacity, files);
-  if (options.eval_fraction > 0 && (training.rows == 0 || held_out.rows == 0)) {
-    fail_input("{}: dataset.eval_fraction leaves no row to {}; change it, or add data", files[0].path.string(),
+void check_rows(const CutterState& cutter, const DataSource& source) {
+  const auto& [training, held_out] = cutter.totals;
+  if (training.rows == 0 && held_out.rows == 0) fail_without_rows(training, row_limits(source).input, source);
+  if (source.options.eval_fraction == 0) return;
+  if (training.rows == 0 || held_out.rows == 0) {
+    fail_input("{}: dataset.eval_fraction leaves no row to {}; change it, or add data", source.files[0].path.string(),
                training.rows == 0 ? "train on" : "evaluate");
   }
-  DatasetSummary summary{.totals = training,
+  const bool has_read_all = cutter.examples == std::ssize(source.files);
+  if (source.task == TaskKind::image_classification && has_read_all && !cutter.holds_out_two_classes) {
+    fail_input("{}: dataset.eval_fraction holds out {} of one class only; raise it, or add images",
+               source.options.paths[0].string(), counted(held_out.rows, "image"));
+  }
+}
+
+DatasetSummary summarize(const ScanState& state, const DataSource& source, const Classes& classes) {
+  const DatasetOptions& options = source.options;
+  const std::vector<DataFile>& files = source.files;
+  const auto& [training, held_out] = state.cutter.totals;
+  const Findings& findings = state.findings;
+  const auto [capacity, target_capacity] = row_limits(source);
+  DatasetSummary summary{.task = source.task,
+                         .totals = training,
                          .held_out = held_out,
                          .estimated = state.done_bytes < total_bytes(files),
                          .files = std::ssize(files),
                          .max_length = capacity,
                          .longest_row = state.cutter.longest_row,
+                         .max_target_length = target_capacity,
+                         .longest_target = state.cutter.longest_target,
                          .examples = state.cutter.examples,
                          .longest_example = state.cutter.longest_example,
                          .end_token = findings.end_token ? findings.end_token : presumed_end_token(options.tokenizer),
                          .end_of_turn_token = findings.end_of_turn_token,
+                         .mask_token = findings.mask_token,
+                         .special_tokens = findings.special_tokens,
+                         .class_names = classes.names(),
+                         .classes_are_numbered = classes.are_numbered(),
                          .used_columns = findings.used_columns,
                          .notes = findings.notes};
+  if (files[0].format == Format::image) summary.used_columns.clear();
   for (const std::string& name : findings.seen_columns) {
     if (std::ranges::count(findings.used_columns, name) == 0) summary.ignored_columns.push_back(name);
   }
-  const bool fits_longest_row = !options.max_length && has_one_example_in_each_row(options, files);
+  const bool fits_longest_row = !options.max_length && has_one_example_in_each_row(source);
   if (summary.estimated) {
     const double factor =
         static_cast<double>(total_bytes(files)) / std::max(1.0, static_cast<double>(state.done_bytes));
@@ -133,14 +163,16 @@ DatasetSummary summarize(const ScanState& state, const DatasetOptions& options, 
     summary.held_out = scaled(held_out, factor);
     summary.examples = std::llround(static_cast<double>(summary.examples) * factor);
     summary.longest_row = capacity;
+    summary.longest_target = target_capacity;
     if (fits_longest_row) {
       summary.notes.push_back(
           fmt::format("a sample of the data has rows of up to {} tokens, and the rest may reach {}; set max_length "
                       "to plan for less",
                       format_count(state.cutter.longest_row), format_count(capacity)));
     }
-  } else if (fits_longest_row && training.dropped_examples + held_out.dropped_examples == 0) {
-    summary.max_length = summary.longest_row;
+  } else if (training.dropped_examples + held_out.dropped_examples == 0) {
+    if (fits_longest_row) summary.max_length = summary.longest_row;
+    if (!asked_target_length(options)) summary.max_target_length = summary.longest_target;
   }
   if (state.windows1252_files > 0) {
     summary.notes.push_back(fmt::format("{} is not UTF-8, and was read as Windows-1252 ({} in all)",
@@ -160,24 +192,33 @@ void transfer(Archive& archive, ScanState& state) {
     archive(row->input_ids, row->labels, row->later_starts);
   }
   archive(cutter.totals, cutter.assigned, cutter.examples, cutter.longest_example, cutter.longest_row);
+  archive(cutter.longest_target, cutter.first_held_out_class, cutter.holds_out_two_classes);
+  archive(findings.mask_token, findings.special_tokens, findings.text_frame.before, findings.text_frame.after);
   archive(findings.used_columns, findings.seen_columns, findings.notes, findings.end_token, findings.end_of_turn_token);
 }
 
-DatasetSummary scan_dataset(const DatasetOptions& options, std::span<const DataFile> files, const Scan& scan) {
-  if (std::ranges::all_of(files, is_text)) refuse_table_options(options, files[0]);
-  const bool is_sample = scan.sample_bytes && total_bytes(files) > *scan.sample_bytes;
-  const ColumnMatcher matcher(options);
+DatasetSummary scan_dataset(const DataSource& source, const Scan& scan) {
+  const DatasetOptions& options = source.options;
+  const std::vector<DataFile>& files = source.files;
+  // The bytes of images are not read.
+  const bool is_sample =
+      scan.sample_bytes && total_bytes(files) > *scan.sample_bytes && source.task != TaskKind::image_classification;
+  const ColumnMatcher matcher(options, source.task);
   TokenizerLoader loader(options.tokenizer);
   ScanState state = scan.start;
-  RowCutter cutter(options, row_capacity(options, files), state.cutter, scan.emit);
+  RowCutter cutter(options, source.task, row_limits(source), state.findings, state.cutter, scan.emit);
+  Classes classes = source.classes.value_or(Classes{});
+  if (has_classes(source.task) && !source.classes) {
+    classes = find_classes(options, source.task, files, state.findings, scan.while_finding_classes);
+  }
   ChunkReader reader(files, matcher, loader, is_sample ? scan.sample_bytes : std::nullopt);
   reader.skip_to(state.position);
 
   work_in_order(
       count_threads(options, total_bytes(files)), [&] { return reader.next(); },
       [&] {
-        return [&, encoder = std::make_unique<ExampleEncoder>(options, loader)](Chunk chunk) {
-          return encode(std::move(chunk), matcher, *encoder);
+        return [&, encoder = std::make_unique<ExampleEncoder>(options, source.task, loader)](Chunk chunk) {
+          return encode(std::move(chunk), matcher, classes, *encoder);
         };
       },
       [&](const EncodedChunk& encoded) {
@@ -186,8 +227,9 @@ DatasetSummary scan_dataset(const DatasetOptions& options, std::span<const DataF
       });
   cutter.finish();
   // Only all of the data can show that there is nothing to train on.
-  if (is_sample && state.cutter.totals[0].rows == 0) return scan_dataset(options, files, {.emit = scan.emit});
-  return summarize(state, options, files);
+  if (is_sample && state.cutter.totals[0].rows == 0) return scan_dataset(source, {.emit = scan.emit});
+  check_rows(state.cutter, source);
+  return summarize(state, source, classes);
 }
 
 }  // namespace redco

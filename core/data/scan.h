@@ -4,6 +4,7 @@
 #include "core/data/archive.h"
 #include "core/data/chunks.h"
 #include "core/data/rows.h"
+#include "core/data/source.h"
 
 namespace redco {
 
@@ -26,9 +27,11 @@ struct Scan {
   ScanState start;
   // Returns whether to go on. May be empty.
   std::function<bool(const ScanState& state)> after_chunk;
+  // For the pass that finds the classes, before any chunk. May be empty.
+  PreparationProgress while_finding_classes;
 };
 
 // The summary is an estimate unless all of the data was read.
-DatasetSummary scan_dataset(const DatasetOptions& options, std::span<const DataFile> files, const Scan& scan);
+DatasetSummary scan_dataset(const DataSource& source, const Scan& scan);
 
 }  // namespace redco

@@ -15,7 +15,7 @@ namespace redco {
 namespace {
 
 // Numbers are in the machine's own byte order, so on a machine of the other order this does not match.
-constexpr uint64_t kMagicAndVersion = 0x02'00'00'6f'63'64'65'72;  // "redco", then the layout's version
+constexpr uint64_t kMagicAndVersion = 0x03'00'00'6f'63'64'65'72;  // "redco", then the layout's version
 
 constexpr const char* kCheckpointName = "checkpoint";
 constexpr int64_t kBufferBytes = kMiB;
@@ -29,15 +29,31 @@ struct Header {
   uint64_t summary_checksum;
 };
 
-// A row is its ids; then its labels, if they differ; then, if it is packed, the number of later starts, and those.
+// A row is its ids, and then its labels if they differ. If there is more to it, a RowShape comes first, and the later
+// starts and the image's path come last.
 struct IndexEntry {
   int64_t offset;
   uint32_t length : 30;
   uint32_t has_labels : 1;
-  uint32_t has_starts : 1;
+  uint32_t has_shape : 1;
   uint32_t checksum;
 };
 static_assert(sizeof(IndexEntry) == 16);
+
+struct RowShape {
+  uint32_t input_ids;
+  uint32_t labels;
+  uint32_t later_starts = 0;
+  int32_t pair_start = 0;
+  uint32_t image_bytes = 0;
+
+  bool operator==(const RowShape&) const = default;
+};
+
+RowShape shape_of(const Row& row) {
+  return {static_cast<uint32_t>(row.input_ids.size()), static_cast<uint32_t>(row.labels.size()),
+          static_cast<uint32_t>(row.later_starts.size()), row.pair_start, static_cast<uint32_t>(row.image.size())};
+}
 
 template <typename Plain>
 std::string_view bytes_of(std::span<const Plain> values) {
@@ -57,16 +73,17 @@ Plain read_plain(std::string_view bytes, int64_t offset) {
   return value;
 }
 
-uint32_t checksum_of(const Row& row, bool has_labels) {
-  uint64_t hash = hash_bytes(bytes_of(row.input_ids));
-  if (has_labels) hash = hash_bytes(bytes_of(row.labels), hash);
-  return static_cast<uint32_t>(hash_bytes(bytes_of(row.later_starts), hash));
+uint32_t checksum_of(const Row& row, const IndexEntry& entry) {
+  uint64_t hash = hash_bytes(bytes_of(row.input_ids), hash_bytes(bytes_of(shape_of(row)), entry.length));
+  if (entry.has_labels != 0) hash = hash_bytes(bytes_of(row.labels), hash);
+  return static_cast<uint32_t>(hash_bytes(row.image, hash_bytes(bytes_of(row.later_starts), hash)));
 }
 
 void transfer(Archive& archive, DatasetSummary& summary) {
-  archive(summary.totals, summary.held_out, summary.files, summary.max_length, summary.longest_row, summary.examples,
-          summary.longest_example, summary.end_token, summary.end_of_turn_token, summary.used_columns,
-          summary.ignored_columns, summary.notes);
+  archive(summary.task, summary.totals, summary.held_out, summary.files, summary.max_length, summary.longest_row,
+          summary.max_target_length, summary.longest_target, summary.examples, summary.longest_example);
+  archive(summary.end_token, summary.end_of_turn_token, summary.mask_token, summary.special_tokens, summary.class_names,
+          summary.classes_are_numbered, summary.used_columns, summary.ignored_columns, summary.notes);
 }
 
 void remove_quietly(const Path& path) {
@@ -139,11 +156,16 @@ std::optional<Row> TokenCache::intact_row(int64_t index) const {
     rest = rest.subspan(taken.size());
     return taken;
   };
-  Row row{take(entry.length)};
-  row.labels = entry.has_labels != 0 ? take(entry.length) : row.input_ids;
-  if (entry.has_starts != 0 && !rest.empty()) row.later_starts = take(std::min<uint32_t>(take(1)[0], entry.length));
-  const bool is_whole = row.labels.size() == entry.length && row.later_starts.empty() == (entry.has_starts == 0);
-  if (!is_whole || checksum_of(row, entry.has_labels != 0) != entry.checksum) return std::nullopt;
+  RowShape shape{entry.length, entry.length};
+  if (entry.has_shape != 0) {
+    if (rest.size_bytes() < sizeof shape) return std::nullopt;
+    shape = read_plain<RowShape>(bytes_of(take(sizeof shape / sizeof(int32_t))), 0);
+  }
+  Row row{.input_ids = take(shape.input_ids), .pair_start = shape.pair_start};
+  row.labels = entry.has_labels != 0 ? take(shape.labels) : row.input_ids;
+  row.later_starts = take(shape.later_starts);
+  row.image = bytes_of(rest).substr(0, shape.image_bytes);
+  if (shape_of(row) != shape || checksum_of(row, entry) != entry.checksum) return std::nullopt;
   return row;
 }
 
@@ -202,16 +224,21 @@ void TokenCacheWriter::checkpoint(std::string state) {
              std::string(bytes_of(hash_bytes(archive.bytes(), kMagicAndVersion))) + archive.bytes());
 }
 
-void TokenCacheWriter::add(Part part, const Row& row) {
-  const bool has_labels = !std::ranges::equal(row.labels, row.input_ids);
-  const IndexEntry entry{body().size_bytes, static_cast<uint32_t>(row.input_ids.size()), has_labels,
-                         !row.later_starts.empty(), checksum_of(row, has_labels)};
+void TokenCacheWriter::add(Part part, const Row& row, int64_t tokens) {
+  const auto length = static_cast<uint32_t>(tokens);
+  const RowShape shape = shape_of(row);
+  IndexEntry entry{.offset = body().size_bytes,
+                   .length = length,
+                   .has_labels = !std::ranges::equal(row.labels, row.input_ids),
+                   .has_shape = shape != RowShape{length, length}};
+  entry.checksum = checksum_of(row, entry);
   files_[static_cast<size_t>(part)].append(bytes_of(entry));
+  if (entry.has_shape != 0) body().append(bytes_of(shape));
   body().append(bytes_of(row.input_ids));
-  if (has_labels) body().append(bytes_of(row.labels));
-  if (row.later_starts.empty()) return;
-  body().append(bytes_of(static_cast<int32_t>(row.later_starts.size())));
+  if (entry.has_labels != 0) body().append(bytes_of(row.labels));
   body().append(bytes_of(row.later_starts));
+  body().append(row.image);
+  body().append(std::string(-row.image.size() % sizeof(int32_t), '\0'));
 }
 
 void TokenCacheWriter::finish(DatasetSummary summary) {

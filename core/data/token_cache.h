@@ -40,7 +40,8 @@ class TokenCacheWriter {
   // What that checkpoint was given; empty for a fresh start.
   const std::string& restored_state() const { return restored_state_; }
 
-  void add(Part part, const Row& row);
+  // `tokens` is what `row_length` will give.
+  void add(Part part, const Row& row, int64_t tokens);
   // The rows so far survive a kill, or a loss of power.
   void checkpoint(std::string state);
 

@@ -19,6 +19,7 @@ constexpr int32_t kBytesEndToken = 256;
 constexpr const char* kPipelineFile = "tokenizer.json";
 constexpr const char* kConfigFile = "tokenizer_config.json";
 constexpr const char* kSpecialTokensFile = "special_tokens_map.json";
+constexpr const char* kModelConfigFile = "config.json";
 
 constexpr size_t kMostCachedWords = 1 << 17;
 constexpr size_t kLongestCachedWordBytes = 64;
@@ -63,6 +64,16 @@ std::map<std::string, std::string> read_named_tokens(const Path& folder) {
   return tokens;
 }
 
+// GPT-2's tokenizer files leave the end token to the model that they lie beside.
+std::optional<int32_t> read_configured_end_token(const Path& folder) {
+  if (!is_file(folder / kModelConfigFile)) return std::nullopt;
+  const Datum config = read_json(folder / kModelConfigFile);
+  const Datum* end = find_member(config, "eos_token_id");
+  if (end == nullptr) return std::nullopt;
+  const auto* several = end->as<Datum::List>();
+  return as_token_id(several == nullptr || several->empty() ? *end : several->front());
+}
+
 // Kinds of place to cut at, the safest first.
 using SeamKind = bool (*)(unsigned char before, unsigned char after);
 constexpr std::array<SeamKind, 3> kSeamKinds{
@@ -101,6 +112,7 @@ struct Tokenizer::Pipeline {
                        .strip_right = item["rstrip"].flag(false)};
       if (!strip_white_space(token.content).empty()) visible.push_back({token.content, token.id});
       added_ids[token.content] = token.id;
+      if (item["special"].flag(false)) special_ids.push_back(token.id);
       const bool is_normalized = item["normalized"].flag(false);
       if (is_normalized) token.content = normalize(token.content);
       name_token(token.id, token.content);
@@ -126,6 +138,7 @@ struct Tokenizer::Pipeline {
   AddedTokens added_to_normalized;
   AddedTokens added_as_spelt;
   StringMap<int32_t> added_ids;
+  std::vector<int32_t> special_ids;
   std::vector<std::string> tokens;  // by id; empty where there is none
 };
 
@@ -133,10 +146,14 @@ std::optional<int32_t> presumed_end_token(const TokenizerSource& source) {
   return source.bytes ? kBytesEndToken : source.fallback_end_token;
 }
 
+bool has_tokenizer(const TokenizerSource& source) {
+  return source.bytes || (!source.folder.empty() && is_file(source.folder / kPipelineFile));
+}
+
 uint64_t fingerprint(const TokenizerSource& source) {
   uint64_t hash = hash_bytes(fmt::format("{} {}", source.bytes, presumed_end_token(source).value_or(-1)));
   if (source.bytes || source.folder.empty()) return hash;
-  for (const char* name : {kPipelineFile, kConfigFile, kSpecialTokensFile}) {
+  for (const char* name : {kPipelineFile, kConfigFile, kSpecialTokensFile, kModelConfigFile}) {
     const Path path = source.folder / name;
     hash = hash_bytes(is_file(path) ? read_file(path) : "", hash);
   }
@@ -147,6 +164,7 @@ Tokenizer::Tokenizer(const TokenizerSource& source) {
   if (source.bytes) {
     vocab_size_ = kBytesEndToken + 1;
     end_token_ = kBytesEndToken;
+    special_tokens_ = {kBytesEndToken};
     named_tokens_ = {{"bos_token", ""}, {"eos_token", ""}};  // no text spells them
     return;
   }
@@ -159,16 +177,35 @@ Tokenizer::Tokenizer(const TokenizerSource& source) {
   const Datum document = read_json(path);
   const Component root(document, path.string());
   pipeline_ = std::make_shared<const Pipeline>(root);
-  frame_ = load_post_processor(root["post_processor"]);
+  frames_ = load_post_processor(root["post_processor"]);
   vocab_size_ = static_cast<int32_t>(pipeline_->tokens.size());
   named_tokens_ = read_named_tokens(source.folder);
-  const auto end = named_tokens_.find("eos_token");
-  end_token_ = end == named_tokens_.end() ? source.fallback_end_token : pipeline_->id_of(end->second);
-  if (end != named_tokens_.end() && !end_token_) {
-    fail_input("{}: the eos_token '{}' is not a token of {}", source.folder.string(), end->second, kPipelineFile);
+  if (const auto end = named_tokens_.find("eos_token"); end != named_tokens_.end()) {
+    end_token_ = pipeline_->id_of(end->second);
+    if (!end_token_) {
+      fail_input("{}: the eos_token '{}' is not a token of {}", source.folder.string(), end->second, kPipelineFile);
+    }
+  } else {
+    const std::optional<int32_t> configured = read_configured_end_token(source.folder);
+    end_token_ = configured && *configured < vocab_size_ ? configured : source.fallback_end_token;
+    if (end_token_ && *end_token_ < vocab_size_) named_tokens_.emplace("eos_token", pipeline_->tokens[*end_token_]);
   }
-  // GPT-2's files leave its end token to the model's config.
-  if (end_token_ && *end_token_ < vocab_size_) named_tokens_.emplace("eos_token", pipeline_->tokens[*end_token_]);
+  find_special_tokens();
+}
+
+void Tokenizer::find_special_tokens() {
+  special_tokens_ = pipeline_->special_ids;
+  for (const auto& [name, token] : named_tokens_) {
+    const std::optional<int32_t> id = pipeline_->id_of(token);
+    if (id) special_tokens_.push_back(*id);
+    if (name == "mask_token") mask_token_ = id;
+  }
+  // BERT's and RoBERTa's files leave its name to transformers' classes.
+  for (const char* usual : {"[MASK]", "<mask>"}) {
+    if (!mask_token_) mask_token_ = pipeline_->id_of(usual);
+  }
+  std::ranges::sort(special_tokens_);
+  special_tokens_.erase(std::unique(special_tokens_.begin(), special_tokens_.end()), special_tokens_.end());
 }
 
 void Tokenizer::encode(std::string_view text, std::vector<int32_t>& ids, std::span<size_t> marks) {
@@ -247,6 +284,12 @@ std::string Tokenizer::decode(std::span<const int32_t> ids) const {
   pipeline_->decode(tokens);
   for (const std::string& token : tokens) text += token;
   return text;
+}
+
+std::string Tokenizer::decode_plainly(std::span<const int32_t> ids) const {
+  std::vector<int32_t> plain(ids.begin(), ids.end());
+  std::erase_if(plain, [&](int32_t id) { return std::ranges::binary_search(special_tokens_, id); });
+  return repair_utf8(decode(plain));
 }
 
 // No rule holds for every pipeline, so a place is put to the test: the text before it must give the same ids with

@@ -20,19 +20,32 @@ namespace redco {
 struct TokenizerSource {
   bool bytes = false;                         // ids 0 to 255 are the bytes, and 256 is the end token
   Path folder;                                // holds tokenizer.json
-  std::optional<int32_t> fallback_end_token;  // config.json's, for a folder whose tokenizer files name none
+  std::optional<int32_t> fallback_end_token;  // the model's, for a folder whose files name none
 };
 
 // The end token, as far as it is known without loading the tokenizer.
 std::optional<int32_t> presumed_end_token(const TokenizerSource& source);
 
-// Changes whenever the tokenizer's ids could. It reads the files, and parses none.
+bool has_tokenizer(const TokenizerSource& source);
+
+// Changes whenever the tokenizer's ids could. It does not load the tokenizer.
 uint64_t fingerprint(const TokenizerSource& source);
 
 // The special tokens that a tokenizer puts around a text, such as Llama's begin token.
 struct SpecialFrame {
   std::vector<int32_t> before;
   std::vector<int32_t> after;
+  std::vector<int32_t> between;       // the two texts of a pair
+  std::optional<size_t> type_change;  // tokens are of type 1 after this many of `between`
+
+  bool operator==(const SpecialFrame&) const = default;
+};
+
+struct SpecialFrames {
+  SpecialFrame single;
+  std::optional<SpecialFrame> pair = SpecialFrame{.type_change = 0};  // none if it is of a kind that is not supported
+
+  bool operator==(const SpecialFrames&) const = default;
 };
 
 // Where a text spells an added token.
@@ -57,7 +70,11 @@ class Tokenizer {
   // One more than the largest id.
   int32_t vocab_size() const { return vocab_size_; }
   std::optional<int32_t> end_token() const { return end_token_; }
-  const SpecialFrame& frame() const { return frame_; }
+  std::optional<int32_t> mask_token() const { return mask_token_; }
+  // Those that are marked so or have a name, in rising order.
+  const std::vector<int32_t>& special_tokens() const { return special_tokens_; }
+  const SpecialFrame& frame() const { return frames_.single; }
+  const std::optional<SpecialFrame>& pair_frame() const { return frames_.pair; }
   // The text of `bos_token`, `eos_token` and their like, by that name.
   const std::map<std::string, std::string>& named_tokens() const { return named_tokens_; }
 
@@ -79,13 +96,16 @@ class Tokenizer {
  private:
   struct Pipeline;
 
+  void find_special_tokens();
   void encode_stretch(std::string_view text, bool opens_text, std::vector<int32_t>& ids);
   void encode_word(std::string_view word, std::vector<int32_t>& ids);
 
   std::shared_ptr<const Pipeline> pipeline_;  // null for `bytes`
   int32_t vocab_size_ = 0;
   std::optional<int32_t> end_token_;
-  SpecialFrame frame_;
+  std::optional<int32_t> mask_token_;
+  std::vector<int32_t> special_tokens_;
+  SpecialFrames frames_;
   std::map<std::string, std::string> named_tokens_;
   StringMap<std::vector<int32_t>> words_;
 };

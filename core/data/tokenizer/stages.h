@@ -49,7 +49,7 @@ TokenModel load_unigram(const Component& component);
 TokenModel load_word_piece(const Component& component);
 TokenModel load_word_level(const Component& component);
 
-SpecialFrame load_post_processor(const Component& component);
+SpecialFrames load_post_processor(const Component& component);
 
 // Rewrites tokens, so that they give the text when joined.
 using Decoder = std::function<void(std::vector<std::string>& tokens)>;

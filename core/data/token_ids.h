@@ -1,0 +1,11 @@
+// Records that come as ids, and need no tokenizer.
+#pragma once
+
+#include "core/data/examples.h"
+
+namespace redco {
+
+// With the `labels`, `attention_mask` and `token_type_ids` that were matched. For seq2seq, `labels` has its own length.
+Example read_token_ids(const MatchedRecord& record, TaskKind task, int64_t vocab_size);
+
+}  // namespace redco
