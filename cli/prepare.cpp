@@ -7,6 +7,7 @@
 #include "cli/terminal.h"
 #include "core/plan/provision.h"
 #include "core/runtime/run_folder.h"
+#include "core/runtime/job_plan.h"
 #include "core/runtime/save_room.h"
 #include "core/spec/changes.h"
 #include "core/store/checkpoint_folder.h"

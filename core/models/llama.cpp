@@ -125,6 +125,8 @@ Model model_of(const std::string& family, const Llama& llama, const Config& conf
 Model read_llama(const Config& config) {
   constexpr Defaults kDefaults{.vocab = 32000, .ffn = 11008, .positions = 2048};
   Llama llama = read_sizes(config, kDefaults);
+  // transformers refuses this even when head_dim is given.
+  read_head_size(config, "num_attention_heads", 32, llama.hidden.size);
   llama.heads_style.bias = llama.output_style.bias = config.flag("attention_bias", false);
   llama.feed_forward_style.bias = config.flag("mlp_bias", false);
   return model_of("Llama", llama, config, kDefaults);

@@ -23,7 +23,7 @@ class Dice {
 };
 
 TinyJob draw_job(Dice& dice, uint64_t seed) {
-  TinyJob job{.family = dice.one_in(2) ? "gpt2" : "llama", .seed = seed};
+  TinyJob job{.family = kFamilies.at(dice.between(0, kFamilies.size() - 1)), .seed = seed};
   job.layers = dice.between(1, 5);
   job.kv_heads = dice.between(1, 3);
   job.group = dice.between(1, 3);
@@ -39,6 +39,9 @@ TinyJob draw_job(Dice& dice, uint64_t seed) {
     job.optimizer = OptimizerKind::adamw;
     job.learning_rate = 0.01;
   }
+  if (dice.one_in(3)) job.task = model_of(job).architectures.rbegin()->first;
+  if (dice.one_in(4)) job.lora_rank = dice.between(1, 3);
+  if (dice.one_in(3)) job.beams = dice.between(1, 2);
   return job;
 }
 
@@ -129,6 +132,7 @@ RandomPlan draw_plan(uint64_t seed, int most_ranks) {
       fmt::format("seed {}: {}\n{} rows of {}; {} stages at {}, {}; offload {}, overlap {}; mesh", seed, config_of(job),
                   job.shape.rows, job.shape.length, strategy.mesh.stages, fmt::join(strategy.first_blocks, ","),
                   name_of(strategy.schedule), strategy.offload, strategy.overlap);
+  description += fmt::format(" (task {}, LoRA {}, beams {})", job.task ? name_of(*job.task) : "first", job.lora_rank, job.beams);
   for (const MeshAxis& axis : strategy.mesh.axes) description += fmt::format(" {}={}", axis.name, axis.size);
   for (const Tactic& tactic : strategy.tactics) description += "\n  " + describe(tactic, strategy.mesh, step);
   return {job, strategy, description};

@@ -1,16 +1,20 @@
 #include "tests/harness/tiny_job.h"
 
 #include <cmath>
+#include <deque>
 #include <mutex>
 
 #include "backends/cpu/cpu_device.h"
 #include "backends/cpu/progress_thread.h"
 #include "backends/threads/threads.h"
 #include "core/base/random.h"
+#include "core/optim/lora.h"
 #include "core/optim/optimizer.h"
 #include "core/plan/step.h"
+#include "core/runtime/forward.h"
 #include "core/runtime/state_pieces.h"
-#include "core/tasks/causal_lm.h"
+#include "core/schedule/link.h"
+#include "core/tasks/classes.h"
 
 namespace redco {
 namespace {
@@ -46,46 +50,148 @@ double distance(const std::vector<float>& a, const std::vector<float>& b) {
   return std::sqrt(sum);
 }
 
+constexpr int kClasses = 3;
+constexpr int kNewTokens = 3;
+
+TaskKind task_in(const TinyJob& job) { return job.task.value_or(model_of(job).architectures.begin()->first); }
+
+BatchShape shape_of(const TinyJob& job) {
+  BatchShape shape = job.shape;
+  shape.target_length = shape.length / 2 + 1;
+  shape.classes = kClasses;
+  if (job.family == "vit") shape.length = model_of(job).image.tokens();
+  return shape;
+}
+
+BatchShape prediction_shape_of(const TinyJob& job) {
+  BatchShape shape = shape_of(job);
+  if (generates(task_in(job))) shape = {std::min<int64_t>(shape.rows, 3), shape.length, false, kNewTokens, 0, job.beams};
+  return shape;
+}
+
+JobSpec spec_of(const TinyJob& job) {
+  // A large epsilon keeps Adam from turning the rounding noise of a zero gradient into a full step.
+  JobSpec spec{.task = task_in(job),
+               .precision = job.precision,
+               .optim = job.optimizer,
+               .weight_decay = 0.1,
+               .adam_epsilon = 1e-3,
+               .max_grad_norm = 0.5};
+  if (job.lora_rank > 0) spec.lora = with_defaults({.r = job.lora_rank, .lora_dropout = job.dropout}, has_classes(task_in(job)));
+  return spec;
+}
+
+Collation collation_of(const TinyJob& job, BatchShape shape) {
+  const Model model = model_of(job);
+  Collation collation{shape, model.first_position, model.start_token, model.padding_token, model.max_positions, model.vocab_size};
+  collation.mask_token = 2;
+  collation.decoding = read_decoding_rules({.max_new_tokens = kNewTokens, .num_beams = std::max(job.beams, 1)}, "{}", "");
+  return collation;
+}
+
+class TinyRows {
+ public:
+  TinyRows(const TinyJob& job, int step) : key_(fold(job.seed, step)) {
+    const TaskKind task = task_in(job);
+    const int64_t count = step % 2 == 1 ? job.shape.rows : 1 + draw(job.shape.rows);
+    for (int64_t row = 0; row < count; ++row) {
+      const std::vector<int32_t>& ids = tokens_.emplace_back(draw_tokens(2 + draw(job.shape.length - 1), job.vocab));
+      std::vector<int32_t>& labels = tokens_.emplace_back(ids);
+      if (task == TaskKind::seq2seq) {
+        labels = draw_tokens(1 + draw(shape_of(job).target_length), job.vocab);
+      } else if (has_classes(task)) {
+        labels = {draw(kClasses)};
+      } else {
+        std::fill_n(labels.begin(), draw(std::ssize(ids)), kIgnoredLabel);
+      }
+      rows.push_back({ids, labels});
+    }
+  }
+
+  int32_t draw(int64_t count) { return static_cast<int32_t>((key_ = fold(key_, 0)) % count); }
+
+  std::vector<Row> rows;
+
+ private:
+  // Each token mostly follows from the last, so there is something to learn.
+  std::vector<int32_t> draw_tokens(int64_t count, int vocab) {
+    std::vector<int32_t> ids(count);
+    int32_t token = draw(vocab);
+    for (int32_t& id : ids) id = token = draw(4) == 0 ? draw(vocab) : (token * 7 + 1) % vocab;
+    return ids;
+  }
+
+  uint64_t key_;
+  std::deque<std::vector<int32_t>> tokens_;
+};
+
+std::vector<Graph> companions_of(const TinyJob& job) {
+  if (job.beams == 0) return {};
+  std::vector<Graph> graphs{build_evaluation(model_of(job), shape_of(job), spec_of(job), WeightsAre::in_training)};
+  if (!generates(task_in(job))) return graphs;
+  std::ranges::move(build_prediction(model_of(job), prediction_shape_of(job), spec_of(job), WeightsAre::in_training), std::back_inserter(graphs));
+  return graphs;
+}
+
+std::vector<float> run_companions(const TinyJob& job, const RunForward& run) {
+  const ForwardResults evaluated = run(1, batch_of(job, 1));
+  std::vector<float> found = evaluated.scores;
+  found.push_back(evaluated.scalars.at(kLossResult));
+  if (!generates(task_in(job))) return found;
+  const TinyRows tiny(job, 1);
+  const Collation collation = collation_of(job, prediction_shape_of(job));
+  task_of(task_in(job)).predict(std::span(tiny.rows).first(collation.shape.rows), collation, [&](int pass, const Batch& batch) {
+    const std::vector<float> scores = run(2 + pass, batch).scores;
+    found.insert(found.end(), scores.begin(), scores.end());
+    return scores;
+  });
+  return found;
+}
+
 }  // namespace
 
 std::string config_of(const TinyJob& job) {
   const int heads = job.kv_heads * job.group;
-  return fmt::format(
-      R"({{"model_type": "{0}", "num_hidden_layers": {1}, "num_attention_heads": {2}, "num_key_value_heads": {3},
-           "hidden_size": {4}, "intermediate_size": {5}, "n_inner": {5}, "vocab_size": {6}, "tie_word_embeddings": {7},
-           "attention_bias": {8}, "mlp_bias": {8}, "attention_dropout": {9}, "attn_pdrop": {9}, "embd_pdrop": {9},
-           "resid_pdrop": {9}, "max_position_embeddings": {10}, "initializer_range": 0.2}})",
-      job.family, job.layers, heads, job.kv_heads, heads * job.head_dim, job.ffn, job.vocab, job.tied, job.biased,
-      job.dropout, job.shape.length + 2);
+  std::string json = fmt::format(R"({{"model_type": "{}", "vocab_size": {}, "d_kv": {}, "num_key_value_heads": {}, "rotary_dim": 2,
+      "sliding_window": 3, "image_size": 4, "patch_size": 2, "relative_attention_num_buckets": 6,
+      "relative_attention_max_distance": 8, "initializer_range": 0.2, "init_std": 0.2)",
+                                 job.family, job.vocab, job.head_dim, job.kv_heads);
+  const auto set = [&](const auto& value, std::initializer_list<std::string_view> keys) {
+    for (const std::string_view key : keys) json += fmt::format(R"(, "{}": {})", key, value);
+  };
+  set(job.layers, {"num_hidden_layers", "num_layers", "decoder_layers"});
+  set(job.layers / 2 + 1, {"num_decoder_layers", "encoder_layers"});
+  set(heads, {"num_attention_heads", "num_heads", "encoder_attention_heads", "decoder_attention_heads"});
+  set(heads * job.head_dim, {"hidden_size", "d_model"});
+  set(job.head_dim, {"head_dim"});
+  set(job.ffn, {"intermediate_size", "n_inner", "ffn_dim", "d_ff", "encoder_ffn_dim", "decoder_ffn_dim"});
+  set(job.shape.length + 2 + kNewTokens, {"max_position_embeddings"});
+  set(job.tied || job.family.ends_with("rt") || job.family == "roberta", {"tie_word_embeddings"});
+  set(job.biased, {"attention_bias", "mlp_bias", "scale_embedding"});
+  set(job.dropout, {"attention_dropout", "attn_pdrop", "embd_pdrop", "resid_pdrop", "dropout", "dropout_rate", "hidden_dropout_prob",
+                    "attention_probs_dropout_prob"});
+  // With relu, rounding can put a unit on the other side of its kink.
+  set(R"("gelu")", {"activation_function", "dense_act_fn"});
+  if (job.biased) json += R"(, "feed_forward_proj": "gated-gelu", "word_embed_proj_dim": 5, "do_layer_norm_before": false)";
+  return json + "}";
 }
 
-Graph step_of(const TinyJob& job) {
-  // A large epsilon keeps Adam from turning the rounding noise of a zero gradient into a full step.
-  const JobSpec spec{.precision = job.precision,
-                     .optim = job.optimizer,
-                     .weight_decay = 0.1,
-                     .adam_epsilon = 1e-3,
-                     .max_grad_norm = 0.5};
-  return build_training_step(read_model(Config(config_of(job), "config.json")), job.shape, spec);
-}
+Model model_of(const TinyJob& job) { return read_model(Config(config_of(job), "config.json")); }
+
+Graph step_of(const TinyJob& job) { return build_training_step(model_of(job), shape_of(job), spec_of(job)); }
 
 Batch batch_of(const TinyJob& job, int step) {
-  uint64_t key = fold(job.seed, step);
-  const auto draw = [&](int64_t count) { return static_cast<int32_t>((key = fold(key, 0)) % count); };
-  const int64_t count = step % 2 == 1 ? job.shape.rows : 1 + draw(job.shape.rows);
-  std::vector<std::vector<int32_t>> ids(count);
-  std::vector<std::vector<int32_t>> labels(count);
-  std::vector<Row> rows;
-  for (int64_t row = 0; row < count; ++row) {
-    ids[row].resize(2 + draw(job.shape.length - 1));
-    // Each token mostly follows from the last, so there is something to learn.
-    int32_t token = draw(job.vocab);
-    for (int32_t& id : ids[row]) id = token = draw(4) == 0 ? draw(job.vocab) : (token * 7 + 1) % job.vocab;
-    labels[row] = ids[row];
-    std::fill_n(labels[row].begin(), draw(std::ssize(ids[row])), kIgnoredLabel);
-    rows.push_back({ids[row], labels[row]});
+  TinyRows tiny(job, step);
+  const BatchShape shape = shape_of(job);
+  Batch batch;
+  if (job.family == "vit") {
+    for (int32_t& pixel : batch.add("patches", shape.rows * shape.length * model_of(job).image.patch_size())) {
+      pixel = word_of(static_cast<float>(tiny.draw(200)) / 100 - 1);
+    }
+    add_classes(batch, tiny.rows, shape);
+  } else {
+    batch = task_of(task_in(job)).collate(tiny.rows, collation_of(job, shape));
   }
-  Batch batch = causal_lm::collate(rows, job.shape);
   add_step_inputs(batch, step, job.learning_rate, job.seed);
   return batch;
 }
@@ -98,15 +204,17 @@ void start_cpu_ranks(int ranks, const std::function<void(const Rank&)>& body) {
 
 Outcome train_tiny(const TinyJob& job, const Strategy& strategy, const RankStarter& start,
                    const std::function<void(Program&)>& tamper) {
-  const Graph step = step_of(job);
+  Graph step = step_of(job);
+  std::vector<Graph> companions = companions_of(job);
+  share_states(step, companions);
   Outcome outcome;
   start(strategy.mesh.devices(), [&](const Rank& rank) {
-    Program program = compile_and_verify(step, strategy, rank.device.target(), rank.world);
-    if (tamper) tamper(program);
+    std::vector<Program> programs = link_and_verify(compile_step(step, strategy), companions, rank);
+    if (tamper) tamper(programs[0]);
     std::optional<ProgressThread> progress;
     if (strategy.overlap && rank.device.target().backend == Backend::cpu)
       progress.emplace(rank.device, rank.communicator);
-    Executor executor(std::move(program), progress ? *progress : rank.device, progress ? *progress : rank.communicator);
+    Executor executor(std::move(programs), progress ? *progress : rank.device, progress ? *progress : rank.communicator);
     for (const StateShard& shard : executor.program().states) {
       initialize_shard(executor, shard, step.states[shard.state], job.seed);
     }
@@ -117,6 +225,7 @@ Outcome train_tiny(const TinyJob& job, const Strategy& strategy, const RankStart
       outcome.losses.push_back(results.at(kLossResult));
       outcome.gradient_norms.push_back(results.at(kGradientNormResult));
     }
+    if (job.beams > 0) lead_forward(executor, rank.world, [&](const RunForward& run) { outcome.forward = run_companions(job, run); });
     collect_weights(step, executor, outcome.last_weights);
   });
   return outcome;
@@ -135,6 +244,11 @@ std::string difference(const Outcome& found, const Outcome& expected, double tol
       return fmt::format("step {}: the {} is {}, not {}", step + 1, series == &Outcome::losses ? "loss" : "norm", ours,
                          theirs);
     }
+  }
+  if (found.forward.size() != expected.forward.size()) return "the predictions differ in length";
+  const double forward_size = distance(expected.forward, std::vector<float>(expected.forward.size()));
+  if (const double error = distance(expected.forward, found.forward); !(error <= tolerance * forward_size)) {
+    return fmt::format("the evaluation and predictions are off by {}, and their size is {}", error, forward_size);
   }
   if (found.first_weights != expected.first_weights) return "the initial weights differ";
   double whole_change = 0;

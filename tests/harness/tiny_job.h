@@ -28,8 +28,14 @@ struct TinyJob {
   double learning_rate = 0.1;
   DType precision = DType::f32;
   uint64_t seed = 1;
+  std::optional<TaskKind> task;  // unset: the family's first
+  int lora_rank = 0;
+  int beams = 0;  // unless it is 0, the trained model is also evaluated, and predicts
 };
 
+constexpr std::array kFamilies{"gpt2", "llama", "mistral", "qwen2", "qwen3", "gptj", "opt", "bert", "roberta", "t5", "bart", "vit"};
+
+Model model_of(const TinyJob& job);
 std::string config_of(const TinyJob& job);
 Graph step_of(const TinyJob& job);
 
@@ -39,6 +45,7 @@ Batch batch_of(const TinyJob& job, int step);
 struct Outcome {
   std::vector<float> losses;
   std::vector<float> gradient_norms;
+  std::vector<float> forward;  // the evaluation's loss, and the scores of each pass of a prediction
   std::map<std::string, std::vector<float>> first_weights;
   std::map<std::string, std::vector<float>> last_weights;
 };

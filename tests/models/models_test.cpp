@@ -2,7 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "core/models/rope.h"
-#include "core/tasks/causal_lm.h"
+#include "core/tasks/task.h"
 #include "tests/support/errors.h"
 
 namespace redco {
@@ -17,7 +17,7 @@ Config config_with(std::string_view type, std::string_view members) {
 
 Graph forward_pass(const Config& config) {
   Graph graph;
-  causal_lm::loss(graph, read_model(config), {2, 8});
+  task_of(TaskKind::causal_lm).loss(Scope(graph, /*is_training=*/true), read_model(config), {2, 8});
   return graph;
 }
 
@@ -95,11 +95,17 @@ TEST(Config, AValueThatCannotBeUsedIsRefusedByName) {
       {"gpt2", R"("n_layer": 0)", "'n_layer' is 0, and must be a whole number"},
       {"gpt2", R"("n_embd": "768")", "must be a whole number"},
       {"gpt2", R"("resid_pdrop": 1)", "must be less than 1"},
-      {"gpt2", R"("add_cross_attention": true)", "not supported"},
+      {"gpt2", R"("add_cross_attention": true)", "only false is supported"},
       {"gpt2", R"("activation_function": "mish")", "These are: gelu, gelu_new"},
       {"llama", R"("num_key_value_heads": 5)", "must divide num_attention_heads"},
       {"llama", R"("head_dim": 7)", "rotary needs pairs"},
-      {"llama", R"("hidden_size": 16, "head_dim": 8)", "must divide hidden_size"},
+      {"llama", R"("hidden_size": 16, "head_dim": 8)", "must divide the hidden size"},
+      {"gptj", R"("rotary_dim": 3)", "must be even"},
+      {"opt", R"("layerdrop": 0.1)", "only 0 is supported"},
+      {"bert", R"("position_embedding_type": "relative_key")", "only absolute is supported"},
+      {"t5", R"("feed_forward_proj": "gated-mish")", "These are: relu"},
+      {"vit", R"("num_channels": 1)", "only 3 is supported"},
+      {"mamba", R"("d_model": 1)", "These are: bart, bert, gpt2"},
       {"llama", R"("pad_token_id": 32000)", "outside the vocabulary"},
       {"llama", R"("tie_word_embeddings": 1)", "must be true or false"},
       {"llama", R"("rope_scaling": {"type": "yarn"})", R"('rope_scaling.type' is "yarn", which is not supported)"},
@@ -137,7 +143,7 @@ TEST(CausalLm, TargetsAreTheNextLabelsAndTheirWeightsAddUpToOne) {
   const std::vector<int32_t> ids{5, 6, 7, 8};
   const std::vector<int32_t> labels{kIgnoredLabel, kIgnoredLabel, 7, 8};
   const std::vector<int32_t> pair{1, 2};
-  const Batch batch = causal_lm::collate(std::vector<Row>{{ids, labels}, {pair, pair}}, {3, 4});
+  const Batch batch = task_of(TaskKind::causal_lm).collate(std::vector<Row>{{ids, labels}, {pair, pair}}, {{3, 4}});
   const int32_t no = kIgnoredLabel;
   const int32_t third = word_of(1.0F / 3);
   EXPECT_THAT(batch.inputs.at("input_ids"), ElementsAre(5, 6, 7, 8, 1, 2, 0, 0, 0, 0, 0, 0));

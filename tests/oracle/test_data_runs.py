@@ -69,7 +69,6 @@ def test_refusals(chats):
     assert "gone.jinja" in chats.refusal("data", "job.yaml", "chat_template=gone.jinja")
     assert "names no data" in chats.refusal("data", "job.yaml", "dataset=null")
     assert "hf://datasets/OWNER/NAME/FILE" in chats.refusal("data", "job.yaml", "dataset=hf://a.csv")
-    assert "is not built yet" in chats.refusal("data", "job.yaml", "dataset.eval_fraction=0.1")
 
 
 def test_the_saved_model_has_the_template_and_stops_at_the_end_of_a_turn(chats):

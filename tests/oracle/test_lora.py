@@ -1,0 +1,89 @@
+"""LoRA trains as it does in PEFT, and each side loads the other's adapters."""
+
+import json
+
+import pytest
+from command import pins
+from families import Case, assert_same_changes, disturb, history_of, torch
+
+peft = pytest.importorskip("peft")
+
+TASK_TYPES = {"causal_lm": "CAUSAL_LM", "seq2seq": "SEQ_2_SEQ_LM", "classification": "SEQ_CLS"}
+
+
+def save_adapter(case, **settings):
+    config = peft.LoraConfig(task_type=TASK_TYPES[case.task], r=3, lora_alpha=5, **settings)
+    disturb(peft.get_peft_model(case.load(), config)).save_pretrained(case.folder / "adapter")
+
+
+def load_adapter(case, name):
+    return peft.PeftModel.from_pretrained(case.load(), case.folder / name, is_trainable=True)
+
+
+@pytest.mark.parametrize(
+    ("family", "task", "plan", "settings"),
+    [
+        ("llama", "causal_lm", pins(tensor=2), {"target_modules": "all-linear"}),
+        ("llama", "causal_lm", pins(data=2, zero=3), {"target_modules": ["q_proj", "v_proj"], "use_rslora": True}),
+        ("llama", "causal_lm", pins(pipeline=3), {"target_modules": r".*\.1\..*_proj", "modules_to_save": ["norm"]}),
+        ("gpt2", "causal_lm", pins(data=2, tensor=2, zero=1), {"target_modules": "all-linear", "fan_in_fan_out": True}),
+        ("roberta", "classification", pins(), {"target_modules": ["query", "dense"]}),
+        ("t5", "seq2seq", pins(pipeline=2), {"target_modules": ["q", "v", "wo"]}),
+    ],
+)
+def test_training_an_adapter_on_equals_peft(build, tmp_path, family, task, plan, settings):
+    case = Case(build, tmp_path, family, task, model="./adapter")
+    save_adapter(case, **settings)
+    expected = load_adapter(case, "adapter")
+    history = case.train_with_pytorch(expected)
+    assert history_of(case.redco.train(*plan)) == pytest.approx(history, rel=1e-4)
+    assert_same_changes(load_adapter(case, "run/model"), expected, load_adapter(case, "adapter"))
+
+
+@pytest.mark.parametrize(
+    ("family", "task"),
+    [("gpt2", "causal_lm"), ("bart", "seq2seq"), ("bert", "classification"), ("vit", "image_classification")],
+)
+def test_a_new_adapter_loads_in_peft_and_merges(build, tmp_path, family, task):
+    case = Case(build, tmp_path, family, task, lora={"r": 2, "lora_dropout": 0.1}, global_batch_size=10)
+    first = case.redco.train("devices=1", "max_steps=2")[0]
+    assert first["loss"] == pytest.approx(case.loss_of(case.load()), rel=1e-4)
+    case.redco.train("devices=2", "max_steps=4")
+    loss = json.loads(case.redco.output("eval", "job.yaml", "devices=1", "--json"))["eval_loss"]
+    assert loss < first["loss"]
+    assert case.loss_of(load_adapter(case, "run/model")) == pytest.approx(loss, rel=1e-4)
+
+    case.redco.output("export", "run", "--output", "exported")
+    assert case.loss_of(load_adapter(case, "exported")) == pytest.approx(loss, rel=1e-4)
+    for source, output in [("run", "merged"), ("run/model", "merged-adapter")]:
+        case.redco.output("export", source, "--output", output, "--merge-lora")
+        assert case.loss_of(case.load(output)) == pytest.approx(loss, rel=1e-4)
+    assert not list(tmp_path.glob("*partial*"))
+
+
+def test_frozen_weights_have_no_gradient_state_or_fp32_copy(build, tmp_path):
+    case = Case(build, tmp_path, "llama", "causal_lm", optim="adamw", precision="bf16")
+    large = ["devices=1", "model.config={hidden_size: 768, intermediate_size: 2048}"]
+    whole, adapted = case.redco.plan(*large), case.redco.plan(*large, "lora={r: 4}")
+    memory = adapted["memory"]["ranks"][0]
+    assert memory["parameters"] == pytest.approx(2 * whole["parameters"], rel=0.04)
+    assert memory["optimizer"] == 8 * (adapted["parameters"] - whole["parameters"])
+    assert memory["gradients"] <= memory["optimizer"] / 2
+
+
+def test_what_would_give_a_wrong_adapter_is_refused(build, tmp_path):
+    case = Case(build, tmp_path, "llama", "causal_lm")
+    refusal = case.redco.refusal
+    assert "end in: down_proj, gate_proj" in refusal("plan", "job.yaml", "lora.target_modules=[q_proj, query]")
+    assert "is tied" in refusal("plan", "job.yaml", "lora.modules_to_save=[embed_tokens]")
+    assert "is called 'head'" in refusal("plan", "job.yaml", "lora.modules_to_save=head")
+    assert "these are random" in refusal("train", "job.yaml", "lora={}", "model.init=random")
+    save_adapter(case, target_modules=["q_proj"])
+    assert "has another lora.r" in refusal("plan", "job.yaml", "model=./adapter", "lora.r=4")
+    save_adapter(case, target_modules=["q_proj"], use_dora=True)
+    assert "'use_dora' is true" in refusal("plan", "job.yaml", "model=./adapter")
+    with torch.no_grad(), pytest.warns():
+        save_adapter(case, target_modules=["q_proj", "embed_tokens"])
+    assert "no place for" in refusal("train", "job.yaml", "model=./adapter")
+    case.redco.train("devices=1")
+    assert "not trained with LoRA" in refusal("export", "run", "--output", "merged", "--merge-lora")
