@@ -23,3 +23,5 @@ learning_rate: 3e-3
 lr_scheduler_type: cosine
 warmup_steps: 20
 logging_steps: 10
+
+generation: {max_new_tokens: 110, do_sample: true, temperature: 0.6}
