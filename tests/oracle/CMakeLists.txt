@@ -8,6 +8,7 @@ foreach(source ${tools})
                         $<TARGET_NAME_IF_EXISTS:redco_data> $<TARGET_NAME_IF_EXISTS:redco_store>)
   set_target_properties(${tool} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endforeach()
+target_link_libraries(decoding_tool PRIVATE redco_tasks)
 
 file(GLOB suites CONFIGURE_DEPENDS test_*.py)
 foreach(suite ${suites})

@@ -1,0 +1,18 @@
+// Measures of predictions against the truth, from 0 to 1.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace redco {
+
+// The mean F1 of the classes that stand in either list, as scikit-learn has it. It is 0 for empty lists.
+double macro_f1(std::span<const int32_t> predicted, std::span<const int32_t> truth);
+
+// The F-measure of the longest common subsequence of words. For ASCII text it is that of Google's rouge_score without
+// stemming. The letters of other scripts make words too, and each Chinese or Japanese character is a word.
+double rouge_l(std::string_view predicted, std::string_view reference);
+double rouge_l(std::span<const int32_t> predicted, std::span<const int32_t> reference);
+
+}  // namespace redco

@@ -1,0 +1,1 @@
+redco_test(tasks USES redco_tasks)
