@@ -6,9 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cmath>
 #include <cstring>
-#include <fstream>
 
 #include "core/base/error.h"
 #include "core/runtime/run_lock.h"
@@ -20,14 +18,8 @@ namespace {
 
 constexpr std::string_view kSummaryName = "summary.json";
 constexpr std::string_view kOriginName = "resumed_from.txt";
-constexpr std::array kRunFileNames{kSpecName,    kPlanName,        kMetricsName,
-                                   kSummaryName, kModelFolderName, kCheckpointsName};
-
-// JSON has no words for infinity and NaN.
-template <typename Number>
-std::string json_number(Number value) {
-  return std::isfinite(value) ? fmt::format("{}", value) : "null";
-}
+constexpr std::array kRunFileNames{kSpecName,        kPlanName,        kMetricsName,    kSummaryName,
+                                   kModelFolderName, kCheckpointsName, kTensorBoardName};
 
 // The value of the first key, in a line that this file has written.
 int64_t first_number(const std::string& json) { return std::strtoll(json.c_str() + (json.find(':') + 1), nullptr, 10); }
@@ -44,22 +36,6 @@ void remove_file(const Path& path) {
   std::error_code error;
   std::filesystem::remove(path, error);
   if (error) fail_run("{}: cannot remove it: {}", path.string(), error.message());
-}
-
-File open_metrics(const Path& path, int64_t last_step) {
-  if (!holds_anything(path)) return {path, File::Mode::create};
-  File file(path, File::Mode::update);
-  std::ifstream lines(path);
-  int64_t kept_bytes = 0;
-  // A line that runs into the end of the file was cut off.
-  for (std::string line;
-       std::getline(lines, line).good() && line.starts_with('{') && first_number(line) <= last_step;) {
-    kept_bytes += std::ssize(line) + 1;
-  }
-  if (lines.bad() || !lines.is_open() || ::ftruncate(file.descriptor(), kept_bytes) != 0) {
-    fail_run("{}: cannot cut it back to step {}: {}", path.string(), last_step, std::strerror(errno));
-  }
-  return file;
 }
 
 }  // namespace
@@ -130,17 +106,6 @@ void begin_run(const JobSpec& spec, std::string_view plan_json, const Path& orig
   write_file(folder / kSpecName, to_yaml(spec));
   write_file(folder / kPlanName, plan_json);
   remove_file(folder / kSummaryName);
-}
-
-MetricsLog::MetricsLog(const Path& folder, int64_t last_step) : file_(open_metrics(folder / kMetricsName, last_step)) {}
-
-void MetricsLog::append(const StepMetrics& metrics) const {
-  file_.append(fmt::format(R"({{"step": {}, "loss": {}, "grad_norm": {}, "learning_rate": {}, "step_seconds": {}, )"
-                           R"("epoch": {}, "tokens": {}, "trained_tokens": {}}})"
-                           "\n",
-                           metrics.step, json_number(metrics.loss), json_number(metrics.grad_norm),
-                           metrics.learning_rate, metrics.step_seconds, metrics.epoch, metrics.tokens,
-                           metrics.trained_tokens));
 }
 
 void write_summary(const Path& folder, const RunSummary& summary) {

@@ -3,20 +3,10 @@
 
 #include <span>
 
+#include "core/runtime/metrics_log.h"
 #include "core/spec/spec.h"
 
 namespace redco {
-
-struct StepMetrics {
-  int64_t step = 0;
-  float loss = 0;
-  float grad_norm = 0;
-  double learning_rate = 0;
-  double step_seconds = 0;
-  double epoch = 0;
-  int64_t tokens = 0;
-  int64_t trained_tokens = 0;
-};
 
 struct RunSummary {
   int64_t steps = 0;
@@ -26,7 +16,6 @@ struct RunSummary {
 
 constexpr std::string_view kModelFolderName = "model";
 constexpr std::string_view kPlanName = "plan.json";
-constexpr std::string_view kMetricsName = "metrics.jsonl";
 
 bool holds_run(const Path& folder);
 
@@ -49,16 +38,6 @@ Path set_run_aside(const Path& folder);
 // Under the folder's lock, these clear away what a killed run was writing, and write spec.yaml and plan.json.
 void remove_partial_files(const Path& folder);
 void begin_run(const JobSpec& spec, std::string_view plan_json, const Path& origin);
-
-class MetricsLog {
- public:
-  // Drops the lines that follow those of `last_step`.
-  MetricsLog(const Path& folder, int64_t last_step);
-  void append(const StepMetrics& metrics) const;
-
- private:
-  File file_;
-};
 
 void write_summary(const Path& folder, const RunSummary& summary);
 
