@@ -1,5 +1,6 @@
 #include "core/optim/lora.h"
 
+#include <algorithm>
 #include <cmath>
 #include <regex>
 #include <set>

@@ -1,5 +1,6 @@
 #include "core/runtime/evaluation.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <utility>

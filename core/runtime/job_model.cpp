@@ -1,5 +1,7 @@
 #include "core/runtime/job_model.h"
 
+#include <algorithm>
+
 #include "core/base/text.h"
 #include "core/data/chat_source.h"
 #include "core/store/model_folder.h"

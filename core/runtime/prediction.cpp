@@ -1,5 +1,7 @@
 #include "core/runtime/prediction.h"
 
+#include <algorithm>
+
 #include <nlohmann/json.hpp>
 
 #include "core/spec/yaml.h"

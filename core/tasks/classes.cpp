@@ -1,5 +1,6 @@
 #include "core/tasks/classes.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/tasks/inputs.h"

@@ -1,5 +1,6 @@
 #include "core/tasks/generation.h"
 
+#include <algorithm>
 #include <deque>
 #include <numeric>
 

@@ -1,11 +1,13 @@
 #include "core/tasks/inputs.h"
 
+#include <algorithm>
+
 #include "core/base/error.h"
 
 namespace redco {
 
 Tokens token_inputs(Graph& graph, const Model& model, const Stack& stack, bool packed) {
-  const auto grid = [&](const char* name) { return input(graph, stack.prefix + name, {DType::i32, stack.grid()}); };
+  const auto grid = [&](const char* name) { return input(graph, Symbol(stack.prefix + name), {DType::i32, stack.grid()}); };
   Tokens tokens{.ids = grid("input_ids"), .positions = grid("positions"), .position_count = stack.length};
   // A causal mask hides the padding at a row's end by itself.
   if (packed || model.kind != ModelKind::decoder) tokens.segments = grid("segments");

@@ -1,4 +1,6 @@
 // Predicting the tokens that have been hidden in a text.
+#include <algorithm>
+
 #include "core/base/random.h"
 #include "core/tasks/inputs.h"
 

@@ -1,4 +1,6 @@
 // Predicting each token of a target from a source and the target so far.
+#include <algorithm>
+
 #include "core/tasks/generation.h"
 #include "core/tasks/inputs.h"
 
