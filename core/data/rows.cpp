@@ -41,9 +41,10 @@ Part RowCutter::assign_part() {
   return index == start_of(stretch) + chosen ? Part::held_out : Part::training;
 }
 
-void RowCutter::add_example(const Example& example) {
+void RowCutter::add_example(const Example& example, bool is_last_image) {
   end_text();
-  const Part part = assign_part();
+  const bool adds_class = is_last_image && options_.eval_fraction > 0 && !state_.holds_out_two_classes;
+  const Part part = adds_class ? Part::held_out : assign_part();
   DatasetTotals& totals = totals_of(part);
   const auto target_length = [&](const Example& of) {
     return task_ == TaskKind::seq2seq && of.labels ? of.labels->size() : 0;

@@ -45,7 +45,8 @@ class RowCutter {
             CutterState& state, EmitRow emit)
       : options_(options), task_(task), limits_(limits), findings_(findings), state_(state), emit_(std::move(emit)) {}
 
-  void add_example(const Example& example);
+  // The last image is held out if those that are would otherwise be of one class.
+  void add_example(const Example& example, bool is_last_image);
 
   // Running text fills rows across calls, until an example or the end; for causal_lm, across files too.
   void add_text(std::span<const int32_t> ids, bool opens_file);

@@ -101,11 +101,12 @@ EncodedChunk encode(Chunk chunk, const ColumnMatcher& matcher, const Classes& cl
   return encoded;
 }
 
-void commit(const EncodedChunk& encoded, RowCutter& cutter, ScanState& state) {
+void commit(const EncodedChunk& encoded, std::span<const DataFile> files, RowCutter& cutter, ScanState& state) {
   const Chunk& chunk = encoded.chunk;
   state.findings.add(chunk.findings);
   if (chunk.passage) cutter.add_text(encoded.text_ids, chunk.passage->opens_file);
-  for (const Example& example : encoded.examples) cutter.add_example(example);
+  const bool is_last_image = chunk.end.file == std::ssize(files) && files.back().format == Format::image;
+  for (const Example& example : encoded.examples) cutter.add_example(example, is_last_image);
   if (chunk.ends_windows1252 && state.windows1252_files++ == 0) state.first_windows1252_file = chunk.end.file - 1;
   state.position = chunk.end;
   state.done_bytes = chunk.done_bytes;
@@ -114,15 +115,9 @@ void commit(const EncodedChunk& encoded, RowCutter& cutter, ScanState& state) {
 void check_rows(const CutterState& cutter, const DataSource& source) {
   const auto& [training, held_out] = cutter.totals;
   if (training.rows == 0 && held_out.rows == 0) fail_without_rows(training, row_limits(source).input, source);
-  if (source.options.eval_fraction == 0) return;
-  if (training.rows == 0 || held_out.rows == 0) {
+  if (source.options.eval_fraction > 0 && (training.rows == 0 || held_out.rows == 0)) {
     fail_input("{}: dataset.eval_fraction leaves no row to {}; change it, or add data", source.files[0].path.string(),
                training.rows == 0 ? "train on" : "evaluate");
-  }
-  const bool has_read_all = cutter.examples == std::ssize(source.files);
-  if (source.task == TaskKind::image_classification && has_read_all && !cutter.holds_out_two_classes) {
-    fail_input("{}: dataset.eval_fraction holds out {} of one class only; raise it, or add images",
-               source.options.paths[0].string(), counted(held_out.rows, "image"));
   }
 }
 
@@ -222,7 +217,7 @@ DatasetSummary scan_dataset(const DataSource& source, const Scan& scan) {
         };
       },
       [&](const EncodedChunk& encoded) {
-        commit(encoded, cutter, state);
+        commit(encoded, files, cutter, state);
         return !scan.after_chunk || scan.after_chunk(state);
       });
   cutter.finish();

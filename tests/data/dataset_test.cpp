@@ -98,7 +98,12 @@ TEST_F(DatasetTest, PythonsNonFiniteNumbersAreNull) {
 
 TEST_F(DatasetTest, ALabelIsIgnoredOnlyWhenTheJobNamesItsTask) {
   use("a.jsonl", R"({"text": "a", "label": 1})");
-  EXPECT_THAT(failure(), HasSubstr("classification"));
+  EXPECT_EQ(prepare().summary().task, TaskKind::classification);
+  use("a.jsonl", R"({"text": "a"} )"
+                 "\n"
+                 R"({"text": "b", "label": 1})");
+  EXPECT_THAT(failure(),
+              HasSubstr("a.jsonl:2: this record has a 'label', and the first of the training data has none"));
   options.task = TaskKind::causal_lm;
   EXPECT_THAT(prepare().summary().ignored_columns, ElementsAre("label"));
 }
