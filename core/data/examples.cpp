@@ -211,12 +211,17 @@ FramedText ExampleEncoder::encode_chat_query(std::vector<Message> messages, cons
 }
 
 // Closing white space is cut otherwise when a word follows, as one does in training: a space joins that word, and
-// GPT-2's blank line is two tokens instead of one. So a word of one letter is put there, and its token removed.
+// GPT-2's blank line is two tokens instead of one. So the ids are those that two common answers agree on.
 std::vector<int32_t> ExampleEncoder::encode_before_answer(const std::string& prompt) {
   const bool ends_with_space = strip_end(prompt, is_white_space).size() < prompt.size();
   std::vector<int32_t> ids;
-  tokenizer().encode(ends_with_space ? prompt + 'a' : prompt, ids);
-  if (ends_with_space && !ids.empty()) ids.pop_back();
+  tokenizer().encode(ends_with_space ? prompt + "the" : prompt, ids);
+  if (!ends_with_space) return ids;
+  std::vector<int32_t> other;
+  tokenizer().encode(prompt + "I", other);
+  // The two answers are one token if both are unknown.
+  if (!other.empty()) other.pop_back();
+  ids.erase(std::ranges::mismatch(ids, other).in1, ids.end());
   return ids;
 }
 

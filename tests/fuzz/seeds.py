@@ -46,6 +46,7 @@ def tokenizer() -> list[str | bytes]:
     decoders = [{"type": "ByteFallback"}, {"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 1, "stop": 1}]
     split = {"type": "Split", "pattern": {"Regex": r"\p{L}+|\s*"}, "behavior": "MergedWithNext"}
     frame = {"single": [{"SpecialToken": {"id": "s"}}, {"Sequence": {}}], "special_tokens": {"s": {"ids": [8]}}}
+    frame["pair"] = [{"Sequence": {"id": name, "type_id": kind}} for kind, name in enumerate("AB")]
     stages = [
         *test_tokenizer.COMPONENTS,
         {"normalizer": {"type": "Precompiled", "precompiled_charsmap": table}},
@@ -72,6 +73,11 @@ def table() -> list[str | bytes]:
         '1messages\tid\n[{"role": "assistant", "content": "a"}]\t1\n',
         "2" + json.dumps(records, indent=1),
         "7" + "".join(json.dumps(record) + "\n" for record in records),
+        ";" + "".join(json.dumps(record) + "\n" for record in records),
+        b"\x40prompt,completion\na,b\n",
+        b"\x80text,text_pair,label\na,b,1.0\nc,,true\n",
+        b'\x83{"input_ids": [1, 2, 3], "token_type_ids": [0, 0, 1], "label": 1}',
+        b'\xc3{"input_ids": [1, 2], "labels": [3, -100]}',
     ]
 
 

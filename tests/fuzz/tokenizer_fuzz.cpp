@@ -17,6 +17,7 @@ void parse(std::string_view input) {
   ensure(mark <= ids.size(), "a mark lies beyond the ids");
   const std::string decoded = tokenizer.decode(ids);
   ensure(repair_utf8(decoded) == decoded, "decoded text is not UTF-8");
+  tokenizer.decode_plainly(ids);
   tokenizer.find_seam(text);
 }
 

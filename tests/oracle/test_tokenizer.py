@@ -77,16 +77,30 @@ def run_tool(build: Path, *arguments: object, lines: list[str] | None = None) ->
     return [json.loads(line) for line in result.stdout.splitlines()]
 
 
+def end_token(folder: Path, reference) -> int:
+    end = json.loads((folder / "tokenizer_config.json").read_text())["eos_token"]
+    return reference.token_to_id(end if isinstance(end, str) else end["content"])
+
+
+def decode_plainly(reference, all_ids: list[list[int]], end: int) -> list[str]:
+    """The library keeps a special token that its normalizer changes, and does not know which token is the end."""
+    added = reference.get_added_tokens_decoder()
+    missed = {end, *(id for id, token in added.items() if token.special and token.normalized)}
+    return reference.decode_batch([[id for id in ids if id not in missed] for ids in all_ids], skip_special_tokens=True)
+
+
 def assert_same(build: Path, folder: Path, texts: list[str]) -> None:
     reference = tk.Tokenizer.from_file(str(folder / "tokenizer.json"))
     reference.no_truncation()
     reference.no_padding()
     all_ids = [encoding.ids for encoding in reference.encode_batch_fast(texts)]
     decoded = reference.decode_batch(all_ids, skip_special_tokens=False)
+    plainly = decode_plainly(reference, all_ids, end_token(folder, reference))
     found = run_tool(build, "encode", folder, lines=texts)
-    for text, ours, ids, back in zip(texts, found, all_ids, decoded, strict=True):
+    for text, ours, ids, back, plain in zip(texts, found, all_ids, decoded, plainly, strict=True):
         assert ours["ids"] == ids, ascii(text[:200])
         assert bytes(ours["decoded"]).decode() == back, ascii(text[:200])
+        assert bytes(ours["plain"]).decode() == plain, ascii(text[:200])
 
 
 def save(tokenizer, folder: Path) -> Path:
@@ -271,12 +285,46 @@ def test_a_file_read_in_pieces_has_the_ids_of_the_whole(build, folder, tmp_path,
     (tmp_path / "data.txt").write_text(text, encoding="utf-8")
     reference = tk.Tokenizer.from_file(str(folder / "tokenizer.json"))
     ids = reference.encode_batch_fast([text])[0].ids
-    end = json.loads((folder / "tokenizer_config.json").read_text())["eos_token"]
-    end = reference.token_to_id(end if isinstance(end, str) else end["content"])
+    end = end_token(folder, reference)
     ids += [] if reference.encode("").ids[-1:] == [end] else [end]
     expected = [ids[start : start + 1024] for start in range(0, len(ids) - 1, 1024)]
     rows = run_tool(build, "rows", folder, tmp_path / "cache", tmp_path / "data.txt")
     assert [row["input_ids"] for row in rows] == expected
+
+
+def write_table(path: Path, records: list[dict]) -> Path:
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+@pytest.mark.parametrize("max_length", [14, 15])
+def test_pairs_and_their_truncation(build, folder, tmp_path, max_length):
+    rng = random.Random(8)
+    words = (ROOT / "LICENSE").read_text().split()
+    texts = [["the " + " ".join(rng.sample(words, rng.randint(0, 9))) for _ in range(1 + n % 2)] for n in range(200)]
+    records = [dict(zip(["text", "text_pair"], both, strict=False)) | {"label": "x"} for both in texts]
+    table = write_table(tmp_path / "a.jsonl", records)
+    reference = tk.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    reference.no_padding()
+    reference.enable_truncation(max_length)
+    queries = run_tool(build, "ask", folder, "classification", max_length, table)
+    for both, record, query in zip(texts, records, queries, strict=True):
+        expected = reference.encode(*both)
+        start = query["pair_start"] or len(expected.ids)
+        types = [0] * start + [1] * (len(expected.ids) - start)
+        assert (query["input_ids"], types, query["record"]) == (expected.ids, expected.type_ids, record)
+
+
+def test_a_query_is_what_training_puts_before_the_answer(build, folder, tmp_path):
+    records = [{"prompt": prompt, "completion": "the end"} for prompt in ["Say: ", "Say:\n", "Say\n\n"]]
+    table = write_table(tmp_path / "a.jsonl", [*records, {"instruction": "Say", "input": "it", "output": "the end"}])
+    reference = tk.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    rows = run_tool(build, "rows", folder, tmp_path / "cache", table)
+    for row, query in zip(rows, run_tool(build, "ask", folder, "causal_lm", 99, table), strict=True):
+        prompt = query["input_ids"]
+        assert row["input_ids"][: len(prompt)] == prompt
+        assert -100 not in row["labels"][len(prompt) :]
+        assert "the" not in reference.decode(prompt)
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 // Drives core/data for the oracle tests, one JSON value on each line.
 //
 //   tokenizer_tool encode FOLDER                    texts in; their ids, with the frame, and those decoded, out
+//   tokenizer_tool ask FOLDER TASK LENGTH INPUT     the queries out
 //   tokenizer_tool rows FOLDER CACHE_DIR PATH...    the dataset's rows out
 //   tokenizer_tool render                           {template, variables} in; {text} or {error} out
 //
@@ -12,6 +13,7 @@
 #include "core/data/dataset.h"
 #include "core/data/jinja/template.h"
 #include "core/data/json.h"
+#include "core/data/queries.h"
 
 namespace redco {
 namespace {
@@ -34,6 +36,9 @@ void encode(const TokenizerSource& source) {
     print_list(ids);
     std::cout << R"(,"decoded":)";
     print_list(std::vector<uint8_t>(decoded.begin(), decoded.end()));
+    const std::string plain = tokenizer.decode_plainly(ids);
+    std::cout << R"(,"plain":)";
+    print_list(std::vector<uint8_t>(plain.begin(), plain.end()));
     std::cout << "}\n";
   }
 }
@@ -67,18 +72,39 @@ void print_rows(const DatasetOptions& options) {
   }
 }
 
+void print_queries(const DatasetOptions& options, const Path& input) {
+  for (const Query& query : read_queries(options, input, [](const std::string&) {}).queries) {
+    std::cout << R"({"input_ids":)";
+    print_list(query.input_ids);
+    std::cout << R"(,"pair_start":)" << query.pair_start << R"(,"record":)" << query.record_json << "}\n";
+  }
+}
+
+TaskKind task_named(std::string_view name) {
+  for (const TaskKind task : {TaskKind::causal_lm, TaskKind::classification}) {
+    if (name_of(task) == name) return task;
+  }
+  fail_input("TASK is causal_lm or classification");
+}
+
 void run(const std::vector<std::string>& words) {
   constexpr int64_t kAnyVocabulary = 1 << 24;
   const auto source = [&] { return TokenizerSource{words[1] == "bytes", words[1], 0}; };
   if (words.size() == 1 && words[0] == "render") return render();
   if (words.size() == 2 && words[0] == "encode") return encode(source());
-  if (words.size() < 4 || words[0] != "rows")
-    fail_input("expected 'render', 'encode FOLDER' or 'rows FOLDER CACHE_DIR PATH...'");
-  print_rows({.paths = {words.begin() + 3, words.end()},
-              .vocab_size = kAnyVocabulary,
-              .tokenizer = source(),
-              .cache_dir = words[2],
-              .chat_template = source().bytes ? ChatTemplateSource{} : read_chat_template(words[1])});
+  const bool asks = words.size() == 5 && words[0] == "ask";
+  if (!asks && (words.size() < 4 || words[0] != "rows")) fail_input("expected 'render', 'encode', 'ask' or 'rows'");
+  DatasetOptions options{.vocab_size = kAnyVocabulary,
+                         .tokenizer = source(),
+                         .chat_template = source().bytes ? ChatTemplateSource{} : read_chat_template(words[1])};
+  if (asks) {
+    options.task = task_named(words[2]);
+    options.max_length = std::stoll(words[3]);
+    return print_queries(options, words[4]);
+  }
+  options.cache_dir = words[2];
+  options.paths = {words.begin() + 3, words.end()};
+  print_rows(options);
 }
 
 }  // namespace

@@ -75,6 +75,31 @@ void mix(const Blend& blend, const uint8_t* source, int64_t stride, uint8_t* tar
   for (const int32_t sum : sums) *target++ = static_cast<uint8_t>(std::clamp(sum >> kWeightBits, 0, 255));
 }
 
+Picture with_width(const Picture& picture, int64_t width, Resampling resampling, const Path& file) {
+  Picture result(picture.height, width, file);
+  std::vector<Blend> blends;
+  for (int64_t column = 0; column < width; ++column) {
+    blends.push_back(blend_for(column, picture.width, width, resampling));
+  }
+  for (int64_t row = 0; row < picture.height; ++row) {
+    for (int64_t column = 0; column < width; ++column) {
+      mix(blends[column], picture.pixel(row, blends[column].first), Picture::kChannels, result.pixel(row, column));
+    }
+  }
+  return result;
+}
+
+Picture with_height(const Picture& picture, int64_t height, Resampling resampling, const Path& file) {
+  Picture result(height, picture.width, file);
+  for (int64_t row = 0; row < height; ++row) {
+    const Blend blend = blend_for(row, picture.height, height, resampling);
+    for (int64_t column = 0; column < picture.width; ++column) {
+      mix(blend, picture.pixel(blend.first, column), picture.width * Picture::kChannels, result.pixel(row, column));
+    }
+  }
+  return result;
+}
+
 }  // namespace
 
 Picture::Picture(int64_t height, int64_t width, const Path& file) : height(height), width(width) {
@@ -102,26 +127,12 @@ Picture upright(Picture picture, std::string_view exif, const Path& file) {
   return turned;
 }
 
-// Across, and then down, with rounding in between.
+// There is rounding between the two passes, so their order is Pillow's.
 Picture resized(const Picture& picture, int64_t height, int64_t width, Resampling resampling, const Path& file) {
-  Picture result(height, width, file);
-  Picture across(picture.height, width, file);
-  std::vector<Blend> blends;
-  for (int64_t column = 0; column < width; ++column) {
-    blends.push_back(blend_for(column, picture.width, width, resampling));
+  if (picture.height - height > std::max<int64_t>(0, 2 * (picture.width - width))) {
+    return with_width(with_height(picture, height, resampling, file), width, resampling, file);
   }
-  for (int64_t row = 0; row < picture.height; ++row) {
-    for (int64_t column = 0; column < width; ++column) {
-      mix(blends[column], picture.pixel(row, blends[column].first), Picture::kChannels, across.pixel(row, column));
-    }
-  }
-  for (int64_t row = 0; row < height; ++row) {
-    const Blend blend = blend_for(row, picture.height, height, resampling);
-    for (int64_t column = 0; column < width; ++column) {
-      mix(blend, across.pixel(blend.first, column), width * Picture::kChannels, result.pixel(row, column));
-    }
-  }
-  return result;
+  return with_height(with_width(picture, width, resampling, file), height, resampling, file);
 }
 
 }  // namespace redco
