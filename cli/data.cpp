@@ -11,7 +11,6 @@
 #include "core/base/encoding.h"
 #include "core/base/text.h"
 #include "core/data/jinja/value.h"
-#include "core/data/source.h"
 #include "core/runtime/job.h"
 
 namespace redco {

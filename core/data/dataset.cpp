@@ -35,7 +35,7 @@ Path cache_path(const DataSource& source) {
   for (const std::string* text : {&chat.text, &chat.tools_text, &chat.variables_json}) key = hash_bytes(*text, key);
   for (const auto& [ours, theirs] : options.columns) key = hash_bytes(theirs, hash_bytes(ours, key));
   key = hash_bytes(fmt::format("{}", options.max_target_length.value_or(-1)), key);
-  if (has_classes(source.task)) {
+  if (takes_classes(source.task)) {
     key = hash_bytes(!source.classes ? "own" : source.classes->are_numbered() ? "numbered" : "named", key);
     for (const std::string& name : source.classes ? source.classes->names() : options.class_names) {
       key = hash_bytes(name, key);
@@ -215,7 +215,7 @@ Dataset prepare_dataset(const DatasetOptions& options, const Notify& notify) {
   if (!options.eval_paths.empty()) {
     // The smaller comes first if it can, so that a mistake in it shows soon.
     DataSource source = open_held_out_source(training, notify);
-    if (has_classes(training.task)) {
+    if (takes_classes(training.task)) {
       cache = open_or_fill_cache(training, notify);
       source = with_classes_of(cache->summary(), std::move(source));
     }

@@ -203,7 +203,7 @@ DatasetSummary scan_dataset(const DataSource& source, const Scan& scan) {
   ScanState state = scan.start;
   RowCutter cutter(options, source.task, row_limits(source), state.findings, state.cutter, scan.emit);
   Classes classes = source.classes.value_or(Classes{});
-  if (has_classes(source.task) && !source.classes) {
+  if (takes_classes(source.task) && !source.classes) {
     classes = find_classes(options, source.task, files, state.findings, scan.while_finding_classes);
   }
   ChunkReader reader(files, matcher, loader, is_sample ? scan.sample_bytes : std::nullopt);

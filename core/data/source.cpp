@@ -36,7 +36,7 @@ void check_plain_text(const DataSource& source) {
   const DatasetOptions& options = source.options;
   const auto text = std::ranges::find_if(source.files, is_text);
   if (text == source.files.end()) return;
-  if (source.task == TaskKind::seq2seq || has_classes(source.task)) {
+  if (source.task == TaskKind::seq2seq || takes_classes(source.task)) {
     fail_input("{}: this is read as plain text, and {} needs a table with {}; name the file *.jsonl or *.csv",
                text->path.string(), name_of(source.task),
                source.task == TaskKind::seq2seq ? "'prompt' and 'completion'" : "'text' and 'label'");

@@ -12,7 +12,7 @@ struct DataSource {
   std::optional<Classes> classes;  // for held-out files, those of the training data
 };
 
-constexpr bool has_classes(TaskKind task) {
+constexpr bool takes_classes(TaskKind task) {
   return task == TaskKind::classification || task == TaskKind::image_classification;
 }
 

@@ -323,7 +323,9 @@ def test_a_query_is_what_training_puts_before_the_answer(build, folder, tmp_path
     for row, query in zip(rows, run_tool(build, "ask", folder, "causal_lm", 99, table), strict=True):
         prompt = query["input_ids"]
         assert row["input_ids"][: len(prompt)] == prompt
-        assert -100 not in row["labels"][len(prompt) :]
+        # Whether the last white space joins the answer depends on the answer, so that token may be left to the model.
+        assert -100 not in row["labels"][len(prompt) + 1 :]
+        assert "\n" not in reference.decode(row["input_ids"][len(prompt) + 1 :])
         assert "the" not in reference.decode(prompt)
 
 
