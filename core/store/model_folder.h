@@ -10,13 +10,14 @@
 
 #include "core/base/dtype.h"
 #include "core/base/file.h"
+#include "core/store/adapter.h"
 
 namespace redco {
 
 constexpr std::string_view kConfigName = "config.json";
 constexpr std::string_view kGenerationConfigName = "generation_config.json";
 
-// The files that a tokenizer and its chat template may consist of.
+// The files that a tokenizer, its chat template or an image processor may consist of.
 std::span<const std::string_view> tokenizer_file_names();
 
 // Ids 0 to 255 are the bytes, and 256 is the end token.
@@ -28,12 +29,13 @@ using TokenizerFiles = std::variant<std::monostate, Path, BytesTokenizerFiles>;
 struct ModelFolderContents {
   std::string config_json;           // saved with its keys in the same order
   DType dtype = DType::f32;          // of the saved weights
-  std::string architecture;          // such as LlamaForCausalLM, for a config that names none; may be empty
   Path source_folder;                // whose generation_config.json is kept; may be empty
   std::optional<int64_t> end_token;  // joins the generation config's end tokens
   TokenizerFiles tokenizer;
   std::optional<int64_t> end_of_turn_token;  // joins them too
   std::string chat_template;                 // replaces the tokenizer's own, unless it is empty
+  bool generates = true;
+  std::optional<AdapterConfig> adapter;
 };
 
 // Creates the folder, and writes all but the weights.
