@@ -1,5 +1,6 @@
 #include "core/runtime/job_model.h"
 
+#include <utility>
 #include <algorithm>
 
 #include "core/base/text.h"
