@@ -25,9 +25,6 @@ void add_movement(List& list) {
   list.add("convert_accumulate", Copy{}).in({a, b, c}).padded().out(other, {a, b, c}).accumulating();
   list.add("box", Copy{}).in({a, b, c}).strided({2 * b.size * c.size, c.size}).out({a, b, c}).padded();
   list.add("transpose", Copy{}).in({a, c, b}).out({b, a, c});
-  const Extent d = List::dim("d", 2);
-  list.add("heads_first", Copy{}).in({b, c, a, d}).out({a, d, b, c});
-  list.add("heads_last", Copy{}).in(f32, {a, d, b, c}).out({b, c, a, d}).accumulating();
   list.add("scatter", Copy{}).in({b, c}).out({b, c}).strided({1, b.size + 8}).accumulating();
   list.add("repeat_rows", Copy{}).in({c}).out({a, b, c});
   list.add("repeat_inside", Copy{}).in(f32, {b}).out({a, b, c});
@@ -49,9 +46,6 @@ void add_arithmetic(List& list) {
   list.add("over_first", Add{}).in({a, b, c}).in({b, c}).out({a, b, c}).over(0);
   list.add("over_second", Add{}).in({a, b, c}).in({a, b, c}).out({a, b, c}).over(1);
   list.add("scalar_term", Add{}).in({c}).in({}).out({c});
-  list.add("plain", Scale{0.3F}).in({a, b, c}).out({a, b, c});
-  list.add("in_place", Scale{-27.7F}).in({a, b, c}).out({a, b, c}).over(0);
-  list.add("scalar", Scale{2}).in({}).out({});
 
   const Extent wide = list.dim("wide", 2501, 2560, 30011);
   const Extent tall = list.dim("tall", 301, 304, 2003);
@@ -142,10 +136,6 @@ void add_lookups(List& list) {
   in_ids({batch, seq}).out({batch, seq, feature});
   list.add("wide", Lookup{}).in({word, few, wide});
   in_ids({batch}).out({batch, few, wide});
-  list.add("table_for_each_row", Lookup{}).in({batch, word, feature});
-  in_ids({batch, seq}).out({batch, seq, feature});
-  list.add("table_for_each_id", Lookup{}).in({batch, few, word, feature});
-  in_ids({batch, few}).out({batch, few, feature});
 
   list.add("frozen_row", LookupGrad{22}).in({batch, seq, feature});
   in_ids({batch, seq}).out(f32, {word, feature});
@@ -153,10 +143,6 @@ void add_lookups(List& list) {
   in_ids({seq}).out(f32, {word, few, feature}).accumulating();
   list.add("wide", LookupGrad{}).in({seq, wide});
   in_ids({seq}).out(f32, {word, wide});
-  list.add("table_for_each_row", LookupGrad{22}).in({batch, seq, feature});
-  in_ids({batch, seq}).out(f32, {batch, word, feature});
-  list.add("table_for_each_id", LookupGrad{}).in({batch, few, feature});
-  in_ids({batch, few}).out(f32, {batch, few, word, feature}).accumulating();
   const Extent token = list.dim("token", 1201, 1200, 30001);
   list.add("many_tokens", LookupGrad{}).in({token, few}).in(i32, {token}).between(-1, 30).out(f32, {word, few});
 }
@@ -261,16 +247,55 @@ void add_updates(List& list) {
   add("sgd_skipped", {.rule = Update::Rule::sgd, .weight_decay = 0.1F}, 1, 1, NAN);
 }
 
+void add_permutations(List& list) {
+  const Extent a = list.dim("a", 3, 2, 7);
+  const Extent b = list.dim("b", 5, 8, 61);
+  const Extent c = list.dim("c", 37, 40, 301);
+  const Extent d = List::dim("d", 2);
+  list.add("heads_first", Copy{}).in({b, c, a, d}).out({a, d, b, c});
+  list.add("heads_last", Copy{}).in(f32, {a, d, b, c}).out({b, c, a, d}).accumulating();
+}
+
+void add_scales(List& list) {
+  const Extent a = list.dim("a", 3, 2, 7);
+  const Extent b = list.dim("b", 5, 8, 61);
+  const Extent c = list.dim("c", 37, 40, 301);
+  list.add("plain", Scale{0.3F}).in({a, b, c}).out({a, b, c});
+  list.add("in_place", Scale{-27.7F}).in({a, b, c}).out({a, b, c}).over(0);
+  list.add("scalar", Scale{2}).in({}).out({});
+}
+
+void add_shared_lookups(List& list) {
+  const Extent word = list.dim("word", 11, 16, 203, 20);
+  const Extent batch = list.dim("batch", 3, 2, 3);
+  const Extent seq = list.dim("seq", 13, 16, 101);
+  const Extent few = List::dim("few", 3);
+  const Extent feature = list.dim("feature", 21, 24, 301);
+  const auto in_ids = [&](const Extents& ids) -> List& {
+    return list.in(i32, ids).between(17, static_cast<double>(23 + word.size));
+  };
+  list.add("table_for_each_row", Lookup{}).in({batch, word, feature});
+  in_ids({batch, seq}).out({batch, seq, feature});
+  list.add("table_for_each_id", Lookup{}).in({batch, few, word, feature});
+  in_ids({batch, few}).out({batch, few, feature});
+  list.add("table_for_each_row", LookupGrad{22}).in({batch, seq, feature});
+  in_ids({batch, seq}).out(f32, {batch, word, feature});
+  list.add("table_for_each_id", LookupGrad{}).in({batch, few, feature});
+  in_ids({batch, few}).out(f32, {batch, few, word, feature}).accumulating();
+}
+
+// A case's numbers depend on the cases before it, so new ones go last.
 std::vector<KernelCase> draw_cases(uint64_t seed, DType dtype, Sizing sizing) {
   List list(fold(fold(seed, static_cast<uint64_t>(dtype)), static_cast<uint64_t>(sizing)), dtype, sizing);
   for (const auto add : {add_movement, add_arithmetic, add_products, add_activations, add_lookups, add_norms,
-                         add_rotations, add_dropouts, add_attention_cases, add_cache_cases, add_softmaxes}) {
+                         add_rotations, add_dropouts, add_attention_cases, add_softmaxes}) {
     add(list);
   }
   if (dtype == f32) {
     add_maps(list);
     add_updates(list);
   }
+  for (const auto add : {add_permutations, add_scales, add_shared_lookups, add_cache_cases}) add(list);
   return list.take();
 }
 
