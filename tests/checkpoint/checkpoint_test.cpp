@@ -131,6 +131,30 @@ TEST(Metrics, LaterAndTornLinesAreDropped) {
   }
 }
 
+TEST(Metrics, AnEvaluationHasALineAndCurves) {
+  const ScratchFolder folder;
+  MetricsLog(folder.path(), 0).append(50, {{"eval_loss", 1.5}, {"eval_perplexity", INFINITY}});
+  MetricsLog(folder.path(), 50).append(200, {{"eval_dropped", 2}});
+  const MetricsLog resumed(folder.path(), 199);
+  EXPECT_EQ(read_file(folder.path() / kMetricsName), "{\"step\": 50, \"eval_loss\": 1.5, \"eval_perplexity\": null}\n");
+  const std::string events = read_file(*std::filesystem::directory_iterator(folder.path() / kTensorBoardName));
+  EXPECT_THAT(events, HasSubstr("eval/loss"));
+  EXPECT_THAT(events, testing::Not(HasSubstr("eval/dropped")));
+}
+
+TEST(Metrics, ATornEventIsDropped) {
+  const ScratchFolder folder;
+  const auto events = [&] { return std::filesystem::directory_iterator(folder.path() / kTensorBoardName)->path(); };
+  MetricsLog(folder.path(), 0).append({.step = 1});
+  const std::string whole = read_file(events());
+  for (const size_t torn_bytes : {5, 20, 60}) {
+    MetricsLog(folder.path(), 1).append({.step = 2});
+    std::filesystem::resize_file(events(), whole.size() + torn_bytes);
+    const MetricsLog resumed(folder.path(), 2);
+    EXPECT_EQ(read_file(events()), whole);
+  }
+}
+
 TEST(Agreement, NamesTheRankThatDiffers) {
   const auto agree = [](World& world, Communicator&) {
     require_agreement(world, {{"plan", "same"}, {"version of redco", world.rank() == 2 ? "0.2" : "0.1"}});
