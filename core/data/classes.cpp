@@ -101,7 +101,8 @@ Classes find_classes(const DatasetOptions& options, TaskKind task, std::span<con
   const ColumnMatcher matcher(options, task);
   std::set<std::string> names;
   int64_t largest = 0;
-  bool are_numbers = true;
+  bool has_numbers = false;
+  std::string first_name;  // with its place
   int64_t records = 0;
   visit_records(files, matcher, findings, [&](const Record& record) {
     if (is_blank(record)) return true;
@@ -110,12 +111,18 @@ Classes find_classes(const DatasetOptions& options, TaskKind task, std::span<con
     if (std::ssize(names) > kMostClasses) {
       fail_at(record.place, fmt::format("there are more than {} classes", format_count(kMostClasses)));
     }
-    are_numbers = are_numbers && label.number;
+    has_numbers = has_numbers || label.number;
+    if (!label.number && first_name.empty())
+      first_name = fmt::format("{}: '{:.40}'", describe(record.place), label.name);
     largest = std::max(largest, label.number.value_or(0));
     if (++records % kRecordsBetweenReports == 0 && progress) progress(0, total_bytes(files));
     return true;
   });
   if (names.empty()) return {};
+  const bool are_numbers = first_name.empty();
+  if (has_numbers && !are_numbers) {
+    findings.note(first_name + " is not a number, so the labels that are numbers are taken as names, and not as ids");
+  }
   note_likenesses(names, findings);
   if (are_numbers && largest >= 2 * std::ssize(names) && largest >= std::ssize(options.class_names)) {
     findings.note(fmt::format("a label's number is its id, so there are {} classes, of which the data has {}",

@@ -119,7 +119,12 @@ void check_known(const std::string& our_name) {
 bool are_alike(std::string_view first, std::string_view second) {
   first = strip_white_space(first);
   second = strip_white_space(second);
-  return first.size() == second.size() && lower_characters(first) == lower_characters(second);
+  const auto plainly = [](std::string_view name) {
+    std::string plain = lower_characters(name);
+    std::ranges::replace(plain, ' ', '_');
+    return plain;
+  };
+  return first.size() == second.size() && plainly(first) == plainly(second);
 }
 
 bool is_empty(const Datum& datum) {

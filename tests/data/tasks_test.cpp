@@ -96,6 +96,9 @@ TEST_F(TasksTest, WholeNumbersAreTheirOwnIds) {
   use_labels({"2019", "2020"});
   prepare();
   EXPECT_THAT(notes, HasSubstr("2,021 classes, of which the data has 2"));
+  use("a.csv", "Text,Text Pair,Label\na,b,1\nc,d,n/a\n");
+  EXPECT_EQ(rows(), (Rows{{'a', 'b'}, {'c', 'd'}}));
+  EXPECT_THAT(notes, HasSubstr("a.csv:3: 'n/a' is not a number"));
 }
 
 TEST_F(TasksTest, ABadLabelNamesItsLine) {

@@ -65,6 +65,19 @@ def test_json(chats):
     assert [at for at, label in enumerate(packed["labels"]) if label == -100] == [0, 27, 54, 108]
 
 
+def test_classes_and_targets_are_shown(chats):
+    write_records(chats, [{"text": "a", "text_pair": "b", "label": "yes"}, {"text": "c", "label": "no"}])
+    shown = chats.output("data", "job.yaml")
+    assert shown.startswith("--- row 1: 2 tokens\nab\n⟦yes⟧\n")
+    assert "classification" in shown
+    assert "2: no, yes" in shown
+    first = json.loads(chats.output("data", "job.yaml", "--json", "--limit", "1"))
+    assert (first["token_type_ids"], first["label"]) == ([0, 1], 1)
+    write_records(chats, [{"prompt": "a", "completion": "bc"}])
+    t5 = json.dumps({"config": {"model_type": "t5", "vocab_size": 259}})
+    assert chats.output("data", "job.yaml", f"model={t5}").startswith("--- row 1: 1 token\na\n⟦bc<end>⟧\n")
+
+
 def test_refusals(chats):
     assert "gone.jinja" in chats.refusal("data", "job.yaml", "chat_template=gone.jinja")
     assert "names no data" in chats.refusal("data", "job.yaml", "dataset=null")

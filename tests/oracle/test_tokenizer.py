@@ -325,8 +325,9 @@ def test_a_query_is_what_training_puts_before_the_answer(build, folder, tmp_path
         assert row["input_ids"][: len(prompt)] == prompt
         # Whether the last white space joins the answer depends on the answer, so that token may be left to the model.
         assert -100 not in row["labels"][len(prompt) + 1 :]
-        assert "\n" not in reference.decode(row["input_ids"][len(prompt) + 1 :])
         assert "the" not in reference.decode(prompt)
+        if folder.name.startswith("hub"):  # in these, no token joins a line break to a word
+            assert "\n" not in reference.decode(row["input_ids"][len(prompt) :])
 
 
 @pytest.fixture(scope="module")
