@@ -51,8 +51,8 @@ Blend blend_for(int64_t target, int64_t from, int64_t to, Resampling resampling)
   const double widening = std::max(scale, 1.0);
   const double reach = (resampling == Resampling::bilinear ? 1 : 2) * widening;
   const double centre = (static_cast<double>(target) + 0.5) * scale;
-  Blend blend{std::max<int64_t>(0, static_cast<int64_t>(centre - reach + 0.5))};
-  const int64_t end = std::min(from, static_cast<int64_t>(centre + reach + 0.5));
+  Blend blend{std::max<int64_t>(0, std::lround(centre - reach))};
+  const int64_t end = std::min<int64_t>(from, std::lround(centre + reach));
   std::vector<double> shares;
   double sum = 0;
   for (int64_t source = blend.first; source < end; ++source) {
