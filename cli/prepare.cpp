@@ -89,12 +89,30 @@ std::optional<Plan> stored_plan(const Job& job, const Cluster& cluster, const Ea
   return std::nullopt;
 }
 
+bool is_within(const Path& path, const Path& folder) {
+  const Path inner = path.lexically_relative(folder);
+  return !inner.empty() && *inner.begin() != "..";
+}
+
+// The job would lose what it reads, and the user's shell its folder.
+void refuse_to_move_inputs(const JobSpec& spec) {
+  std::vector<Path> inputs = spec.dataset.paths;
+  inputs.insert(inputs.end(), {spec.model.path, spec.tokenizer.value_or(""), spec.chat_template.value_or(""),
+                               std::filesystem::current_path()});
+  const Path folder = std::filesystem::canonical(spec.output_dir);
+  for (const Path& input : inputs) {
+    if (!input.is_absolute() || !is_within(std::filesystem::weakly_canonical(input), folder)) continue;
+    fail_input("--restart would rename {}, and the job needs {}. Set another output_dir.", spec.output_dir.string(),
+               input.string());
+  }
+}
+
 // Returns where `origin` is afterwards, since it may lie within.
 Path restart_folder(const Path& folder, const Path& origin) {
-  const Path inner = origin.lexically_relative(std::filesystem::canonical(folder));
+  const Path before = std::filesystem::canonical(folder);
   const Path aside = set_run_aside(folder);
   print_note(fmt::format("the earlier run is now in {}", aside.string()));
-  return inner.empty() || *inner.begin() == ".." ? origin : std::filesystem::canonical(aside) / inner;
+  return is_within(origin, before) ? std::filesystem::canonical(aside) / origin.lexically_relative(before) : origin;
 }
 
 }  // namespace
@@ -122,6 +140,7 @@ std::optional<PreparedRun> prepare_run(JobSpec spec, const StartOptions& options
   std::optional<EarlierRun> earlier;
   if (holds_run(folder)) lock.emplace(folder, print_note);
   if (lock && !options.restart) earlier = read_earlier_run(folder);
+  if (lock && options.restart) refuse_to_move_inputs(spec);
   Path origin = settle_origin(spec, options.resume_from, earlier);
   if (earlier) {
     adopt_frozen_defaults(spec, earlier->spec);

@@ -71,6 +71,15 @@ def test_other_changes_are_listed_and_restart_deletes_nothing(job):
     assert losses(job) != losses(job, "run.1")
 
 
+@pytest.mark.parametrize("words", ["model=run/model", "dataset=run/rows.jsonl", "output_dir=."])
+def test_restart_does_not_rename_what_the_job_needs(job, words):
+    job.train("output_dir=." if words == "output_dir=." else "")
+    if words.startswith("dataset"):
+        shutil.copy(job.folder / "rows.jsonl", job.run)
+    assert "--restart would rename" in job.train(f"{words} --restart", 2)
+    assert not list(job.folder.glob("run.1")) and (job.folder / "job.yaml").exists()
+
+
 def test_frozen_defaults_hold_and_changed_data_is_refused(job):
     job.train("max_steps=2 precision=bf16 max_length=9")
     job.train("max_steps=3")
