@@ -159,7 +159,8 @@ std::vector<Stretch> roll_up(const std::vector<Step>& steps, std::span<const int
     while (at + length < steps.size() && is_near(at + length) && !is_repeat(at, at + length)) ++length;
     size_t matched = 0;
     while (is_repeat(at + matched, at + length + matched)) ++matched;
-    if (matched < length) {
+    // The streams meet at a stretch's end, so it must not part a transfer from the task that hides it.
+    if (matched < length || steps[at + length - 1].transfers) {
       stretches.back().steps.push_back(steps[at++]);
       continue;
     }
