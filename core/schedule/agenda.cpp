@@ -94,7 +94,13 @@ Agenda make_agenda(const ShardedGraph& sharded, const Strategy& strategy, bool m
     (is_send ? agenda.units[units[id]].sends : members[units[id]]).push_back(id);
   }
 
-  Bundler bundler(sharded, agenda);
+  Bundler bundler(sharded, agenda, merges);
+  std::vector<std::vector<BlockWork>> blocks(merges || strategy.overlap ? first_round : 0);
+  for (size_t unit = 0; unit < blocks.size(); ++unit) blocks[unit] = bundler.by_block(members[unit]);
+  if (const int last = agenda.virtual_stages - 1; strategy.overlap && strategy.schedule != PipelineSchedule::gpipe) {
+    fetch_across_passes(sharded, blocks[agenda.unit_of(Pass::forward, last)],
+                        blocks[agenda.unit_of(Pass::backward, last)]);
+  }
   for (const Pass pass : {Pass::forward, Pass::backward, Pass::weights, Pass::update}) {
     const int count =
         pass == Pass::update ? static_cast<int>(agenda.units.size()) - first_round : agenda.virtual_stages;
@@ -103,13 +109,13 @@ Agenda make_agenda(const ShardedGraph& sharded, const Strategy& strategy, bool m
       Unit& unit = agenda.units[agenda.unit_of(pass, index)];
       unit.pass = pass;
       unit.index = index;
-      if (!merges) {
-        for (const NodeId id : ids) unit.bundles.push_back({id});
-      } else if (pass == Pass::update) {
+      if (pass != Pass::update && !blocks.empty()) {
+        const std::vector<BlockWork>& own = blocks[agenda.unit_of(pass, index)];
+        unit.bundles = strategy.overlap ? order_for_overlap(sharded, agenda, own) : order_plainly(own);
+      } else if (merges) {
         unit.bundles = bundler.by_depth(ids);
       } else {
-        const std::vector<BlockWork> blocks = bundler.by_block(ids);
-        unit.bundles = strategy.overlap ? order_for_overlap(sharded, agenda, blocks) : order_plainly(blocks);
+        for (const NodeId id : ids) unit.bundles.push_back({id});
       }
     }
   }

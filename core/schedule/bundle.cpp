@@ -10,8 +10,12 @@ bool takes_many_tensors(const Node& node) {
 
 }  // namespace
 
-Bundler::Bundler(const ShardedGraph& sharded, const Agenda& agenda)
-    : sharded_(sharded), agenda_(agenda), users_(sharded.find_users()), depths_(sharded.graph.nodes.size(), -1) {}
+Bundler::Bundler(const ShardedGraph& sharded, const Agenda& agenda, bool merges)
+    : sharded_(sharded),
+      agenda_(agenda),
+      merges_(merges),
+      users_(sharded.find_users()),
+      depths_(sharded.graph.nodes.size(), -1) {}
 
 std::vector<BlockWork> Bundler::by_block(const std::vector<NodeId>& ids) {
   const Graph& graph = sharded_.graph;
@@ -22,6 +26,7 @@ std::vector<BlockWork> Bundler::by_block(const std::vector<NodeId>& ids) {
   std::vector<BlockWork> blocks;
   for (auto at = ids.begin(); at != ids.end();) {
     BlockWork& block = blocks.emplace_back();
+    block.is_layer = layer_of(*at) >= 0;
     std::vector<NodeId> opening;
     std::vector<NodeId> closing;
     for (const int layer = layer_of(*at); at != ids.end() && layer_of(*at) == layer; ++at) {
@@ -54,7 +59,7 @@ std::vector<Bundle> Bundler::by_depth(const std::vector<NodeId>& ids) {
   std::vector<Bundle> bundles;
   for (size_t index = 0; index < keyed.size(); ++index) {
     const auto& [key, id] = keyed[index];
-    if (index == 0 || key != keyed[index - 1].first || !takes_many_tensors(sharded_.graph.nodes[id]))
+    if (!merges_ || index == 0 || key != keyed[index - 1].first || !takes_many_tensors(sharded_.graph.nodes[id]))
       bundles.emplace_back();
     bundles.back().push_back(id);
   }

@@ -12,11 +12,13 @@ struct BlockWork {
   std::vector<Bundle> opening;  // readies its weights
   std::vector<Bundle> middle;
   std::vector<Bundle> closing;  // completes their gradients
+  bool is_layer = false;
 };
 
 class Bundler {
  public:
-  Bundler(const ShardedGraph& sharded, const Agenda& agenda);
+  // Without `merges`, each node is a bundle of its own.
+  Bundler(const ShardedGraph& sharded, const Agenda& agenda, bool merges);
 
   std::vector<BlockWork> by_block(const std::vector<NodeId>& ids);
 
@@ -31,6 +33,7 @@ class Bundler {
 
   const ShardedGraph& sharded_;
   const Agenda& agenda_;
+  bool merges_;
   std::vector<std::vector<NodeId>> users_;
   std::vector<int> depths_;  // -1 for the nodes that are not being sorted
 };

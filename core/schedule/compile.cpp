@@ -30,7 +30,7 @@ CompiledStep compile_step(const Graph& step, Strategy strategy, bool merges) {
 
 Program compile_program(const CompiledStep& step, Target target, int rank) {
   Program program = emit_program(step.sharded, step.agenda, step.storage, step.strategy, target, rank);
-  if (step.strategy.offload) offload(program);
+  if (step.strategy.offload) offload(program, /*fetches_ahead=*/step.strategy.overlap);
   step.strategy.overlap ? overlap_streams(program, step.sharded) : serialize_streams(program);
   plan_memory(program);
   return program;

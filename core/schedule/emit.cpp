@@ -2,6 +2,7 @@
 
 #include "core/base/error.h"
 #include "core/schedule/emit_reshard.h"
+#include "core/schedule/lanes.h"
 #include "core/schedule/timetable.h"
 
 namespace redco {
@@ -18,8 +19,6 @@ std::vector<int64_t> find_turn_rows(const ShardedGraph& sharded) {
   }
   return rows;
 }
-
-using Bundles = std::span<const Bundle* const>;
 
 class Emitter {
  public:
@@ -97,37 +96,17 @@ class Emitter {
       return;
     }
 
-    // The lanes take turns at each urgent collective, so that one computes while the other's is under way.
-    const Bundles chunked = chunked_part(bundles);
-    for (size_t begin = 0, end = 1; begin < bundles.size(); ++end) {
-      const bool is_in_loss =
-          &bundles[end - 1] >= chunked.data() && &bundles[end - 1] < chunked.data() + chunked.size();
-      if (end < bundles.size() && (is_in_loss || !is_urgent(sharded_, agenda_, *bundles[end - 1]) ||
-                                   is_urgent(sharded_, agenda_, *bundles[end]))) {
-        continue;
-      }
-      for (int lane = 0; lane < sharded_.mesh.lanes(); ++lane) {
-        writer_.set_turn(kLaneAxis, lane);
-        emit_lane(Bundles(bundles).subspan(begin, end - begin));
-      }
-      begin = end;
+    for (const LaneRun& run : interleave_lanes(sharded_, agenda_, bundles)) {
+      writer_.set_turn(kLaneAxis, run.lane);
+      emit_lane(run.bundles);
     }
   }
 
-  // From the first that is in the loss's loop to the last.
-  Bundles chunked_part(Bundles bundles) const {
-    const auto is_chunked = [&](const Bundle* bundle) {
-      return sharded_.placements[bundle->front()].loops.has(kLossChunkAxis);
-    };
-    const auto begin = std::ranges::find_if(bundles, is_chunked);
-    return {begin, std::max(begin, std::find_if(bundles.rbegin(), bundles.rend(), is_chunked).base())};
-  }
-
-  void emit_lane(Bundles bundles) {
+  void emit_lane(BundleSpan bundles) {
     const auto emit = [&](const Bundle* bundle) {
       if (runs_in(kLaneAxis, bundle->front())) emit_bundle(*bundle);
     };
-    const Bundles chunked = chunked_part(bundles);
+    const BundleSpan chunked = chunked_part(sharded_, bundles);
     const size_t before = chunked.data() - bundles.data();
     std::ranges::for_each(bundles.first(before), emit);
     for (int chunk = 0; chunk < sharded_.mesh.axes[kLossChunkAxis].size; ++chunk) {

@@ -6,10 +6,11 @@
 namespace redco {
 namespace {
 
-// Packing for a collective, and adding up what it delivers, would hold the computation up if they ran among it.
+// Packing for a collective, and adding up or offloading what it delivers, would hold the computation up if it had to
+// wait between them.
 bool serves_traffic(const ShardedGraph& sharded, const Instruction& instruction) {
   const Node& node = sharded.graph.nodes[instruction.node];
-  return std::holds_alternative<Launch>(instruction.work) &&
+  return (std::holds_alternative<Launch>(instruction.work) || std::holds_alternative<Move>(instruction.work)) &&
          (communicates(node) ||
           (reshard_kind(node) == Reshard::Kind::accumulate && communicates(sharded.graph.producer(node.inputs[0]))));
 }

@@ -6,7 +6,8 @@
 namespace redco {
 
 // Master weights, optimizer state and the gradients that wait for the update move to the host. An instruction that
-// touches one of them gets a copy on the device, which goes back if it was written.
-void offload(Program& program);
+// touches one of them gets a copy on the device, which goes back if it was written. With `fetches_ahead`, the copy
+// is loaded under the instructions before it.
+void offload(Program& program, bool fetches_ahead = false);
 
 }  // namespace redco

@@ -86,4 +86,15 @@ std::vector<Bundle> order_for_overlap(const ShardedGraph& sharded, const Agenda&
   return ordered;
 }
 
+void fetch_across_passes(const ShardedGraph& sharded, std::vector<BlockWork>& forward,
+                         std::vector<BlockWork>& backward) {
+  // What comes before the first layer is too short to hide that layer's gathers.
+  BlockWork& fetched = forward.emplace_back();
+  for (BlockWork& block : backward) {
+    if (has_traffic(sharded, block.opening) || !block.is_layer)
+      append(fetched.opening, std::exchange(block.opening, {}));
+    if (block.is_layer) break;
+  }
+}
+
 }  // namespace redco

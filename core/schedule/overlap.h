@@ -11,4 +11,8 @@ namespace redco {
 std::vector<Bundle> order_for_overlap(const ShardedGraph& sharded, const Agenda& agenda,
                                       const std::vector<BlockWork>& blocks);
 
+// For a forward pass that its backward pass follows at once: the gathers that open the second run under the first.
+void fetch_across_passes(const ShardedGraph& sharded, std::vector<BlockWork>& forward,
+                         std::vector<BlockWork>& backward);
+
 }  // namespace redco
