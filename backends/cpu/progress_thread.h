@@ -40,18 +40,22 @@ class ProgressThread final : public Device, public Communicator {
   void submit(Stream stream, std::function<void()> work);
   void wait_until_done(int64_t count);
   void serve();
+  bool has_work_to_start() const { return !queue_.empty() && !is_working_ && !failure_; }
+  void run_next(std::unique_lock<std::mutex>& lock);
 
   Device& device_;
   Communicator& communicator_;
   std::unique_ptr<Device> side_device_;  // of one thread, for the copies around a collective
   std::vector<int64_t> events_;          // for each, how much work had been submitted at its record
   int64_t submitted_ = 0;
+  int64_t announced_ = 0;  // of that, how much the thread need not be woken for
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::function<void()>> queue_;
   int64_t done_ = 0;
   std::exception_ptr failure_;  // the caller gets it at its next wait
+  bool is_working_ = false;     // either thread, on the communication stream
   bool is_ending_ = false;
   std::thread thread_;
 };
