@@ -9,6 +9,9 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 
@@ -17,6 +20,14 @@ def load_model(job: dict[str, Any]) -> Any:
     if isinstance(job["model"], str):
         return models.from_pretrained(job["model"], dtype=torch.float32)
     return models.from_config(AutoConfig.for_model(**job["model"]["config"]))
+
+
+def sharded(model: Any, ranks: int) -> Any:
+    """Layer by layer. Keeping the gathered weights for the backward pass is FSDP2's fastest setting."""
+    mesh = init_device_mesh("cpu", (ranks,))
+    for module in (*model.model.layers, model):
+        fully_shard(module, mesh=mesh, reshard_after_forward=False)
+    return model
 
 
 def load_batches(job: dict[str, Any]) -> torch.Tensor:
@@ -39,6 +50,7 @@ def main() -> None:
     parser.add_argument("job", type=json.loads)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--fsdp", action="store_true", help="FSDP2 in place of DDP, for a Llama")
     parser.add_argument("--rank", type=int, default=0)
     parser.add_argument("--ranks", type=int, default=1)
     options = parser.parse_args()
@@ -48,12 +60,12 @@ def main() -> None:
     torch.set_flush_denormal(True)  # as redco does
     batches = load_batches(job)
     model = load_model(job).train()
-    parameters = list(model.parameters())
-    optimizer = torch.optim.AdamW(parameters, lr=job["learning_rate"], weight_decay=0, fused=True)
     if ranks > 1:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         dist.init_process_group("gloo", init_method=(folder / "rendezvous").as_uri(), rank=rank, world_size=ranks)
-        model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+        model = sharded(model, ranks) if options.fsdp else DistributedDataParallel(model, gradient_as_bucket_view=True)
+    parameters = list(model.parameters())
+    optimizer = torch.optim.AdamW(parameters, lr=job["learning_rate"], weight_decay=0, fused=True)
     if options.compile:
         model = torch.compile(model)
 

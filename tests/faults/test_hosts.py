@@ -8,24 +8,16 @@ import subprocess
 
 import pytest
 from fault_jobs import MPIRUN, Job, wait_until
+from namespace_hosts import FIRST, SECOND, connect
 from test_faults import ENDLESS, stopped_step
 
-# From the range that is set aside for examples. Neither namespace has any other link.
-FIRST, SECOND = "192.0.2.1", "192.0.2.2"
 HOSTS = f"hosts=[{FIRST},{SECOND}] devices=2"
 
 
 class Cluster:
     def __init__(self, job: Job, make_host) -> None:
         self.first, self.second = make_host("first"), make_host("second")
-        self.first.run(f"ip link add cable type veth peer name cable netns {self.second.holder.pid}")
-        for host, address in ((self.first, FIRST), (self.second, SECOND)):
-            host.run(f"ip address add {address}/24 dev cable && ip link set cable up")
-        # In place of ssh.
-        agent = job.folder / "remote-shell"
-        agent.write_text(f'#!/bin/sh\nshift\nexec {" ".join(self.second.enter(job.folder))} sh -c "$*"\n')
-        agent.chmod(0o755)
-        self.under = [*self.first.enter(job.folder), f"OMPI_MCA_plm_rsh_agent={agent}"]
+        self.under = connect(self.first, self.second, job.folder)
         self.mpirun = [*self.under, *MPIRUN, "--host", f"{FIRST},{SECOND}"]
 
     def shared_memory(self) -> str:

@@ -1,1 +1,4 @@
 redco_test(schedule USES redco_test_harness)
+
+add_executable(overlap_levels EXCLUDE_FROM_ALL bench/main.cpp)
+target_link_libraries(overlap_levels PRIVATE redco_plan)
