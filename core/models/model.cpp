@@ -6,6 +6,13 @@
 
 namespace redco {
 
+std::string Model::name_once_loaded(std::string name) const {
+  for (const auto& [before, after] : renamed_parts) {
+    if (const size_t at = name.find(before); at != std::string::npos) name.replace(at, before.size(), after);
+  }
+  return name;
+}
+
 Model read_model(const Config& config) {
   constexpr auto kArchitectures = std::to_array<std::pair<std::string_view, Model (*)(const Config&)>>({
       {"bart", read_bart},

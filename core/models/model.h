@@ -33,6 +33,10 @@ struct Model {
   // Other names under which files may keep a tied tensor, by ours.
   std::multimap<std::string, std::string> tied_names;
 
+  // Parts of names that transformers replaces, in this order, as it loads the files. Adapters have the new ones.
+  std::vector<std::pair<std::string, std::string>> renamed_parts;
+  std::string name_once_loaded(std::string name) const;
+
   std::function<Value(const Scope& root, const Tokens& tokens)> body;  // to [batch, seq, hidden]
   std::function<Value(const Scope& root, const Tokens& tokens, const Source& source)> decoder;  // after an encoder
   std::function<Value(const Scope& root, Value hidden)> logits;                 // from `hidden` to `vocab`

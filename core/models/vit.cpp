@@ -86,6 +86,13 @@ Model read_vit(const Config& config) {
           .max_positions = image.tokens(),
           .image = image,
           .base_prefix = "vit.",
+          .renamed_parts = {{"encoder.layer.", "layers."},
+                            {"attention.query", "q_proj"},
+                            {"attention.key", "k_proj"},
+                            {"attention.value", "v_proj"},
+                            {"attention.output.dense", "attention.o_proj"},
+                            {"intermediate.dense", "mlp.fc1"},
+                            {"output.dense", "mlp.fc2"}},
           .body = std::bind_front(&Vit::body, vit),
           .classify = std::bind_front(&Vit::classify, vit)};
 }

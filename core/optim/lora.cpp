@@ -8,7 +8,6 @@
 #include "core/base/error.h"
 #include "core/base/hash.h"
 #include "core/base/text.h"
-#include "core/models/scope.h"
 #include "core/store/adapter.h"
 
 namespace redco {
@@ -26,7 +25,7 @@ bool lies_in(std::string_view tensor, std::string_view module) {
   return fmt::format(".{}", tensor).find(fmt::format(".{}.", module)) != std::string::npos;
 }
 
-// A product with a matrix that nothing else reads, as the files' module `path`.
+// A product with a matrix that nothing else reads, as the module `path`.
 struct Linear {
   std::string path;
   bool is_head = false;
@@ -34,9 +33,10 @@ struct Linear {
 
 class Adaptation {
  public:
-  Adaptation(const Graph& forward, const JobSpec& spec, bool is_training)
+  Adaptation(const Graph& forward, const Model& model, const JobSpec& spec, bool is_training)
       : forward_(forward),
         users_(find_users(forward)),
+        model_(model),
         spec_(spec),
         lora_(spec.lora),
         dropout_(is_training ? static_cast<float>(lora_.lora_dropout.value_or(0)) : 0),
@@ -77,7 +77,8 @@ class Adaptation {
   void freeze_or_keep(const Node& node) {
     StateInfo& state = graph_.states[std::get<State>(node.op).index];
     if (!state.stored) return;
-    if (state.is_frozen || !is_saved_whole(state.stored->tensor)) {
+    const std::string tensor = model_.name_once_loaded(state.stored->tensor);
+    if (state.is_frozen || !is_saved_whole(tensor)) {
       state.may_be_new = state.may_be_new && state.is_frozen;
       state.is_frozen = state.is_base = true;
       return;
@@ -86,14 +87,14 @@ class Adaptation {
       fail_input("{}'{}' is tied to another module, and PEFT would untie it; leave it out of modules_to_save",
                  spec_.at("lora.modules_to_save"), state.name);
     }
-    state.stored->tensor.insert(0, kAdapterPrefix);
+    state.stored->tensor = std::string(kAdapterPrefix) + tensor;
   }
 
   std::optional<Linear> as_linear(const Node& node) {
     if (!std::holds_alternative<Contract>(node.op) || users_[node.inputs[1]].size() > 1) return std::nullopt;
     const StateInfo* weight = forward_.state_of(forward_.producer(node.inputs[1]));
     if (weight == nullptr || !weight->stored || weight->stored->tensor_sizes.size() != 2) return std::nullopt;
-    const std::string& tensor = weight->stored->tensor;
+    const std::string tensor = model_.name_once_loaded(weight->stored->tensor);
     if (is_saved_whole(tensor)) return std::nullopt;
     Linear linear{tensor.substr(0, tensor.rfind('.')), has_dim(forward_.shape(node.outputs[0]), "vocab")};
     module_names_.insert(linear.path.substr(linear.path.rfind('.') + 1));
@@ -174,6 +175,7 @@ class Adaptation {
 
   const Graph& forward_;
   std::vector<std::vector<NodeId>> users_;
+  const Model& model_;
   const JobSpec& spec_;
   const LoraSpec& lora_;
   float dropout_;
@@ -201,8 +203,8 @@ LoraSpec with_defaults(LoraSpec lora, bool has_class_head) {
   return lora;
 }
 
-Graph add_adapters(const Graph& forward, const JobSpec& spec, bool is_training) {
-  return Adaptation(forward, spec, is_training).run();
+Graph add_adapters(const Graph& forward, const Model& model, const JobSpec& spec, bool is_training) {
+  return Adaptation(forward, model, spec, is_training).run();
 }
 
 }  // namespace redco

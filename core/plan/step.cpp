@@ -14,15 +14,15 @@ namespace {
 
 const Task& task_in(const JobSpec& spec) { return task_of(spec.task.value_or(TaskKind::causal_lm)); }
 
-Graph adapted(Graph forward, const JobSpec& spec, bool is_training) {
-  return spec.lora.is_on() ? add_adapters(forward, spec, is_training) : std::move(forward);
+Graph adapted(Graph forward, const Model& model, const JobSpec& spec, bool is_training) {
+  return spec.lora.is_on() ? add_adapters(forward, model, spec, is_training) : std::move(forward);
 }
 
 Graph loss_graph(const Model& model, BatchShape shape, const JobSpec& spec, bool is_training) {
   Graph graph;
   const Value loss = task_in(spec).loss(Scope(graph, is_training), model, shape);
   graph.results = {{kLossResult, loss.id}};
-  return adapted(std::move(graph), spec, is_training);
+  return adapted(std::move(graph), model, spec, is_training);
 }
 
 Graph finished(const Graph& built, const JobSpec& spec, bool keeps_states) {
@@ -58,7 +58,7 @@ std::vector<Graph> build_prediction(const Model& model, BatchShape shape, const 
   for (const auto add_pass : task_in(spec).passes) {
     Graph graph;
     add_pass(Scope(graph, /*is_training=*/false), model, shape);
-    graphs.push_back(finished_forward(adapted(std::move(graph), spec, /*is_training=*/false), spec, weights));
+    graphs.push_back(finished_forward(adapted(std::move(graph), model, spec, /*is_training=*/false), spec, weights));
   }
   return graphs;
 }

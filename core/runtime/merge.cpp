@@ -21,20 +21,20 @@ class Merger {
         target_(target),
         rank_(job.spec.lora.r.value_or(0)),
         scale_(static_cast<float>(job.spec.lora.lora_alpha.value_or(0) / static_cast<double>(rank_))),
-        has_inputs_first_(job.model.stores_inputs_first) {}
+        model_(job.model) {}
 
   void copy(const StoredAs& stored, const std::string& name) const {
     const int64_t rows = stored.tensor_sizes[0];
     const int64_t columns = std::reduce(stored.tensor_sizes.begin() + 1, stored.tensor_sizes.end(), int64_t{1}, std::multiplies{});
-    const std::string module = std::string(kAdapterPrefix) + name.substr(0, name.rfind('.'));
+    const std::string module = std::string(kAdapterPrefix) + model_.name_once_loaded(name.substr(0, name.rfind('.')));
     const std::string a = module + std::string(kLoraASuffix);
     const std::string b = module + std::string(kLoraBSuffix);
     std::vector<float> left;
     std::vector<float> right;
     if (name.ends_with(".weight") && source_.has(a)) {
       // A is [rank, in] and B is [out, rank]. A region's strides read either one transposed.
-      left = has_inputs_first_ ? read(a, {0, {rows, rank_}, {1, rows}}) : read(b, {0, {rows, rank_}, {rank_, 1}});
-      right = has_inputs_first_ ? read(b, {0, {rank_, columns}, {1, rank_}}) : read(a, {0, {rank_, columns}, {columns, 1}});
+      left = model_.stores_inputs_first ? read(a, {0, {rows, rank_}, {1, rows}}) : read(b, {0, {rows, rank_}, {rank_, 1}});
+      right = model_.stores_inputs_first ? read(b, {0, {rank_, columns}, {1, rank_}}) : read(a, {0, {rank_, columns}, {columns, 1}});
     }
     const int64_t step = std::max<int64_t>(1, kPieceElements / columns);
     for (int64_t first = 0; first < rows; first += step) {
@@ -62,15 +62,15 @@ class Merger {
   const WeightFiles& target_;
   int64_t rank_;
   float scale_;
-  bool has_inputs_first_;
+  const Model& model_;
 };
 
 void write_merged(const Job& job, const Path& folder) {
   const SourceWeights source(job, job.step.states);
   std::map<std::string, StoredAs> kept;
   for (const StateInfo& state : job.step.states) {
-    if (!state.stored || state.stored->tensor.ends_with(kLoraASuffix) || state.stored->tensor.ends_with(kLoraBSuffix)) continue;
-    kept.emplace(state.stored->tensor.substr(state.is_base ? 0 : kAdapterPrefix.size()), *state.stored);
+    if (!state.stored || is_low_rank(state.stored->tensor)) continue;
+    kept.emplace(name_in_base(state), *state.stored);
   }
   std::vector<TensorToSave> tensors;
   for (const auto& [name, stored] : kept) tensors.push_back({name, source.dtype(), stored.tensor_sizes});

@@ -35,8 +35,6 @@ std::vector<std::string> spellings_of(const Model& model, const std::string& nam
   return spellings;
 }
 
-bool is_low_rank(std::string_view tensor) { return tensor.ends_with(kLoraASuffix) || tensor.ends_with(kLoraBSuffix); }
-
 void check_tensor(const Path& folder, const StoredTensor* tensor, const StoredAs& stored) {
   if (tensor == nullptr) {
     fail_input(
@@ -58,6 +56,8 @@ void check_tensor(const Path& folder, const StoredTensor* tensor, const StoredAs
 
 }  // namespace
 
+std::string name_in_base(const StateInfo& state) { return state.name.substr(0, state.name.find(':')); }
+
 SourceWeights::SourceWeights(const JobModel& job, const std::vector<StateInfo>& states) {
   if (!job.source) fail_internal("a model without files has no weights to read");
   base_ = std::make_unique<WeightFiles>(job.source->folder());
@@ -66,7 +66,7 @@ SourceWeights::SourceWeights(const JobModel& job, const std::vector<StateInfo>& 
   for (const StateInfo& state : states) {
     if (!state.stored || has(state.stored->tensor)) continue;
     const StoredAs& stored = *state.stored;
-    const Place place = find(job.model, stored.tensor);
+    const Place place = find(job.model, stored.tensor, name_in_base(state));
     const bool is_adapters = is_low_rank(stored.tensor);
     const bool suits = place.tensor != nullptr && place.tensor->shape == stored.tensor_sizes;
     if (!suits && state.may_be_new && !(is_adapters && adapter_)) {
@@ -82,9 +82,9 @@ SourceWeights::SourceWeights(const JobModel& job, const std::vector<StateInfo>& 
 }
 
 // A module that is trained whole beside new adapters starts as the base has it.
-SourceWeights::Place SourceWeights::find(const Model& model, const std::string& name) const {
+SourceWeights::Place SourceWeights::find(const Model& model, const std::string& name, const std::string& in_base) const {
   if (const StoredTensor* tensor = adapter_ ? adapter_->find(name) : nullptr) return {adapter_.get(), tensor};
-  for (const std::string& spelling : spellings_of(model, name.substr(name.starts_with(kAdapterPrefix) ? kAdapterPrefix.size() : 0))) {
+  for (const std::string& spelling : spellings_of(model, in_base)) {
     if (const StoredTensor* tensor = base_->find(spelling)) return {base_.get(), tensor};
   }
   return {base_.get(), nullptr};

@@ -8,6 +8,9 @@
 
 namespace redco {
 
+// The tensor of a whole model's files that a parameter is, or is a part of.
+std::string name_in_base(const StateInfo& state);
+
 // The files of a pretrained model and of any adapter, checked against the parameters that the config calls for.
 class SourceWeights {
  public:
@@ -27,7 +30,7 @@ class SourceWeights {
     const StoredTensor* tensor;
   };
 
-  Place find(const Model& model, const std::string& name) const;
+  Place find(const Model& model, const std::string& name, const std::string& in_base) const;
   void refuse_unread_adapters() const;
 
   std::unique_ptr<WeightFiles> base_;
