@@ -33,7 +33,7 @@ void refuse_changes(const JobSpec& spec, const std::vector<SpecChange>& changes)
 void refuse_written_changes(const JobSpec& spec, const JobSpec& frozen) {
   std::vector<SpecChange> changes = forbidden_changes(frozen, spec);
   std::erase_if(changes, [&](const SpecChange& change) {
-    return spec.where(change.key).empty() || change.key == "model.revision";
+    return spec.where(change.key).empty() || change.key == "model.revision" || change.key.starts_with("lora.");
   });
   refuse_changes(spec, changes);
 }

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/host_memory.h"
 #include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/kernels/thin_product.h"
 #include "backends/cpu/library_products.h"
 #include "backends/cpu/reference/kernels.h"
 #include "core/base/error.h"
@@ -52,12 +53,13 @@ class CpuDevice final : public HostDevice {
 
   void launch(Stream /*stream*/, const KernelCall& call) override {
     if (goes_to_library(call)) return library_.run(call);
+    if (std::holds_alternative<Contract>(call.op) && cpu::is_thin_product(call)) return cpu::run_thin_product(call, threads_);
     std::visit([&](const auto& op) { cpu::run(op, call, threads_); }, call.op);
   }
 
  private:
   bool goes_to_library(const KernelCall& call) const {
-    return std::holds_alternative<Contract>(call.op) && library_.suits(call);
+    return std::holds_alternative<Contract>(call.op) && !cpu::is_thin_product(call) && library_.suits(call);
   }
 
   int threads_;

@@ -284,6 +284,16 @@ void add_shared_lookups(List& list) {
   in_ids({batch, few}).out(f32, {batch, few, word, feature}).accumulating();
 }
 
+// As in generation.
+void add_thin_products(List& list) {
+  const Extent m = list.dim("m", 7, 8, 13);
+  const Extent n = list.dim("n", 83, 80, 1031);
+  const Extent k = list.dim("k", 53, 64, 411);
+  list.add("thin_bias", Contract{}).in({m, k}).in({n, k}).padded().in({n}).out({m, n}).padded();
+  list.add("thin_accumulate", Contract{}).in({m, k}).padded().in({k, n}).padded().out({m, n}).accumulating();
+  list.add("thin_vector", Contract{}).in({k}).in({k, n}).out(f32, {n});
+}
+
 // A case's numbers depend on the cases before it, so new ones go last.
 std::vector<KernelCase> draw_cases(uint64_t seed, DType dtype, Sizing sizing) {
   List list(fold(fold(seed, static_cast<uint64_t>(dtype)), static_cast<uint64_t>(sizing)), dtype, sizing);
@@ -295,7 +305,7 @@ std::vector<KernelCase> draw_cases(uint64_t seed, DType dtype, Sizing sizing) {
     add_maps(list);
     add_updates(list);
   }
-  for (const auto add : {add_permutations, add_scales, add_shared_lookups, add_cache_cases}) add(list);
+  for (const auto add : {add_permutations, add_scales, add_shared_lookups, add_cache_cases, add_thin_products}) add(list);
   return list.take();
 }
 

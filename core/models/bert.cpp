@@ -16,9 +16,12 @@ struct Bert {
 
   Value body(const Scope& root, const Tokens& tokens) const {
     const Scope embeddings = (root / name / "embeddings").begin_block(Block::Kind::input);
+    // With one type, both texts of a pair have it.
+    const auto first_type = [](std::span<const int64_t>) { return 0.0F; };
+    const Value type_ids = types.rows.size > 1 ? tokens.types : embeddings.constant({DType::i32, {tokens.ids.shape()[1]}}, {first_type});
     Value x = add({embed(embeddings / "word_embeddings", tokens.ids, words),
-                   embed(embeddings / "token_type_embeddings", tokens.types, types),
-                   embed(embeddings / "position_embeddings", tokens.positions, positions)});
+                   embed(embeddings / "position_embeddings", tokens.positions, positions),
+                   embed(embeddings / "token_type_embeddings", type_ids, types)});
     x = dropout(embeddings, layer_norm(embeddings / "LayerNorm", x, norm_epsilon), hidden_dropout);
     const auto add_branch = [&](const Scope& output, Value branch) {
       x = layer_norm(output / "LayerNorm", x + dropout(output, branch, hidden_dropout), norm_epsilon);

@@ -40,7 +40,7 @@ std::string trimmed(const std::string& text) {
 class AnswerScorer {
  public:
   AnswerScorer(const Job& job, const DecodingRules& rules) : end_tokens_(rules.end_tokens) {
-    if (has_tokenizer(job)) tokenizer_.emplace(job.tokenizer);
+    if (has_tokenizer(job.tokenizer)) tokenizer_.emplace(job.tokenizer);
   }
 
   void add(std::span<const int32_t> generated, std::span<const int32_t> answer) {

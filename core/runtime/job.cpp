@@ -93,6 +93,7 @@ void open_data(Job& job, Purpose purpose, const DatasetOptions& options, const N
   const DatasetTotals& totals = data.totals;
   const BatchOrder order{totals.rows, spec.global_batch_size, spec.dataset.shuffle, static_cast<uint64_t>(spec.seed)};
   if (job.model.kind != ModelKind::vision) spec.max_length = data.max_length;
+  if (data.task == TaskKind::seq2seq) spec.max_target_length = data.max_target_length;
   const int64_t rows = purpose == Purpose::evaluation && data.held_out.rows > 0 ? data.held_out.rows : totals.rows;
   job.shape = {std::min(spec.global_batch_size, rows), data.longest_row, spec.dataset.packing, data.longest_target};
   job.size = {

@@ -52,11 +52,6 @@ class AnswerWriter {
 
 }  // namespace
 
-bool has_tokenizer(const Job& job) {
-  std::error_code ignored;
-  return job.tokenizer.bytes || (!job.tokenizer.folder.empty() && std::filesystem::exists(job.tokenizer.folder / "tokenizer.json", ignored));
-}
-
 RunPass prediction_passes(const Job& job, const RunForward& run) {
   return [&run, first = job.first_prediction_program.value_or(0)](int pass, const Batch& batch) { return run(first + pass, batch).scores; };
 }

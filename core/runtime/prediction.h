@@ -6,8 +6,6 @@
 
 namespace redco {
 
-bool has_tokenizer(const Job& job);
-
 RunPass prediction_passes(const Job& job, const RunForward& run);
 
 // Calls `write` with each record and its prediction as a line of JSON, in order.

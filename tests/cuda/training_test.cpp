@@ -67,6 +67,34 @@ TEST(TrainingOnDoubles, MatchesTheCpuInBf16WithFusedAttention) {
   }
 }
 
+TEST(TrainingOnDoubles, EveryFamilyTrainsEvaluatesAndPredicts) {
+  const std::vector<Parallel> plans{{.block = {.tensor = 2}, .micro_batch_size = 3},
+                                    {.block = {.data = 2, .zero = 3}, .micro_batch_size = 2, .overlap = true},
+                                    {.pipeline = 2, .micro_batch_size = 3}};
+  uint64_t order = 0;
+  const auto expect_same = [&](const TinyJob& job) {
+    const Strategy strategy = strategy_of(job, plans[++order % plans.size()]);
+    EXPECT_EQ(difference(train_on_doubles(job, strategy, order), train_on_one_device(job), 1e-4), "") << job.family;
+  };
+  TinyJob job{.layers = 1, .kv_heads = 2, .group = 1, .vocab = 23, .shape = {3, 5}, .steps = 1, .beams = 2};
+  for (const char* family : kFamilies) {
+    job.family = family;
+    expect_same(job);
+  }
+  job.family = "bert";
+  job.task = TaskKind::masked_lm;
+  expect_same(job);
+}
+
+TEST(TrainingOnDoubles, AdaptersTrainOverWeightsHeldInBf16) {
+  TinyJob job = kSmall;
+  job.precision = DType::bf16;
+  job.lora_rank = 2;
+  job.beams = 1;
+  const Strategy strategy = strategy_of(job, {.block = {.data = 2, .zero = 3}, .micro_batch_size = 5, .offload = true});
+  EXPECT_EQ(difference(train_on_doubles(job, strategy, 1), train_on_one_device(job), 0x1p-6), "");
+}
+
 TEST(TrainingOnDoubles, OffloadEqualsOneDevice) {
   TinyJob job = kSmall;
   job.optimizer = OptimizerKind::adamw;

@@ -35,7 +35,7 @@ CONFIGS = {
     "opt": OPT,
     "opt-narrow": OPT | {"word_embed_proj_dim": 10, "do_layer_norm_before": False},
     "bert": BERT | {"model_type": "bert"},
-    "roberta": BERT | {"model_type": "roberta"},
+    "roberta": BERT | {"model_type": "roberta", "type_vocab_size": 1},
     "vit": BERT | {"model_type": "vit", "image_size": 12, "patch_size": 4},
     "t5": T5,
     "flan-t5": T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False},

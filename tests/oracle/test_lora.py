@@ -45,7 +45,8 @@ def test_training_an_adapter_on_equals_peft(build, tmp_path, family, task, plan,
     [("gpt2", "causal_lm"), ("bart", "seq2seq"), ("bert", "classification"), ("vit", "image_classification")],
 )
 def test_a_new_adapter_loads_in_peft_and_merges(build, tmp_path, family, task):
-    case = Case(build, tmp_path, family, task, lora={"r": 2, "lora_dropout": 0.1}, global_batch_size=10)
+    lora = {"r": 2, "lora_dropout": 0.1, "modules_to_save": ["pooler"] if family == "bert" else []}
+    case = Case(build, tmp_path, family, task, lora=lora, global_batch_size=10)
     first = case.redco.train("devices=1", "max_steps=2")[0]
     assert first["loss"] == pytest.approx(case.loss_of(case.load()), rel=1e-4)
     case.redco.train("devices=2", "max_steps=4")
