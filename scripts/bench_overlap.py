@@ -176,8 +176,8 @@ def main() -> None:
     parser.add_argument("--redco", type=Path, required=True)
     parser.add_argument("--parts", choices=PARTS, nargs="+", default=list(PARTS))
     parser.add_argument("--strategies", choices=STRATEGIES, nargs="+", default=list(STRATEGIES))
-    parser.add_argument("--steps", type=int, default=4, help="that are timed in a run")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=3, help="that are timed in a run")
+    parser.add_argument("--rounds", type=int, default=4)
     arguments = parser.parse_args()
     if os.geteuid() != 0:
         sys.exit("this needs root, to make network namespaces")

@@ -110,8 +110,8 @@ Agenda make_agenda(const ShardedGraph& sharded, const Strategy& strategy, bool m
       unit.pass = pass;
       unit.index = index;
       if (pass != Pass::update && !blocks.empty()) {
-        const std::vector<BlockWork>& own = blocks[agenda.unit_of(pass, index)];
-        unit.bundles = strategy.overlap ? order_for_overlap(sharded, agenda, own) : order_plainly(own);
+        std::vector<BlockWork>& own = blocks[agenda.unit_of(pass, index)];
+        unit.bundles = strategy.overlap ? order_for_overlap(sharded, agenda, std::move(own)) : order_plainly(own);
       } else if (merges) {
         unit.bundles = bundler.by_depth(ids);
       } else {

@@ -1,5 +1,7 @@
 #include "core/schedule/overlap.h"
 
+#include <functional>
+#include <map>
 #include <numeric>
 #include <utility>
 
@@ -60,10 +62,38 @@ std::vector<Bundles> cut_traffic(const ShardedGraph& sharded, const Bundles& bul
   return parts;
 }
 
+// No layer is left to hide the last one's reductions, so each starts as soon as its gradient is made. They would be in
+// the way of urgent traffic.
+void reduce_last_layer_at_once(const ShardedGraph& sharded, const Agenda& agenda, std::vector<BlockWork>& blocks) {
+  const auto last = std::find_if(blocks.rbegin(), blocks.rend(), std::mem_fn(&BlockWork::is_layer));
+  const auto urgent = [&](const Bundle& bundle) { return is_urgent(sharded, agenda, bundle); };
+  if (last == blocks.rend() || !has_traffic(sharded, last->closing) || std::ranges::any_of(last->middle, urgent))
+    return;
+
+  const Graph& graph = sharded.graph;
+  std::map<NodeId, std::vector<NodeId>> followers;
+  for (const Bundle& bundle : last->closing) {
+    for (const NodeId id : bundle) followers[graph.values[graph.nodes[id].inputs[0]].producer].push_back(id);
+  }
+  Bundles middle;
+  for (const Bundle& bundle : last->middle) {
+    middle.push_back(bundle);
+    for (size_t at = middle.size() - 1; at < middle.size(); ++at) {
+      for (const NodeId id : followers[middle[at].front()]) {
+        middle.push_back({id});
+        for (Bundle& closing : last->closing) std::erase(closing, id);
+      }
+    }
+  }
+  last->middle = std::move(middle);
+  std::erase(last->closing, Bundle{});
+}
+
 }  // namespace
 
 std::vector<Bundle> order_for_overlap(const ShardedGraph& sharded, const Agenda& agenda,
-                                      const std::vector<BlockWork>& blocks) {
+                                      std::vector<BlockWork> blocks) {
+  reduce_last_layer_at_once(sharded, agenda, blocks);
   Bundles ordered;
   for (size_t index = 0; index < blocks.size(); ++index) {
     const BlockWork& block = blocks[index];

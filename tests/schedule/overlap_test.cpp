@@ -51,6 +51,13 @@ TEST(Overlap, TheBackwardPassFindsItsFirstWeightsGathered) {
   EXPECT_EQ(gathers, kJob.layers - 1);
 }
 
+TEST(Overlap, TheLastLayerHidesItsOwnReductions) {
+  TinyJob job = kJob;
+  job.layers = 1;
+  const Plan plan = Balanced(job, {.block = {.data = 2}, .micro_batch_size = 4}, /*traffic_share=*/0.4).plan();
+  EXPECT_LT(plan.exposed_seconds, 0.3 * plan.traffic_seconds);
+}
+
 TEST(Overlap, APipelinesTransfersStayHiddenWhereItsLoopGoesRound) {
   TinyJob job = kJob;
   job.shape.rows = 96;
