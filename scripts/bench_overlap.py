@@ -17,15 +17,23 @@ from pathlib import Path
 from namespace_hosts import FIRST, SECOND, Host, connect
 from training_runs import Job, llama, redco_command, run, write_corpus
 
-ROWS = 8
-WHOLE_BATCH = {"recompute": "none", "micro_batch_size": ROWS}
-STRATEGIES: dict[str, Job] = {
-    "data": {**WHOLE_BATCH, "data": 2, "zero": 0},
-    "zero1": {**WHOLE_BATCH, "data": 2, "zero": 1},
-    "zero3": {**WHOLE_BATCH, "data": 2, "zero": 3},
-    "tensor": {**WHOLE_BATCH, "tensor": 2, "sequence": False},
-    "sequence": {**WHOLE_BATCH, "tensor": 2, "sequence": True},
-    "pipeline": {"recompute": "none", "micro_batch_size": 1, "pipeline": 2, "schedule": "1f1b"},
+# Each message is several times the 256 kB that the link lets through at once after a pause.
+DEEP = {**llama(layers=8, hidden=256, heads=4, kv_heads=4, ffn=704), "global_batch_size": 8, "max_length": 128}
+WIDE = {**llama(layers=4, hidden=512, heads=8, kv_heads=8, ffn=1408), "global_batch_size": 8, "max_length": 128}
+LONG = {**llama(layers=2, hidden=256, heads=4, kv_heads=4, ffn=704), "global_batch_size": 32, "max_length": 256}
+
+
+def pinned(job: Job, **pins: object) -> Job:
+    return {**job, "parallel": {"recompute": "none", "micro_batch_size": 8, **job.get("parallel", {}), **pins}}
+
+
+STRATEGIES = {
+    "data": pinned(DEEP, data=2, zero=0),
+    "zero1": pinned(DEEP, data=2, zero=1),
+    "zero3": pinned(DEEP, data=2, zero=3),
+    "tensor": pinned(WIDE, tensor=2, sequence=False),
+    "sequence": pinned(WIDE, tensor=2, sequence=True),
+    "pipeline": pinned(LONG, pipeline=2, schedule="1f1b", micro_batch_size=4),
 }
 LEAST_GAINS = {"zero1": 1.45, "zero3": 1.45, "tensor": 1.45}
 MOST_PREDICTION_ERROR = 0.15
@@ -51,15 +59,13 @@ class Bench:
     def __init__(self, redco: Path, folder: Path, steps: int, rounds: int) -> None:
         self.binary, self.folder, self.output, self.rounds = redco, folder, folder / "run", rounds
         self.job = {
-            **llama(layers=8, hidden=256, heads=4, kv_heads=4, ffn=704),
+            **DEEP,
             "dataset": str(write_corpus(folder)),
             "devices": 2,
-            "max_length": 128,
-            "global_batch_size": ROWS,
             "learning_rate": 1e-3,
             "max_steps": steps + 1,
         }
-        self.rates: dict[int, float] = {}  # by a step's megabytes, so strategies with the same traffic share a link
+        self.rates: dict[str, float] = {}  # by the model's width and the traffic, so that like strategies share a link
         # Not the user's own cache, whose profiles are of other links, and which would keep these.
         os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
 
@@ -85,29 +91,29 @@ class Bench:
         rounds = [[self.step_seconds(contender) for contender in contenders] for _ in range(self.rounds)]
         return [min(map(min, runs)) for runs in zip(*rounds, strict=True)]
 
-    def balance_link(self, host: Host, pins: Job) -> tuple[float, list[str], Job]:
+    def balance_link(self, host: Host, job: Job) -> tuple[float, list[str], Job]:
         """Slows the host's loopback until this strategy's traffic takes as long as its step does on shared memory.
 
         Returns the rate, what goes before a command there, and the key that gives redco the link's profile.
         """
-        serial = {"parallel": {**pins, "overlap": False}}
+        serial = pinned(job, overlap=False)
         # Both directions share loopback's rate, so this counts what both ranks send.
         kinds = self.plan(serial)["collectives"]
         link_bytes = sum(kind["bytes"] * (2 if kind["kind"] == "all_reduce" else 1) for kind in kinds)
-        megabytes = round(link_bytes / 1e6)
-        if megabytes not in self.rates:
-            self.rates[megabytes] = 8 * link_bytes / self.race(self.redco(serial))[0]
-        host.limit("lo", self.rates[megabytes])
+        link = f"{job['model']['config']['hidden_size']}-{link_bytes / 1e6:.0f}"
+        if link not in self.rates:
+            self.rates[link] = 8 * link_bytes / self.race(self.redco(serial))[0]
+        host.limit("lo", self.rates[link])
         under = [*host.enter(self.folder), *OVER_TCP]
-        cluster = self.folder / f"cluster-{megabytes}.yaml"
+        cluster = self.folder / f"cluster-{link}.yaml"
         if not cluster.exists():
             keys = [f"model={json.dumps(self.job['model'])}", "devices=2", "backend=cpu", f"--output={cluster}"]
             subprocess.run([*under, str(self.binary), "profile", *keys], check=True, capture_output=True)
-        return self.rates[megabytes], under, {"cluster": str(cluster)}
+        return self.rates[link], under, {"cluster": str(cluster)}
 
 
-def off_and_on(pins: Job, keys: Job) -> list[Job]:
-    return [{**keys, "parallel": {**pins, "overlap": overlap}} for overlap in (False, True)]
+def off_and_on(job: Job) -> list[Job]:
+    return [pinned(job, overlap=overlap) for overlap in (False, True)]
 
 
 def slow_link(bench: Bench, strategies: list[str]) -> Iterator[Line]:
@@ -115,7 +121,7 @@ def slow_link(bench: Bench, strategies: list[str]) -> Iterator[Line]:
     with closing(Host("slow")) as host:
         for name in strategies:
             rate, under, profile = bench.balance_link(host, STRATEGIES[name])
-            jobs = off_and_on(STRATEGIES[name], profile)
+            jobs = off_and_on({**STRATEGIES[name], **profile})
             off, on = bench.race(*(bench.redco(job, under) for job in jobs))
             errors = [bench.plan(job)["step_seconds"] / real - 1 for job, real in zip(jobs, (off, on), strict=True)]
             cells = [name, f"{rate / 1e6:.0f}", f"{off:.2f}", f"{on:.2f}", f"{off / on:.2f}"]
@@ -140,7 +146,7 @@ def pytorch(bench: Bench, _strategies: list[str]) -> Iterator[Line]:
 def fast_link(bench: Bench, strategies: list[str]) -> Iterator[Line]:
     """Strategy | Off, s | On, s | Cost"""
     for name in strategies:
-        off, on = bench.race(*map(bench.redco, off_and_on(STRATEGIES[name], {})))
+        off, on = bench.race(*map(bench.redco, off_and_on(STRATEGIES[name])))
         yield [name, f"{off:.3f}", f"{on:.3f}", f"{on / off - 1:+.1%}"], on / off - 1 <= MOST_COST_ON_A_FAST_LINK
 
 
@@ -150,9 +156,9 @@ def two_hosts(bench: Bench, strategies: list[str]) -> Iterator[Line]:
         under = connect(first, second, bench.folder)
         for host in (first, second):
             host.limit("cable", CABLE_BITS_PER_SECOND)
-        for name in (name for name in strategies if "data" in STRATEGIES[name]):
+        for name in (name for name in strategies if "data" in STRATEGIES[name]["parallel"]):
             hosts = {"hosts": [FIRST, SECOND], "devices": 4}
-            chosen = {**hosts, "parallel": {**STRATEGIES[name], "data": 4}}
+            chosen = pinned({**STRATEGIES[name], **hosts}, data=4)
             plan = bench.plan(chosen)
             level = plan["strategy"]["devices_in_level"]
             plan["strategy"]["devices_in_level"] = 1
