@@ -44,7 +44,7 @@ std::string json_of(const Row& row, const DatasetSummary& summary, bool is_packe
     std::fill_n(types.begin(), row.pair_start, 0);
     json += fmt::format(", \"token_type_ids\": [{}]", fmt::join(types, ", "));
   }
-  if (has_classes(summary.task)) {
+  if (takes_classes(summary.task)) {
     json += fmt::format(", \"label\": {}", row.labels[0]);
   } else if (!row.labels.empty()) {
     json += fmt::format(", \"labels\": [{}]", fmt::join(row.labels, ", "));
@@ -91,7 +91,7 @@ class RowPrinter {
     std::vector<int32_t> trained(row.labels.begin(), row.labels.end());
     std::erase(trained, kIgnoredLabel);
     return fmt::format("\n{}{}{}", kOpen,
-                       has_classes(summary_.task) ? summary_.class_names[row.labels[0]] : decode(trained), kClose);
+                       takes_classes(summary_.task) ? summary_.class_names[row.labels[0]] : decode(trained), kClose);
   }
 
   void print_causal(const Row& row) const {
@@ -160,7 +160,7 @@ std::string describe_classes(const std::vector<std::string>& names) {
 
 std::string describe_tokens(const DatasetSummary& summary) {
   const DatasetTotals& totals = summary.totals;
-  if (has_classes(summary.task)) return format_count(totals.tokens);
+  if (takes_classes(summary.task)) return format_count(totals.tokens);
   return fmt::format("{}, of which {} {} ({})", format_count(totals.tokens), format_count(totals.trained_tokens),
                      summary.mask_token ? "may be masked" : "are trained",
                      percent(totals.trained_tokens, totals.tokens));
@@ -178,7 +178,7 @@ std::string describe(const DatasetSurvey& survey, bool is_packed) {
     if (!summary.ignored_columns.empty()) lines.back()[1] += "; ignoring " + join(summary.ignored_columns, ", ");
     lines.push_back({"examples", format_count(summary.examples)});
   }
-  if (has_classes(summary.task)) lines.push_back({"classes", describe_classes(summary.class_names)});
+  if (takes_classes(summary.task)) lines.push_back({"classes", describe_classes(summary.class_names)});
   if (summary.held_out.rows > 0) lines.push_back({"held out", counted(summary.held_out.rows, "row")});
   if (summary.task == TaskKind::image_classification) {
     lines.push_back({"rows", format_count(totals.rows)});
@@ -230,7 +230,7 @@ int run_data(const JobArguments& arguments, const DataOptions& flags) {
     const std::string legend =
         survey.summary.mask_token
             ? "Masks are drawn as it trains"
-            : fmt::format("{} within {} {}", has_classes(survey.summary.task) ? "The class is" : "Trained tokens are",
+            : fmt::format("{} within {} {}", takes_classes(survey.summary.task) ? "The class is" : "Trained tokens are",
                           kOpen, kClose);
     print_result(fmt::format("\n{}. --limit N shows N rows.\n\n", legend));
   }

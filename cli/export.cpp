@@ -4,6 +4,8 @@
 #include "cli/commands.h"
 #include "cli/progress.h"
 #include "core/runtime/merge.h"
+#include "core/runtime/run_folder.h"
+#include "core/runtime/saved_model.h"
 #include "core/store/adapter.h"
 #include "cli/terminal.h"
 #include "core/store/checkpoint_export.h"
@@ -44,6 +46,10 @@ int run_export(const Path& source, const Path& output, bool merges_lora) {
   }
   if (checkpoints.empty()) {
     fail_input("{} is neither a checkpoint with a {}, nor a run that has one", source.string(), kManifestName);
+  }
+  if (const std::optional<BestStep> best = read_best_step(source)) {
+    print_note(fmt::format("this exports the newest checkpoint; the best model, of step {}, is in {}", best->step,
+                           (source / kModelFolderName).string()));
   }
   for (auto checkpoint = checkpoints.begin();; ++checkpoint) {
     try {

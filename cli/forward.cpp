@@ -1,5 +1,7 @@
 #include "cli/forward.h"
 
+#include <algorithm>
+
 #include <malloc.h>
 
 #include "cli/hardware.h"
@@ -13,17 +15,36 @@
 #include "core/spec/yaml.h"
 
 namespace redco {
+namespace {
+
+bool is_on_command_line(const JobSpec& spec, std::string_view key) {
+  return std::ranges::any_of(spec.origins.places, [&](const auto& entry) { return entry.first.starts_with(key) && entry.second == kCommandLine; });
+}
+
+// A job file serves training too, so only what was typed for this command is worth a note.
+void note_unused(const JobSpec& spec, std::initializer_list<std::string_view> keys, std::string_view reason) {
+  std::vector<std::string> typed;
+  for (const std::string_view key : keys) {
+    if (is_on_command_line(spec, key)) typed.emplace_back(key);
+  }
+  if (!typed.empty()) print_note(fmt::format("not using {}, {}", join(typed, ", "), reason));
+}
+
+}  // namespace
 
 void choose_model(JobSpec& spec) {
-  // These shape a training step, and an adapter tells of itself.
+  note_unused(spec, {"lora", "tactics", "plan", "parallel.context", "parallel.zero", "parallel.sequence", "parallel.recompute",
+                     "parallel.micro_batch_size", "parallel.schedule", "parallel.virtual_stages", "parallel.offload", "parallel.overlap"},
+              "since only training does");
   spec.lora = {};
   spec.tactics.clear();
   spec.plan.clear();
   std::erase_if(spec.origins.places, [](const auto& entry) { return entry.first.starts_with("lora"); });
   const Path trained = spec.output_dir / kModelFolderName;
   std::error_code ignored;
-  if (spec.where("model.path") != kCommandLine && std::filesystem::is_directory(trained, ignored)) {
-    spec.model = {trained};
+  if (!is_on_command_line(spec, "model.path") && std::filesystem::is_directory(trained, ignored)) {
+    note_unused(spec, {"model.revision", "model.init"}, "since the model is the trained one");
+    spec.model = {.path = trained, .config_json = is_on_command_line(spec, "model.config") ? spec.model.config_json : "{}"};
     print_status(fmt::format("using the trained model in {}", trained.string()));
   } else if (spec.model.init == WeightInit::random) {
     print_status(fmt::format("using random weights, since {} holds no trained model", spec.output_dir.string()));
@@ -39,7 +60,7 @@ Preparation prepare_forward(JobSpec spec, Job& job, const Plan& plan, std::vecto
                             format_bytes(plan.peak_bytes()), counted(plan.devices(), "device"),
                             format_bytes(plan.cluster.device_memory_bytes), spec.precision == DType::f32 ? ", or precision: bf16" : ""));
   }
-  fetch_weights(job);
+  fetch_weights(job, print_note);
   const Parallel& parallel = plan.parallel;
   print_status(fmt::format("{} on {} x {}: data {}, tensor {}, pipeline {}; {} at a time, in at most {} on a device", name_of(job.task()),
                            plan.devices(), plan.cluster.device_name, parallel.block.data, parallel.block.tensor, parallel.pipeline,

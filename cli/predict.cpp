@@ -33,18 +33,21 @@ Preparation prepare(const PredictFiles& files, JobSpec spec, const std::optional
   choose_model(spec);
   const Cluster cluster = settle_machine(spec, Purpose::prediction, given, print_note);
   Job job = open_job(spec, Purpose::prediction, talking_hub(), print_note);
-  const Plan plan = plan_prediction(job, shape_of_queries(job, read_queries(job, files.input, print_note)), cluster);
+  const Plan plan = plan_prediction(job, read_queries(job, files.input, print_note), cluster);
   std::vector<std::string> sizes;
   for (const auto size : kShapeSizes) sizes.push_back(std::to_string(job.shape.*size));
   return prepare_forward(spec, job, plan, sizes);
 }
 
-// The lines so far are in a file beside the output, which takes its name after the last.
+// A file's lines so far are in one beside it, which takes its name after the last. A pipe or a device is written to.
 void write_predictions(const Job& job, const PredictFiles& files, const RunForward& run) {
   const Queries queries = read_queries(job, files.input, [](const std::string&) {});
-  const Path partial = Path(files.output) += ".partial";
+  std::error_code ignored;
+  const bool is_stream = is_standard_output(files.output) || std::filesystem::is_other(files.output, ignored);
+  const Path output = is_stream ? files.output : std::filesystem::weakly_canonical(files.output);
+  const Path written = is_stream ? output : Path(output) += ".partial";
   std::optional<File> file;
-  if (!is_standard_output(files.output)) file.emplace(partial, File::Mode::create);
+  if (!is_standard_output(output)) file.emplace(written, File::Mode::create);
   const auto start = std::chrono::steady_clock::now();
   const int64_t total = std::ssize(queries.queries);
   int64_t done = 0;
@@ -54,9 +57,9 @@ void write_predictions(const Job& job, const PredictFiles& files, const RunForwa
     if (file && status_is_terminal()) draw_bar(static_cast<double>(done) / static_cast<double>(total), fmt::format("record {}/{}", done, total));
   });
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-  if (file) {
+  if (file && !is_stream) {
     file->sync();
-    std::filesystem::rename(partial, files.output);
+    std::filesystem::rename(written, output);
   }
   clear_bar();
   print_status(fmt::format("predicted {} in {}{}", counted(total, "record"), format_duration(took.count()),

@@ -63,7 +63,17 @@ Job open_run(JobSpec& spec, const std::optional<EarlierRun>& earlier) {
   }
   if (earlier) refuse_changes(job.spec, forbidden_changes(earlier->spec, job.spec));
   spec.model.revision = job.spec.model.revision;
+  // The ranks read the rest from the adapter too.
+  if (job.adapter) spec.lora = {.lora_dropout = spec.lora.lora_dropout};
   return job;
+}
+
+// A checkpoint of an adapter lacks the weights under it, and a folder's may have been replaced since.
+void check_base(const Job& job, const Path& checkpoint, bool is_own) {
+  if (checkpoint.empty() || !holds_adapter(checkpoint) || read_adapter_config(checkpoint).base_digest == job.adapter_config.base_digest) return;
+  const std::string cause = fmt::format("{} was trained over other weights than {} now has", checkpoint.string(), job.adapter_config.base_model);
+  if (is_own) fail_input("{}. Bring them back, start again with --restart, or go on in another output_dir with --resume-from.", cause);
+  print_note(cause);
 }
 
 // With the same plan, a resumed run repeats the unbroken one bit for bit.
@@ -144,7 +154,8 @@ std::optional<PreparedRun> prepare_run(JobSpec spec, const StartOptions& options
   const Cluster cluster = settle_machine(spec, Purpose::training, given, print_note);
   Job job = open_run(spec, earlier);
   const RunStart start = foresee_start(job, origin, earlier.has_value());
-  if (earlier && earlier->finished_steps == start.progress.total_steps) {
+  if (earlier && earlier->finished_steps == start.progress.total_steps &&
+      earlier->spec.load_best_model_at_end == spec.load_best_model_at_end) {
     print_result(fmt::format("this run is finished, after {} steps; the model is in {}\n", start.progress.total_steps,
                              (folder / kModelFolderName).string()));
     return std::nullopt;
@@ -160,6 +171,7 @@ std::optional<PreparedRun> prepare_run(JobSpec spec, const StartOptions& options
   if (!plan.fits()) refuse_plan(job, plan);
   const int64_t snapshot_bytes = reserve_snapshot(plan, job);
   if (needs_source_weights(job, start)) fetch_weights(job, start.checkpoint.empty() ? Notify(print_note) : Notify());
+  check_base(job, start.checkpoint, /*is_own=*/start.checkpoint != origin);
   spec.save_dtype = job.spec.save_dtype = job.spec.save_dtype.value_or(start.manifest.model_dtype);
   if (lock) remove_partial_files(folder);
   check_disk_room(job, start, plan.step_seconds, print_note);

@@ -72,7 +72,7 @@ std::string describe_weights(const Job& job) {
 Table job_lines(const Job& job, const Plan& plan) {
   const JobSpec& spec = job.spec;
   std::string task(name_of(job.task()));
-  if (has_classes(job.task())) task += fmt::format(" into {} classes", job.class_names.size());
+  if (takes_classes(job.task())) task += fmt::format(" into {} classes", job.class_names.size());
   if (job.data && !job.data->used_columns.empty()) task += ", from " + join(job.data->used_columns, " and ");
   if (job.data && !job.data->ignored_columns.empty()) task += "; ignoring " + join(job.data->ignored_columns, ", ");
   return {{"model",

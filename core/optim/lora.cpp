@@ -79,7 +79,6 @@ class Adaptation {
     if (!state.stored) return;
     const std::string tensor = model_.name_once_loaded(state.stored->tensor);
     if (state.is_frozen || !is_saved_whole(tensor)) {
-      state.may_be_new = state.may_be_new && state.is_frozen;
       state.is_frozen = state.is_base = true;
       return;
     }

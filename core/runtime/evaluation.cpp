@@ -89,14 +89,14 @@ class Evaluation {
     const ForwardResults results = run_(job_.evaluation_program.value_or(0), batch);
     loss_sum_ += static_cast<double>(results.scalars.at(kLossResult)) * static_cast<double>(batch.trained_tokens);
     trained_tokens_ += batch.trained_tokens;
-    if (has_classes(job_.task())) add_classes_of(rows, results.scores);
+    if (takes_classes(job_.task())) add_classes_of(rows, results.scores);
     if (scorer_) add_answers(rows, *scorer_);
   }
 
   Measures measures() const {
     const double loss = loss_sum_ / static_cast<double>(trained_tokens_);
     Measures measures{{"eval_loss", loss}};
-    if (has_classes(job_.task())) {
+    if (takes_classes(job_.task())) {
       const auto right = std::transform_reduce(predicted_.begin(), predicted_.end(), truth_.begin(), 0.0, std::plus{}, std::equal_to{});
       measures.emplace_back("eval_accuracy", right / static_cast<double>(truth_.size()));
       measures.emplace_back("eval_macro_f1", macro_f1(predicted_, truth_));

@@ -1,5 +1,7 @@
 #include "core/runtime/job.h"
 
+#include <utility>
+
 #include "core/base/text.h"
 #include "core/data/batching.h"
 #include "core/data/files.h"
@@ -88,7 +90,7 @@ void open_data(Job& job, Purpose purpose, const DatasetOptions& options, const N
     data = job.dataset->summary();
     row_length = job.dataset->row_length();
   }
-  if (purpose == Purpose::evaluation && has_classes(data.task)) require_own_classes(job, data.class_names);
+  if (purpose == Purpose::evaluation && takes_classes(data.task)) require_own_classes(job, data.class_names);
   set_task(job, data.task, data.class_names);
   const DatasetTotals& totals = data.totals;
   const BatchOrder order{totals.rows, spec.global_batch_size, spec.dataset.shuffle, static_cast<uint64_t>(spec.seed)};
@@ -138,7 +140,7 @@ void settle_defaults(Job& job) {
   spec.warmup_steps = spec.warmup_steps.value_or(is_new ? 0.01 : 0);
   if (is_new && !spec.save_dtype) spec.save_dtype = spec.precision;
   if (!spec.lora.is_on()) return;
-  spec.lora = with_defaults(spec.lora, has_classes(job.task()));
+  spec.lora = with_defaults(spec.lora, takes_classes(job.task()));
   spec.save_dtype = spec.save_dtype.value_or(DType::f32);
 }
 
@@ -203,11 +205,12 @@ Job open_job(JobSpec spec, Purpose purpose, const HubSettings& hub, const Notify
   const bool has_input = !spec.dataset.paths.empty() || purpose == Purpose::prediction;
   Job job{open_model(std::move(spec), hub, has_input)};
   if (purpose == Purpose::prediction) {
-    if (has_classes(task_without_data(job))) require_own_classes(job, job.class_names);
+    if (takes_classes(task_without_data(job))) require_own_classes(job, job.class_names);
     set_task(job, task_without_data(job), job.class_names);
   } else if (has_input) {
     DatasetOptions options = dataset_options(job, hub);
     options.progress = progress;
+    if (purpose == Purpose::evaluation && !options.eval_paths.empty()) options.paths = std::exchange(options.eval_paths, {});
     open_data(job, purpose, options, notify);
   } else {
     assume_full_rows(job);
@@ -265,8 +268,16 @@ void fetch_weights(Job& job, const Notify& notify) {
   if (job.adapter) job.adapter->fetch_weights();
   const SourceWeights weights(job, job.step.states);
   job.spec.save_dtype = job.spec.save_dtype.value_or(weights.dtype());
-  if (notify && !weights.new_head().empty()) {
+  const std::string adapted_digest = job.adapter_config.base_digest;
+  if (job.spec.lora.is_on()) job.adapter_config.base_digest = weights.base_digest();
+  if (!notify) return;
+  if (!adapted_digest.empty() && adapted_digest != job.adapter_config.base_digest) {
+    notify(fmt::format("the adapter was trained over other weights than {} now has", job.adapter_config.base_model));
+  }
+  if (!weights.new_head().empty()) {
     notify(fmt::format("the head is new, and starts from random weights: {}", join(weights.new_head(), ", ")));
+  } else if (!job.class_names.empty() && job.class_names != job.saved_class_names) {
+    notify("the model's head was trained for other classes, as many as these, and training starts from its weights");
   }
 }
 

@@ -69,7 +69,7 @@ void read_head(JobModel& job, const Config& config) {
     if (std::ranges::count(saved, architecture) > 0) job.saved_task = task;
   }
   if (job.adapter_config.task) job.saved_task = job.adapter_config.task;
-  if (!(job.saved_task && has_classes(*job.saved_task)) && !config.has("num_labels")) return;
+  if (!(job.saved_task && takes_classes(*job.saved_task)) && !config.has("num_labels")) return;
   job.class_names = config.texts("id2label");
   const int64_t count = config.size("num_labels", job.class_names.empty() ? 2 : std::ssize(job.class_names));
   if (count > 1 << 20) config.refuse("num_labels", "which is too many.");
@@ -121,6 +121,7 @@ JobModel open_model(JobSpec spec, const HubSettings& hub, bool reads_text) {
   job.model = read_model(config);
   job.config_json = config.json();
   read_head(job, config);
+  job.saved_class_names = job.class_names;
   job.tokenizer = open_tokenizer(job, config, hub);
   job.chat_template = open_chat_template(job, hub, reads_text);
   config.refuse_misspelt_overrides();
@@ -140,14 +141,14 @@ void set_task(JobModel& job, TaskKind task, std::vector<std::string> class_names
     fail_input("{}this model cannot do {}; it can do {}", job.spec.at("task"), name_of(task), join(tasks, " and "));
   }
   job.spec.task = task;
-  job.class_names = has_classes(task) ? std::move(class_names) : std::vector<std::string>();
+  job.class_names = takes_classes(task) ? std::move(class_names) : std::vector<std::string>();
   Config config(job.config_json, std::string(kConfigName));
   const std::string problem = config.text("problem_type", "single_label_classification");
-  if (has_classes(task) && problem != "single_label_classification") {
+  if (takes_classes(task) && problem != "single_label_classification") {
     config.refuse("problem_type", "and redco has only single_label_classification; set it so under model.config.");
   }
   // A language model's config keeps its own spelling of its class.
-  if (!has_classes(task) && config.has("architectures") && job.saved_task.value_or(task) == task && generates(task)) return;
+  if (!takes_classes(task) && config.has("architectures") && job.saved_task.value_or(task) == task && generates(task)) return;
   config.set_head(job.model.architectures.at(task), job.class_names);
   job.config_json = config.json();
 }

@@ -18,7 +18,8 @@ struct JobModel {
   std::string config_json;
   Model model;
   std::vector<std::string> class_names;  // of its head, if it has one
-  std::optional<TaskKind> saved_task;    // the one that its files were saved for
+  std::optional<TaskKind> saved_task;    // these two are as its files have them
+  std::vector<std::string> saved_class_names;
   TokenizerSource tokenizer;
   ChatTemplateSource chat_template;
 

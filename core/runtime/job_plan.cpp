@@ -3,6 +3,7 @@
 #include "core/base/units.h"
 #include "core/plan/forward_plan.h"
 #include "core/plan/planner.h"
+#include "core/plan/provision.h"
 
 namespace redco {
 namespace {
@@ -23,10 +24,27 @@ Plan with_all_else(Plan plan, const Job& job) {
   return with_tokenizer(std::move(plan), job);
 }
 
-Plan plan_forward(const Job& job, const Cluster& cluster) {
+int64_t bytes_of(const Queries& queries) {
+  constexpr size_t kBytesPerQuery = 3 * sizeof(Query) + 64;  // with the growth of their list, and the heap's own
+  size_t bytes = 0;
+  for (const Query& query : queries.queries) {
+    bytes += kBytesPerQuery + query.record_json.capacity() + query.image.capacity() + query.input_ids.capacity() * sizeof(int32_t);
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+// Rank 0 also holds `input_bytes`.
+Plan plan_forward(const Job& job, const Cluster& cluster, int64_t input_bytes) {
   const ForwardWork work{job.step, job.companions, job.prediction_shape.target_length,
                          /*splits_batch=*/job.evaluation_program.has_value() || !generates(job.task())};
-  return with_tokenizer(choose_forward_plan(work, job.spec.parallel, cluster, job.spec.devices.value_or(1)), job);
+  const ParallelPins& pins = job.spec.parallel;
+  const int most = job.spec.devices.value_or(1);
+  const int pinned = pins.data.value_or(1) * pins.tensor.value_or(1) * pins.pipeline.value_or(1) * pins.context.value_or(1);
+  for (int devices = job.spec.fewest_devices ? pinned : most;; devices += pinned) {
+    Plan plan = with_tokenizer(choose_forward_plan(work, pins, cluster_for_fewer(cluster, most, devices, job.spec), devices), job);
+    plan.footprints[0].add_host_bytes(input_bytes, plan.cluster);
+    if (plan.fits() || devices + pinned > most || (pins.data && pins.tensor && pins.pipeline)) return plan;
+  }
 }
 
 }  // namespace
@@ -50,12 +68,12 @@ Plan plan_training(const Job& job, Strategy strategy, const Cluster& cluster) {
   return with_all_else(evaluate(job.step, std::move(strategy), cluster), job);
 }
 
-Plan plan_evaluation(const Job& job, const Cluster& cluster) { return plan_forward(job, cluster); }
+Plan plan_evaluation(const Job& job, const Cluster& cluster) { return plan_forward(job, cluster, 0); }
 
-Plan plan_prediction(Job& job, BatchShape shape, const Cluster& cluster) {
-  for (;; shape.rows = ceil_div(shape.rows, 2)) {
+Plan plan_prediction(Job& job, const Queries& queries, const Cluster& cluster) {
+  for (BatchShape shape = shape_of_queries(job, queries);; shape.rows = ceil_div(shape.rows, 2)) {
     shape_prediction(job, shape);
-    Plan plan = plan_forward(job, cluster);
+    Plan plan = plan_forward(job, cluster, bytes_of(queries));
     if (plan.fits() || shape.rows == 1) return plan;
   }
 }

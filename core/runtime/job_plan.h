@@ -13,7 +13,7 @@ Plan plan_training(const Job& job, Strategy strategy, const Cluster& cluster);
 // For a job that was opened for evaluation.
 Plan plan_evaluation(const Job& job, const Cluster& cluster);
 
-// Also shapes the job, with fewer rows at a time than `shape` has if that is what fits.
-Plan plan_prediction(Job& job, BatchShape shape, const Cluster& cluster);
+// Also shapes the job, with fewer rows at a time than its batch size if that is what fits.
+Plan plan_prediction(Job& job, const Queries& queries, const Cluster& cluster);
 
 }  // namespace redco

@@ -23,7 +23,7 @@ class AnswerWriter {
   AnswerWriter(const Job& job, const Collation& collation) : job_(job), end_tokens_(collation.decoding.end_tokens) {}
 
   std::string line_for(const Query& query, Prediction prediction) {
-    const Json answer = has_classes(job_.task()) ? class_answer(prediction.scores) : token_answer(query, prediction.tokens);
+    const Json answer = takes_classes(job_.task()) ? class_answer(prediction.scores) : token_answer(query, prediction.tokens);
     auto record = nlohmann::ordered_json::parse(query.record_json);
     for (const auto& member : answer.items()) record.erase(member.key());
     std::string line = record.dump();

@@ -89,6 +89,10 @@ Path set_run_aside(const Path& folder) {
 
 void remove_partial_files(const Path& folder) {
   remove_partial_checkpoints(folder);
+  // The kill came while one model took another's place, and the best step's may have no checkpoint left.
+  if (holds_anything(folder / kReplacedModelName) && !holds_anything(folder / kModelFolderName)) {
+    rename_durably(folder / kReplacedModelName, folder / kModelFolderName);
+  }
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
     const std::string name = entry.path().filename();

@@ -15,6 +15,7 @@ struct RunSummary {
 };
 
 constexpr std::string_view kModelFolderName = "model";
+constexpr std::string_view kReplacedModelName = "model.old.partial";
 constexpr std::string_view kPlanName = "plan.json";
 
 bool holds_run(const Path& folder);

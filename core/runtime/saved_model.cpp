@@ -44,6 +44,7 @@ ModelFolderContents model_files(const Job& job) {
   if (job.tokenizer.bytes) contents.tokenizer = BytesTokenizerFiles{};
   if (!job.tokenizer.folder.empty()) contents.tokenizer = job.tokenizer.folder;
   if (job.spec.lora.is_on()) contents.adapter = adapter_config_of(job);
+  contents.needs_padding_token = job.task() == TaskKind::classification && job.model.kind == ModelKind::decoder;
   return contents;
 }
 
@@ -61,7 +62,7 @@ void save_model(const Job& job, Executor& executor, World& world, const std::opt
     write_file(partial / kBestStepName, json.dump() + "\n");
   }
   // A run that was made longer has a model already.
-  if (std::filesystem::exists(folder)) rename_durably(folder, Path(folder) += ".old.partial");
+  if (std::filesystem::exists(folder)) rename_durably(folder, run / kReplacedModelName);
   rename_durably(partial, folder);
   remove_partial_files(run);
 }

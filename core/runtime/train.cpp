@@ -255,7 +255,7 @@ RunEnd train(const Job& job, const Strategy& strategy, const RunStart& start, co
   saver.wait();
   world.barrier();
   const std::optional<BestStep> best = world.rank() == 0 ? best_so_far(job) : std::nullopt;
-  if (best && end.stop_signal == 0) hooks.notify(fmt::format("the model is that of step {}, whose eval_loss is the lowest", best->step));
+  if (best && end.stop_signal == 0) hooks.notify(fmt::format("the model is that of step {}, the best of those evaluated with load_best_model_at_end", best->step));
   if (world.broadcast(best ? "kept" : "").empty() && end.stop_signal == 0) save_model(job, executor, world);
 
   end.summary = {loop.progress().step, start.progress.seconds + seconds_between(start_time, Clock::now())};

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "core/base/error.h"
+#include "core/base/hash.h"
 #include "core/runtime/state_pieces.h"
 
 namespace redco {
@@ -70,6 +71,10 @@ SourceWeights::SourceWeights(const JobModel& job, const std::vector<StateInfo>& 
     const bool is_adapters = is_low_rank(stored.tensor);
     const bool suits = place.tensor != nullptr && place.tensor->shape == stored.tensor_sizes;
     if (!suits && state.may_be_new && !(is_adapters && adapter_)) {
+      if (state.is_base && std::holds_alternative<NormalStart>(state.start)) {
+        fail_input("{}: the weights lack '{}', and LoRA would leave it random. Add '{}' to lora.modules_to_save, to train it whole.",
+                   base_->folder().string(), state.name, state.name.substr(0, state.name.rfind('.')));
+      }
       if (!is_adapters && state.is_trained()) new_head_.push_back(state.name);
       continue;
     }
@@ -78,7 +83,7 @@ SourceWeights::SourceWeights(const JobModel& job, const std::vector<StateInfo>& 
     bytes_by_dtype[place.tensor->dtype.value_or(DType::f32)] += place.tensor->size_bytes;
   }
   dtype_ = std::ranges::max_element(bytes_by_dtype, {}, [](const auto& entry) { return entry.second; })->first;
-  if (adapter_) refuse_unread_adapters();
+  if (adapter_) refuse_unread_adapters(states);
 }
 
 // A module that is trained whole beside new adapters starts as the base has it.
@@ -90,12 +95,29 @@ SourceWeights::Place SourceWeights::find(const Model& model, const std::string& 
   return {base_.get(), nullptr};
 }
 
-void SourceWeights::refuse_unread_adapters() const {
+void SourceWeights::refuse_unread_adapters(const std::vector<StateInfo>& states) const {
+  std::set<std::string_view> known;
+  for (const StateInfo& state : states) {
+    if (state.stored) known.insert(state.stored->tensor);
+  }
   for (const StoredTensor& tensor : adapter_->tensors()) {
-    if (has(tensor.name)) continue;
+    if (known.contains(tensor.name)) continue;
     fail_input("{}: the adapter has a '{}', which this model and task have no place for. Merge it with PEFT, and use the result.",
                adapter_->folder().string(), tensor.name);
   }
+}
+
+std::string SourceWeights::base_digest() const {
+  constexpr int64_t kSampledElements = 256;
+  uint64_t digest = 0;
+  for (const StoredTensor& tensor : base_->tensors()) {
+    if (!tensor.dtype || tensor.size_bytes == 0) continue;
+    std::vector<float> values(std::min(kSampledElements, tensor.size_bytes / element_bytes(*tensor.dtype)));
+    base_->read(tensor.name, {0, {std::ssize(values)}, {1}}, values);
+    // A sum, so that the files' order does not count.
+    digest += hash_bytes({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
+  }
+  return fmt::format("{:016x}\n", digest);
 }
 
 void SourceWeights::read(const std::string& tensor, const Region& region, std::span<float> values) const {

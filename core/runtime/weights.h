@@ -20,6 +20,8 @@ class SourceWeights {
   DType dtype() const { return dtype_; }  // of most of the weights
   const std::vector<std::string>& new_head() const { return new_head_; }
 
+  std::string base_digest() const;  // of the first elements of each of the base's tensors
+
   bool has(const std::string& tensor) const { return places_.contains(tensor); }
   void read(const std::string& tensor, const Region& region, std::span<float> values) const;
   void load(Executor& executor, const StateShard& shard, const StoredAs& stored) const;
@@ -31,7 +33,7 @@ class SourceWeights {
   };
 
   Place find(const Model& model, const std::string& name, const std::string& in_base) const;
-  void refuse_unread_adapters() const;
+  void refuse_unread_adapters(const std::vector<StateInfo>& states) const;
 
   std::unique_ptr<WeightFiles> base_;
   std::unique_ptr<WeightFiles> adapter_;  // may be null

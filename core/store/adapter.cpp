@@ -10,6 +10,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+constexpr std::string_view kBaseDigestName = "base_model_digest.txt";
+
 constexpr std::array kTaskTypes{std::pair{TaskKind::causal_lm, "CAUSAL_LM"}, std::pair{TaskKind::seq2seq, "SEQ_2_SEQ_LM"},
                                 std::pair{TaskKind::classification, "SEQ_CLS"}};
 
@@ -66,7 +68,11 @@ AdapterConfig read_adapter_config(const Path& folder) {
   const Path file = folder / kAdapterConfigName;
   try {
     Json json = Json::parse(read_file(file));
-    return read_members(json, file);
+    AdapterConfig config = read_members(json, file);
+    if (std::error_code ignored; std::filesystem::exists(folder / kBaseDigestName, ignored)) {
+      config.base_digest = read_file(folder / kBaseDigestName);
+    }
+    return config;
   } catch (const Json::exception& error) {
     fail_input("{}: this is not an adapter's config as PEFT saves it ({}). Copy it again.", file.string(), error.what());
   }
@@ -93,6 +99,7 @@ void write_adapter_config(const Path& folder, const AdapterConfig& config) {
     if (config.task == task) json["task_type"] = type;
   }
   write_file(folder / kAdapterConfigName, json.dump(2) + "\n");
+  write_file(folder / kBaseDigestName, config.base_digest);
 }
 
 }  // namespace redco

@@ -23,6 +23,7 @@ struct AdapterConfig {
   std::optional<TaskKind> task;
   LoraSpec lora;
   bool has_inputs_first = false;  // in the base's matrices
+  std::string base_digest;        // of a sample of the base's weights; ours, in a file of its own, and may be empty
 };
 
 bool holds_adapter(const Path& folder);

@@ -17,6 +17,11 @@ constexpr auto kTokenizerFileNames = std::to_array<std::string_view>(
      "vocab.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "chat_template.jinja", "chat_template.json",
      "preprocessor_config.json"});
 
+// Older models have these in config.json, which a generation_config.json hides.
+constexpr std::array kGenerationKeys{"bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id", "forced_bos_token_id",
+    "forced_eos_token_id", "min_length", "max_length", "no_repeat_ngram_size", "repetition_penalty", "num_beams", "length_penalty",
+    "early_stopping", "do_sample", "temperature", "top_k", "top_p", "force_bos_token_to_be_generated"};
+
 // Without merges, byte-level BPE gives one token for each byte.
 constexpr std::string_view kBytesTokenizer = R"({
   "version": "1.0",
@@ -67,6 +72,9 @@ std::string_view torch_name_of(DType dtype) {
 
 Json saved_config(const ModelFolderContents& contents) {
   Json config = parse_object(contents.config_json, kConfigName);
+  if (contents.needs_padding_token && config.value("pad_token_id", Json()).is_null() && contents.end_token) {
+    config["pad_token_id"] = *contents.end_token;
+  }
   if (contents.adapter) return config;  // its type is the base's
   // Every version of transformers reads torch_dtype; only the newer ones read dtype.
   if (config.contains("dtype")) config["dtype"] = torch_name_of(contents.dtype);
@@ -91,7 +99,7 @@ Json saved_generation_config(const ModelFolderContents& contents, const Json& co
       !contents.source_folder.empty() && is_file(source)) {
     generation = parse_object(read_file(source), source);
   } else {
-    for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id"}) {
+    for (const char* key : kGenerationKeys) {
       if (config.contains(key) && !config.at(key).is_null()) generation[key] = config.at(key);
     }
   }

@@ -35,6 +35,7 @@ struct ModelFolderContents {
   std::optional<int64_t> end_of_turn_token;  // joins them too
   std::string chat_template;                 // replaces the tokenizer's own, unless it is empty
   bool generates = true;
+  bool needs_padding_token = false;  // to find a row's last token in a batch; the end token will do
   std::optional<AdapterConfig> adapter;
 };
 

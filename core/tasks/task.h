@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/data/image.h"
+#include "core/data/source.h"
 #include "core/models/model.h"
 #include "core/tasks/batch.h"
 #include "core/tasks/decoding.h"
@@ -54,10 +55,6 @@ Task seq2seq_task();
 Task classification_task();
 Task masked_lm_task();
 Task image_classification_task();
-
-constexpr bool has_classes(TaskKind kind) {
-  return kind == TaskKind::classification || kind == TaskKind::image_classification;
-}
 
 constexpr bool generates(TaskKind kind) { return kind == TaskKind::causal_lm || kind == TaskKind::seq2seq; }
 

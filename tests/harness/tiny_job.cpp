@@ -77,7 +77,7 @@ JobSpec spec_of(const TinyJob& job) {
                .weight_decay = 0.1,
                .adam_epsilon = 1e-3,
                .max_grad_norm = 0.5};
-  if (job.lora_rank > 0) spec.lora = with_defaults({.r = job.lora_rank, .lora_dropout = job.dropout}, has_classes(task_in(job)));
+  if (job.lora_rank > 0) spec.lora = with_defaults({.r = job.lora_rank, .lora_dropout = job.dropout}, takes_classes(task_in(job)));
   return spec;
 }
 
@@ -99,7 +99,7 @@ class TinyRows {
       std::vector<int32_t>& labels = tokens_.emplace_back(ids);
       if (task == TaskKind::seq2seq) {
         labels = draw_tokens(1 + draw(shape_of(job).target_length), job.vocab);
-      } else if (has_classes(task)) {
+      } else if (takes_classes(task)) {
         labels = {draw(kClasses)};
       } else {
         std::fill_n(labels.begin(), draw(std::ssize(ids)), kIgnoredLabel);

@@ -88,3 +88,27 @@ def test_what_would_give_a_wrong_adapter_is_refused(build, tmp_path):
     assert "no place for" in refusal("train", "job.yaml", "model=./adapter")
     case.redco.train("devices=1")
     assert "not trained with LoRA" in refusal("export", "run", "--output", "merged", "--merge-lora")
+
+
+def test_an_adapter_knows_the_weights_that_it_was_trained_over(build, tmp_path):
+    case = Case(build, tmp_path, "llama", "causal_lm", lora={"r": 2}, devices=1)
+    case.redco.train()
+    case.redco.train("model=run/model", "lora={}", "devices=2", into="further")
+    disturb(case.load()).save_pretrained(tmp_path / "source")
+    assert "over other weights" in case.redco.refusal("train", "job.yaml", "max_steps=5")
+    assert "over other weights" in case.redco.run("eval", "job.yaml").stderr
+
+
+def test_a_head_that_the_base_or_the_adapter_lacks_is_trained_whole(build, tmp_path):
+    case = Case(build, tmp_path, "bert", "masked_lm", lora={"r": 2}, devices=1)
+
+    def label_rows(classes):
+        rows = [{"input_ids": row["input_ids"], "label": f"c{index % classes}"} for index, row in enumerate(case.rows)]
+        (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    label_rows(2)
+    assert "Add 'bert.pooler.dense'" in case.redco.refusal("train", "job.yaml", "task=auto")
+    case.redco.train("task=auto", "lora.modules_to_save=bert.pooler.dense")
+    label_rows(3)
+    done = case.redco.run("train", "job.yaml", "task=auto", "model=run/model", "output_dir=further")
+    assert done.returncode == 0 and "the head is new" in done.stderr, done.stderr

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 
 import pytest
 from command import pins
@@ -147,10 +148,37 @@ def test_the_best_model_is_kept_through_a_resume(build, tmp_path):
     # As if it had been killed between its last checkpoint and that step's evaluation.
     lines = (tmp_path / "run/metrics.jsonl").read_text().splitlines(keepends=True)
     (tmp_path / "run/metrics.jsonl").write_text("".join(lines[:-1]))
+    # And again while a new best model took the old one's place.
+    (tmp_path / "run/model").rename(tmp_path / "run/model.old.partial")
     losses = {line["step"]: line["eval_loss"] for line in case.redco.train(*words, "max_steps=8") if "eval_loss" in line}
     assert list(losses) == list(range(1, 9))
     assert min(losses, key=losses.get) < 8
+    assert json.loads((tmp_path / "run/model/best_step.json").read_text())["step"] == min(losses, key=losses.get)
     done = case.redco.run("eval", "job.yaml", *words, "--json")
     assert "using the trained model" in done.stderr
     assert json.loads(done.stdout)["eval_loss"] == pytest.approx(min(losses.values()), rel=1e-5)
     assert "using the model" in case.redco.run("eval", "job.yaml", *words, "model=./source").stderr
+    case.redco.train(*words, "max_steps=8", "load_best_model_at_end=false")
+    assert json.loads(case.redco.output("eval", "job.yaml", *words, "--json"))["eval_loss"] == pytest.approx(losses[8])
+
+
+def test_a_trained_model_keeps_the_generation_settings_of_its_config(build, tmp_path):
+    case = Case(build, tmp_path, "llama", "causal_lm", generation={"max_new_tokens": 5}, learning_rate=0, devices=1)
+    (tmp_path / "source/generation_config.json").unlink()
+    case.redco.train("model.config.forced_eos_token_id=7")
+    assert {row["prediction"][-1] for row in case.predict()} <= {2, 7}
+    assert "'hidden_act'" in case.redco.refusal("eval", "job.yaml", "model.config.hidden_act=mish")
+    assert "not using parallel.zero" in case.redco.run("eval", "job.yaml", "parallel.zero=3").stderr
+
+
+def test_predictions_go_through_a_link_or_into_a_pipe(build, tmp_path):
+    case = Case(build, tmp_path, "bert", "classification", devices="fewest")
+    expected = case.predict()
+    (tmp_path / "link").symlink_to("out.jsonl")
+    os.mkfifo(tmp_path / "pipe")
+    reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    for output in ("link", "pipe"):
+        assert "on 1 x" in case.redco.run("predict", "job.yaml", "--input", "rows.jsonl", "--output", output).stderr
+    assert (tmp_path / "link").is_symlink()
+    with os.fdopen(reader) as lines:
+        assert [json.loads(line) for line in lines] == expected
