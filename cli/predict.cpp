@@ -1,5 +1,7 @@
 // redco predict.
 #include <chrono>
+#include <cstring>
+#include <fstream>
 
 #include "cli/forward.h"
 #include "cli/progress.h"
@@ -40,30 +42,51 @@ Preparation prepare(const PredictFiles& files, JobSpec spec, const std::optional
 }
 
 // A file's lines so far are in one beside it, which takes its name after the last. A pipe or a device is written to.
+class LineWriter {
+ public:
+  explicit LineWriter(const Path& output) : is_printed_(is_standard_output(output)) {
+    if (is_printed_) return;
+    std::error_code ignored;
+    if (!std::filesystem::is_other(output, ignored)) final_ = std::filesystem::weakly_canonical(output);
+    written_ = final_.empty() ? output : Path(final_) += ".partial";
+    stream_.open(written_);
+    write("");
+  }
+
+  void write(const std::string& line) {
+    if (is_printed_) return print_result(line);
+    if (!(stream_ << line << std::flush)) fail_run("cannot write {}: {}", written_.string(), std::strerror(errno));
+  }
+
+  void finish() const {
+    if (final_.empty()) return;
+    File(written_, File::Mode::update).sync();
+    std::filesystem::rename(written_, final_);
+  }
+
+ private:
+  bool is_printed_;
+  Path written_, final_;
+  std::ofstream stream_;
+};
+
 void write_predictions(const Job& job, const PredictFiles& files, const RunForward& run) {
   const Queries queries = read_queries(job, files.input, [](const std::string&) {});
-  std::error_code ignored;
-  const bool is_stream = is_standard_output(files.output) || std::filesystem::is_other(files.output, ignored);
-  const Path output = is_stream ? files.output : std::filesystem::weakly_canonical(files.output);
-  const Path written = is_stream ? output : Path(output) += ".partial";
-  std::optional<File> file;
-  if (!is_standard_output(output)) file.emplace(written, File::Mode::create);
+  const bool is_printed = is_standard_output(files.output);
+  LineWriter writer(files.output);
   const auto start = std::chrono::steady_clock::now();
   const int64_t total = std::ssize(queries.queries);
   int64_t done = 0;
   predict_queries(job, queries, run, [&](const std::string& line) {
-    file ? file->append(line) : print_result(line);
+    writer.write(line);
     ++done;
-    if (file && status_is_terminal()) draw_bar(static_cast<double>(done) / static_cast<double>(total), fmt::format("record {}/{}", done, total));
+    if (!is_printed && status_is_terminal()) draw_bar(static_cast<double>(done) / static_cast<double>(total), fmt::format("record {}/{}", done, total));
   });
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-  if (file && !is_stream) {
-    file->sync();
-    std::filesystem::rename(written, output);
-  }
+  writer.finish();
   clear_bar();
   print_status(fmt::format("predicted {} in {}{}", counted(total, "record"), format_duration(took.count()),
-                           file ? "; they are in " + files.output.string() : ""));
+                           is_printed ? "" : "; they are in " + files.output.string()));
 }
 
 int run_rank(const PredictFiles& files, const std::string& packed, const RankSetting& setting) {

@@ -276,7 +276,7 @@ void fetch_weights(Job& job, const Notify& notify) {
   }
   if (!weights.new_head().empty()) {
     notify(fmt::format("the head is new, and starts from random weights: {}", join(weights.new_head(), ", ")));
-  } else if (!job.class_names.empty() && job.class_names != job.saved_class_names) {
+  } else if (!job.class_names.empty() && !job.saved_class_names.empty() && job.class_names != job.saved_class_names) {
     notify("the model's head was trained for other classes, as many as these, and training starts from its weights");
   }
 }
