@@ -23,6 +23,9 @@ struct CompiledStep {
 CompiledStep compile_step(const Graph& step, Strategy strategy, bool merges = true,
                           const std::map<int, std::vector<Split>>& held = {});
 
+// A program whose buffers have no places yet, which is enough to time it.
+Program compile_instructions(const CompiledStep& step, Target target, int rank);
+
 Program compile_program(const CompiledStep& step, Target target, int rank);
 
 }  // namespace redco

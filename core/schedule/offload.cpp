@@ -23,7 +23,7 @@ int64_t mark_host_buffers(Program& program) {
   for (const Segment& segment : program.segments) {
     for (const Instruction& instruction : segment.instructions) {
       const auto* launch = std::get_if<Launch>(&instruction.work);
-      if (launch == nullptr || !std::holds_alternative<Update>(launch->call.op)) continue;
+      if (launch == nullptr || !std::holds_alternative<Update>(launch->call->op)) continue;
       for (size_t index = Update::kScalarCount; index < launch->inputs.size(); ++index) {
         mark(launch->inputs[index].buffer);
       }
