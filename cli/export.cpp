@@ -3,11 +3,11 @@
 
 #include "cli/commands.h"
 #include "cli/progress.h"
+#include "cli/terminal.h"
 #include "core/runtime/merge.h"
 #include "core/runtime/run_folder.h"
 #include "core/runtime/saved_model.h"
 #include "core/store/adapter.h"
-#include "cli/terminal.h"
 #include "core/store/checkpoint_export.h"
 #include "core/store/checkpoint_folder.h"
 
@@ -16,7 +16,8 @@ namespace redco {
 namespace {
 
 void export_merged(const Path& checkpoint, const Path& folder) {
-  if (!holds_adapter(checkpoint)) fail_input("{} was not trained with LoRA; leave out --merge-lora", checkpoint.string());
+  if (!holds_adapter(checkpoint))
+    fail_input("{} was not trained with LoRA; leave out --merge-lora", checkpoint.string());
   const Path adapter = fmt::format("{}.{}.adapter.partial", folder.string(), ::getpid());
   const std::shared_ptr<void> remover(nullptr, [&](void*) {
     std::error_code ignored;

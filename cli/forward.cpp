@@ -1,8 +1,8 @@
 #include "cli/forward.h"
 
-#include <algorithm>
-
 #include <malloc.h>
+
+#include <algorithm>
 
 #include "cli/hardware.h"
 #include "cli/terminal.h"
@@ -18,7 +18,9 @@ namespace redco {
 namespace {
 
 bool is_on_command_line(const JobSpec& spec, std::string_view key) {
-  return std::ranges::any_of(spec.origins.places, [&](const auto& entry) { return entry.first.starts_with(key) && entry.second == kCommandLine; });
+  return std::ranges::any_of(spec.origins.places, [&](const auto& entry) {
+    return entry.first.starts_with(key) && entry.second == kCommandLine;
+  });
 }
 
 // A job file serves training too, so only what was typed for this command is worth a note.
@@ -33,8 +35,10 @@ void note_unused(const JobSpec& spec, std::initializer_list<std::string_view> ke
 }  // namespace
 
 void choose_model(JobSpec& spec) {
-  note_unused(spec, {"lora", "tactics", "plan", "parallel.context", "parallel.zero", "parallel.sequence", "parallel.recompute",
-                     "parallel.micro_batch_size", "parallel.schedule", "parallel.virtual_stages", "parallel.offload", "parallel.overlap"},
+  note_unused(spec,
+              {"lora", "tactics", "plan", "parallel.context", "parallel.zero", "parallel.sequence",
+               "parallel.recompute", "parallel.micro_batch_size", "parallel.schedule", "parallel.virtual_stages",
+               "parallel.offload", "parallel.overlap"},
               "since only training does");
   spec.lora = {};
   spec.tactics.clear();
@@ -44,7 +48,8 @@ void choose_model(JobSpec& spec) {
   std::error_code ignored;
   if (!is_on_command_line(spec, "model.path") && std::filesystem::is_directory(trained, ignored)) {
     note_unused(spec, {"model.revision", "model.init"}, "since the model is the trained one");
-    spec.model = {.path = trained, .config_json = is_on_command_line(spec, "model.config") ? spec.model.config_json : "{}"};
+    spec.model = {.path = trained,
+                  .config_json = is_on_command_line(spec, "model.config") ? spec.model.config_json : "{}"};
     print_status(fmt::format("using the trained model in {}", trained.string()));
   } else if (spec.model.init == WeightInit::random) {
     print_status(fmt::format("using random weights, since {} holds no trained model", spec.output_dir.string()));
@@ -55,16 +60,20 @@ void choose_model(JobSpec& spec) {
 
 Preparation prepare_forward(JobSpec spec, Job& job, const Plan& plan, std::vector<std::string> more) {
   if (!plan.fits()) {
-    throw Error(ErrorKind::does_not_fit,
-                fmt::format("this job needs {} on each of {}, and they have {}.\n       Give it more devices, or a lower max_length{}.",
-                            format_bytes(plan.peak_bytes()), counted(plan.devices(), "device"),
-                            format_bytes(plan.cluster.device_memory_bytes), spec.precision == DType::f32 ? ", or precision: bf16" : ""));
+    throw Error(
+        ErrorKind::does_not_fit,
+        fmt::format(
+            "this job needs {} on each of {}, and they have {}.\n       Give it more devices, or a lower max_length{}.",
+            format_bytes(plan.peak_bytes()), counted(plan.devices(), "device"),
+            format_bytes(plan.cluster.device_memory_bytes),
+            spec.precision == DType::f32 ? ", or precision: bf16" : ""));
   }
   fetch_weights(job, print_note);
   const Parallel& parallel = plan.parallel;
-  print_status(fmt::format("{} on {} x {}: data {}, tensor {}, pipeline {}; {} at a time, in at most {} on a device", name_of(job.task()),
-                           plan.devices(), plan.cluster.device_name, parallel.block.data, parallel.block.tensor, parallel.pipeline,
-                           counted(job.shape.rows, "row"), format_bytes(plan.peak_bytes())));
+  print_status(fmt::format("{} on {} x {}: data {}, tensor {}, pipeline {}; {} at a time, in at most {} on a device",
+                           name_of(job.task()), plan.devices(), plan.cluster.device_name, parallel.block.data,
+                           parallel.block.tensor, parallel.pipeline, counted(job.shape.rows, "row"),
+                           format_bytes(plan.peak_bytes())));
   spec.model.revision = job.spec.model.revision;
   more.insert(more.begin(), {to_yaml(spec), to_json(plan, spec.precision.value_or(DType::f32), job.size)});
   return {plan.devices(), pack_parts(more)};

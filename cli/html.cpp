@@ -176,9 +176,10 @@ std::string to_html(const Job& job, const Plan& plan, const Timeline& timeline) 
       "charset=\"utf-8\">\n<title>{0}</title>\n<style>{1}</style>\n<h1>{0}</h1>\n"
       "<pre>{2}</pre>\n<h2>Blocks</h2>\n{3}<h2>Memory at the peak</h2>\n{4}<h2>One step of {5}, as simulated</h2>\n{6}"
       "<h2>Runners-up</h2>\n{7}</html>\n",
-      escape("The plan for " + (job.spec.model.path.empty() ? job.model.architectures.at(job.task()) : job.spec.model.path)), kStyle,
-      escape(describe_plan(job, plan)), blocks_table(plan), memory_chart(plan), format_duration(plan.step_seconds),
-      timeline_chart(timeline, plan.step_seconds), alternatives_table(plan));
+      escape("The plan for " +
+             (job.spec.model.path.empty() ? job.model.architectures.at(job.task()) : job.spec.model.path)),
+      kStyle, escape(describe_plan(job, plan)), blocks_table(plan), memory_chart(plan),
+      format_duration(plan.step_seconds), timeline_chart(timeline, plan.step_seconds), alternatives_table(plan));
 }
 
 }  // namespace redco

@@ -14,7 +14,8 @@
 namespace redco {
 namespace {
 
-constexpr std::array kShapeSizes{&BatchShape::rows, &BatchShape::length, &BatchShape::target_length, &BatchShape::classes, &BatchShape::beams};
+constexpr std::array kShapeSizes{&BatchShape::rows, &BatchShape::length, &BatchShape::target_length,
+                                 &BatchShape::classes, &BatchShape::beams};
 
 bool is_standard_output(const Path& output) { return output == "-" || output == "/dev/stdout"; }
 
@@ -23,10 +24,12 @@ void check_files(const PredictFiles& files) {
   if (std::filesystem::equivalent(files.input, files.output, ignored)) {
     fail_input("--output is the input itself, {}; name another file", files.output.string());
   }
-  if (std::filesystem::is_directory(files.output, ignored)) fail_input("--output {} is a folder; name a file", files.output.string());
+  if (std::filesystem::is_directory(files.output, ignored))
+    fail_input("--output {} is a folder; name a file", files.output.string());
   const auto status = std::filesystem::status(files.input, ignored);
   if (std::filesystem::is_other(status)) {
-    fail_input("--input {} is a pipe or a device, and it has to be read twice; save it as a file", files.input.string());
+    fail_input("--input {} is a pipe or a device, and it has to be read twice; save it as a file",
+               files.input.string());
   }
 }
 
@@ -80,7 +83,8 @@ void write_predictions(const Job& job, const PredictFiles& files, const RunForwa
   predict_queries(job, queries, run, [&](const std::string& line) {
     writer.write(line);
     ++done;
-    if (!is_printed && status_is_terminal()) draw_bar(static_cast<double>(done) / static_cast<double>(total), fmt::format("record {}/{}", done, total));
+    if (!is_printed && status_is_terminal())
+      draw_bar(static_cast<double>(done) / static_cast<double>(total), fmt::format("record {}/{}", done, total));
   });
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
   writer.finish();

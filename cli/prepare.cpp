@@ -6,8 +6,8 @@
 #include "cli/report.h"
 #include "cli/terminal.h"
 #include "core/plan/provision.h"
-#include "core/runtime/run_folder.h"
 #include "core/runtime/job_plan.h"
+#include "core/runtime/run_folder.h"
 #include "core/runtime/save_room.h"
 #include "core/spec/changes.h"
 #include "core/store/checkpoint_folder.h"
@@ -70,9 +70,14 @@ Job open_run(JobSpec& spec, const std::optional<EarlierRun>& earlier) {
 
 // A checkpoint of an adapter lacks the weights under it, and a folder's may have been replaced since.
 void check_base(const Job& job, const Path& checkpoint, bool is_own) {
-  if (checkpoint.empty() || !holds_adapter(checkpoint) || read_adapter_config(checkpoint).base_digest == job.adapter_config.base_digest) return;
-  const std::string cause = fmt::format("{} was trained over other weights than {} now has", checkpoint.string(), job.adapter_config.base_model);
-  if (is_own) fail_input("{}. Bring them back, start again with --restart, or go on in another output_dir with --resume-from.", cause);
+  if (checkpoint.empty() || !holds_adapter(checkpoint) ||
+      read_adapter_config(checkpoint).base_digest == job.adapter_config.base_digest)
+    return;
+  const std::string cause = fmt::format("{} was trained over other weights than {} now has", checkpoint.string(),
+                                        job.adapter_config.base_model);
+  if (is_own)
+    fail_input("{}. Bring them back, start again with --restart, or go on in another output_dir with --resume-from.",
+               cause);
   print_note(cause);
 }
 
@@ -90,7 +95,7 @@ std::optional<Plan> stored_plan(const Job& job, const Cluster& cluster, const Ea
     const int devices = read_plan_devices(earlier.plan_json, file);
     if (now.fewest_devices ? devices > now.devices : devices != now.devices) return std::nullopt;
     Plan plan = plan_training(job, read_strategy(earlier.plan_json, file, job.step, cluster.target.backend),
-                         cluster_for_fewer(cluster, now.devices.value_or(1), devices, now));
+                              cluster_for_fewer(cluster, now.devices.value_or(1), devices, now));
     if (plan.fits()) return plan;
     print_note("the run's plan no longer fits, so it gets a new one");
   } catch (const Error& error) {
@@ -128,7 +133,8 @@ Path restart_folder(const Path& folder, const Path& origin) {
 }  // namespace
 
 std::string pack(const Orders& orders) {
-  return pack_parts({orders.spec_yaml, orders.plan_json, orders.lock_token, orders.origin, std::to_string(orders.snapshot_bytes)});
+  return pack_parts(
+      {orders.spec_yaml, orders.plan_json, orders.lock_token, orders.origin, std::to_string(orders.snapshot_bytes)});
 }
 
 Orders unpack_orders(const std::string& bytes) {
@@ -166,8 +172,7 @@ std::optional<PreparedRun> prepare_run(JobSpec spec, const StartOptions& options
   }
 
   std::optional<Plan> stored = earlier ? stored_plan(job, cluster, *earlier) : std::nullopt;
-  Plan plan =
-      stored ? std::move(*stored) : plan_training(job, cluster);
+  Plan plan = stored ? std::move(*stored) : plan_training(job, cluster);
   if (!plan.fits()) refuse_plan(job, plan);
   const int64_t snapshot_bytes = reserve_snapshot(plan, job);
   if (needs_source_weights(job, start)) fetch_weights(job, start.checkpoint.empty() ? Notify(print_note) : Notify());

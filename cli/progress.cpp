@@ -24,7 +24,8 @@ HubSettings talking_hub() {
 
 void show_evaluating(int64_t done_batches, int64_t batches) {
   if (!status_is_terminal()) return;
-  draw_bar(static_cast<double>(done_batches) / static_cast<double>(batches), fmt::format("evaluating, batch {}/{}", done_batches + 1, batches));
+  draw_bar(static_cast<double>(done_batches) / static_cast<double>(batches),
+           fmt::format("evaluating, batch {}/{}", done_batches + 1, batches));
 }
 
 std::vector<std::string> describe_measures(const Measures& measures) {

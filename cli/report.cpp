@@ -52,7 +52,8 @@ std::string describe_data(const Job& job) {
       fmt::format("{} of up to {} in a step", counted(job.shape.rows, "row"), counted(job.shape.length, "token"));
   if (!job.data) return "none given; " + batch;
   const DatasetSummary& data = *job.data;
-  const std::string held_out = data.held_out.rows > 0 ? fmt::format(", and {} held out", format_count(data.held_out.rows)) : "";
+  const std::string held_out =
+      data.held_out.rows > 0 ? fmt::format(", and {} held out", format_count(data.held_out.rows)) : "";
   const std::string amount = job.model.kind == ModelKind::vision
                                  ? counted(data.totals.rows, "image")
                                  : counted(data.totals.tokens, "token") + " in " + counted(data.totals.rows, "row");
@@ -75,10 +76,10 @@ Table job_lines(const Job& job, const Plan& plan) {
   if (takes_classes(job.task())) task += fmt::format(" into {} classes", job.class_names.size());
   if (job.data && !job.data->used_columns.empty()) task += ", from " + join(job.data->used_columns, " and ");
   if (job.data && !job.data->ignored_columns.empty()) task += "; ignoring " + join(job.data->ignored_columns, ", ");
-  return {{"model",
-           fmt::format("{}, {}, {}{}", spec.model.path.empty() ? job.model.architectures.at(job.task()) : spec.model.path,
-                       counted(parameter_count(job.step), "parameter"), name_of(spec.precision.value_or(DType::f32)),
-                       describe_weights(job))},
+  return {{"model", fmt::format("{}, {}, {}{}",
+                                spec.model.path.empty() ? job.model.architectures.at(job.task()) : spec.model.path,
+                                counted(parameter_count(job.step), "parameter"),
+                                name_of(spec.precision.value_or(DType::f32)), describe_weights(job))},
           {"task", task},
           {"data", describe_data(job)},
           {"mesh", fmt::format("{} x {}: {}", plan.devices(), plan.cluster.device_name, describe_mesh(plan))}};

@@ -1,4 +1,6 @@
 // redco train.
+#include "core/runtime/train.h"
+
 #include <malloc.h>
 
 #include "cli/hardware.h"
@@ -12,7 +14,6 @@
 #include "core/base/units.h"
 #include "core/runtime/agreement.h"
 #include "core/runtime/data_place.h"
-#include "core/runtime/train.h"
 
 namespace redco {
 namespace {
@@ -62,8 +63,13 @@ int run_rank(const Orders& orders, const RankSetting& setting, const Path& trace
     defer_stop_signals();
     report_training();
   };
-  const TrainingHooks hooks{on_ready, stop_signal, std::bind_front(&StepWatcher::run_step, &watcher),
-                            [&](const StepMetrics& step) { progress.show(step); }, show_evaluating, show_evaluation, print_note};
+  const TrainingHooks hooks{on_ready,
+                            stop_signal,
+                            std::bind_front(&StepWatcher::run_step, &watcher),
+                            [&](const StepMetrics& step) { progress.show(step); },
+                            show_evaluating,
+                            show_evaluation,
+                            print_note};
   const Rank rank{world, hardware.device(), hardware.communicator(), orders.snapshot_bytes};
   const RunEnd end = train(job, strategy, start, rank, setting.watchdog, hooks);
   watcher.finish(read_predictions(orders.plan_json), end.summary);
@@ -90,12 +96,14 @@ RankCommand training_command(const JobArguments& arguments, const StartOptions& 
 
 int run_train(const JobArguments& arguments, const StartOptions& options) {
   catch_stop_signals();
-  if (const std::optional<RankIdentity> identity = detect_rank()) return join_ranks(*identity, training_command(arguments, options));
+  if (const std::optional<RankIdentity> identity = detect_rank())
+    return join_ranks(*identity, training_command(arguments, options));
   const JobSpec spec = load_spec(arguments.file, arguments.overrides);
   for (int restarts = 0;;) {
     try {
       // A later start goes on with the run that the first one began.
-      return start_ranks(spec, training_command(arguments, restarts == 0 ? options : StartOptions{.trace = options.trace}));
+      return start_ranks(spec,
+                         training_command(arguments, restarts == 0 ? options : StartOptions{.trace = options.trace}));
     } catch (const RankLost& lost) {
       if (restarts++ == spec.max_restarts) throw;
       print_note(fmt::format("restart {} of {}, because {}", restarts, spec.max_restarts, lost.what()));

@@ -52,7 +52,9 @@ class Redco:
         return "records.jsonl"
 
     def loss(self, records: list[Record], *words: str) -> float:
-        return float(json.loads(self.run("eval", f"dataset={self.write(records)}", *words, "--json").stdout)["eval_loss"])
+        return float(
+            json.loads(self.run("eval", f"dataset={self.write(records)}", *words, "--json").stdout)["eval_loss"]
+        )
 
     def predict(self, source: str, *words: str) -> tuple[list[Record], float]:
         """Also gives the seconds from the first record to the last, which leave out loading the model."""
@@ -84,7 +86,9 @@ def check_encoder(redco: Redco) -> Iterator[Finding]:
     records = []
     for ids in tokenizer(TEXTS).input_ids:
         hidden = [tokenizer.mask_token_id if at % 5 == 2 else token for at, token in enumerate(ids)]
-        records.append({"input_ids": hidden, "labels": [token if at % 5 == 2 else -100 for at, token in enumerate(ids)]})
+        records.append(
+            {"input_ids": hidden, "labels": [token if at % 5 == 2 else -100 for at, token in enumerate(ids)]}
+        )
     expected = mean_loss(model, records)
     filled = []
     for record in records:
@@ -129,7 +133,9 @@ def generate(model: Any, prompts: list[list[int]], **settings: Any) -> list[list
 
 def load_generator(name: str) -> tuple[Any, list[list[int]]]:
     loader: Any = transformers.AutoModelForCausalLM if name in DECODERS else transformers.AutoModelForSeq2SeqLM
-    return loader.from_pretrained(name, dtype=torch.float32), transformers.AutoTokenizer.from_pretrained(name)(TEXTS).input_ids
+    return loader.from_pretrained(name, dtype=torch.float32), transformers.AutoTokenizer.from_pretrained(name)(
+        TEXTS
+    ).input_ids
 
 
 def check_generator(redco: Redco) -> Iterator[Finding]:
@@ -144,7 +150,9 @@ def check_generator(redco: Redco) -> Iterator[Finding]:
             settings = f"generation={{max_new_tokens: {NEW_TOKENS}, num_beams: {beams}}}"
             rows = redco.predict(source, settings, f"devices={ranks}", f"parallel.tensor={ranks}")[0]
             same = [row["prediction"] for row in rows] == expected
-            yield Finding(f"{beams} beams on {ranks}", f"{sum(map(len, expected))} tokens {'same' if same else 'differ'}", same)
+            yield Finding(
+                f"{beams} beams on {ranks}", f"{sum(map(len, expected))} tokens {'same' if same else 'differ'}", same
+            )
 
 
 def time_generator(redco: Redco) -> Iterator[Finding]:
@@ -161,7 +169,9 @@ def time_generator(redco: Redco) -> Iterator[Finding]:
             ours = redco.predict(source, settings, "devices=1")[1]
             ratios.append(theirs / ours)
         rate = len(batch) * NEW_TOKENS / ours
-        yield Finding(f"greedy, {len(batch)} rows", f"{statistics.median(ratios):.2f} times generate; {rate:.0f} tokens/s")
+        yield Finding(
+            f"greedy, {len(batch)} rows", f"{statistics.median(ratios):.2f} times generate; {rate:.0f} tokens/s"
+        )
 
 
 def main() -> int:

@@ -53,7 +53,8 @@ class CpuDevice final : public HostDevice {
 
   void launch(Stream /*stream*/, const KernelCall& call) override {
     if (goes_to_library(call)) return library_.run(call);
-    if (std::holds_alternative<Contract>(call.op) && cpu::is_thin_product(call)) return cpu::run_thin_product(call, threads_);
+    if (std::holds_alternative<Contract>(call.op) && cpu::is_thin_product(call))
+      return cpu::run_thin_product(call, threads_);
     std::visit([&](const auto& op) { cpu::run(op, call, threads_); }, call.op);
   }
 

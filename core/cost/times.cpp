@@ -35,7 +35,7 @@ double gpu_seconds(const Cluster& cluster, const KernelCall& call, KernelWork wo
   if (std::holds_alternative<Contract>(call.op)) {
     return std::max(occupied_flops(product_of(call)) / (peak * efficiency.product), work.bytes / bandwidth);
   }
-  if (work.flops == 0) return work.bytes / bandwidth;
+  if (work.flops == 0 || std::holds_alternative<Recall>(call.op)) return work.bytes / bandwidth;
   if (cluster.fuses_attention && cuda_attention_choice(cluster.target, call).path == AttentionPath::fused) {
     return work.flops / (peak * efficiency.attention) + work.bytes / bandwidth;
   }
@@ -65,7 +65,8 @@ KernelWork work_of(const KernelCall& call) {
   for (const TensorView& view : call.outputs) work.bytes += (view.accumulate ? 2 : 1) * bytes_of(view);
   if (const auto* update = std::get_if<Update>(&op))
     work.bytes *= 2 - 1.0 / update->inputs_per_tensor();  // it writes back
-  // It touches only the rows that it looks up.
+  // These touch only some rows of a cache or a table.
+  if (std::holds_alternative<Remember>(op)) work.bytes = 2 * bytes_of(call.inputs[1]);
   if (std::holds_alternative<Lookup>(op)) work.bytes = 2 * bytes_of(call.outputs[0]);
   if (std::holds_alternative<LookupGrad>(op) && call.outputs[0].accumulate) work.bytes = 3 * bytes_of(call.inputs[0]);
   return work;

@@ -305,7 +305,8 @@ std::vector<KernelCase> draw_cases(uint64_t seed, DType dtype, Sizing sizing) {
     add_maps(list);
     add_updates(list);
   }
-  for (const auto add : {add_permutations, add_scales, add_shared_lookups, add_cache_cases, add_thin_products}) add(list);
+  for (const auto add : {add_permutations, add_scales, add_shared_lookups, add_cache_cases, add_thin_products})
+    add(list);
   return list.take();
 }
 

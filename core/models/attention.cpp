@@ -16,7 +16,8 @@ Value attend_or_recall(const Scope& scope, AttentionInputs inputs, const Caching
   if (caching.slots > 0) {
     const Value keys = cached(scope / "keys", inputs.k, caching);
     const Value values = cached(scope / "values", inputs.v, caching);
-    if (caching.seen) return recall({attention.scale, attention.mask.window}, inputs.q, keys, values, caching.seen, inputs.bias);
+    if (caching.seen)
+      return recall({attention.scale, attention.mask.window}, inputs.q, keys, values, caching.seen, inputs.bias);
   }
   attention.site = scope.random_site();
   if (!scope.is_training()) attention.dropout = 0;

@@ -21,7 +21,7 @@ struct Tokens {
   int64_t position_count = 0;  // all positions are below this
   Value segments;              // left out when no token can see padding or another example
   Value types;                 // for an encoder: which text of a pair
-  Value patches;               // for an image, in place of the rest: f32 [batch, seq, pixel], of which the first is zeros
+  Value patches;  // for an image, in place of the rest: f32 [batch, seq, pixel], of which the first is zeros
   Caching caching;
 };
 

@@ -17,7 +17,8 @@ struct Bart {
     (scope / "embed_tokens").begin_block(Block::Kind::input);
     Value x = scale(embed(root / "model" / "shared", tokens.ids, words), word_scale);
     x = x + embed(scope / "embed_positions", tokens.positions, positions);
-    return dropout(scope, layer_norm(scope / "layernorm_embedding", x, kFairseqNormEpsilon), encoder_stack.residual_dropout);
+    return dropout(scope, layer_norm(scope / "layernorm_embedding", x, kFairseqNormEpsilon),
+                   encoder_stack.residual_dropout);
   }
 
   Value encoder(const Scope& root, const Tokens& tokens) const {
@@ -37,7 +38,8 @@ struct Bart {
 FairseqStack read_stack(const Config& config, const std::string& side, Dim hidden, float deviation) {
   config.require_zero((side + "_layerdrop").c_str());
   return {.layers = config.size((side + "_layers").c_str(), 12),
-          .attention = read_fairseq_attention(config, (side + "_attention_heads").c_str(), 16, hidden, {deviation, /*bias=*/true}),
+          .attention = read_fairseq_attention(config, (side + "_attention_heads").c_str(), 16, hidden,
+                                              {deviation, /*bias=*/true}),
           .ffn = {"ffn", config.size((side + "_ffn_dim").c_str(), 4096)},
           .activation = read_nonlinearity(config, "activation_function", "gelu"),
           .residual_dropout = config.probability("dropout", 0.1F),

@@ -18,7 +18,8 @@ struct Bert {
     const Scope embeddings = (root / name / "embeddings").begin_block(Block::Kind::input);
     // With one type, both texts of a pair have it.
     const auto first_type = [](std::span<const int64_t>) { return 0.0F; };
-    const Value type_ids = types.rows.size > 1 ? tokens.types : embeddings.constant({DType::i32, {tokens.ids.shape()[1]}}, {first_type});
+    const Value type_ids =
+        types.rows.size > 1 ? tokens.types : embeddings.constant({DType::i32, {tokens.ids.shape()[1]}}, {first_type});
     Value x = add({embed(embeddings / "word_embeddings", tokens.ids, words),
                    embed(embeddings / "position_embeddings", tokens.positions, positions),
                    embed(embeddings / "token_type_embeddings", type_ids, types)});
@@ -28,7 +29,8 @@ struct Bert {
     };
     for (int64_t index = 0; index < layers; ++index) {
       const Scope layer = (root / name / "encoder" / "layer" / index).begin_block(Block::Kind::layer);
-      add_branch(layer / "attention" / "output", attention.to_self(layer / "attention", x, tokens, /*is_causal=*/false));
+      add_branch(layer / "attention" / "output",
+                 attention.to_self(layer / "attention", x, tokens, /*is_causal=*/false));
       const Value wide = activate(activation, linear(layer / "intermediate" / "dense", x, {hidden}, {ffn}, style));
       add_branch(layer / "output", linear(layer / "output" / "dense", wide, {ffn}, {hidden}, style));
     }

@@ -133,7 +133,9 @@ std::vector<std::string> Config::texts(const ConfigKey& key) const {
   const Json* value = find(key).value;
   std::vector<std::string> texts;
   for (size_t index = 0; value != nullptr && index < value->size(); ++index) {
-    const Json item = value->is_array() ? (*value)[index] : value->is_object() ? value->value(std::to_string(index), Json()) : Json();
+    const Json item = value->is_array()    ? (*value)[index]
+                      : value->is_object() ? value->value(std::to_string(index), Json())
+                                           : Json();
     if (!item.is_string()) refuse(key, "and must give a text for each number from 0 up.");
     texts.push_back(item);
   }

@@ -35,7 +35,7 @@ class Config {
   std::string json() const;  // with the overrides, and the keys in their order
 
   bool has(const ConfigKey& key) const;
-  bool is_null(const char* key) const;  // for the few keys whose null is not their default
+  bool is_null(const char* key) const;                         // for the few keys whose null is not their default
   int64_t size(const ConfigKey& key, int64_t fallback) const;  // a positive whole number
   double number(const ConfigKey& key, std::optional<double> fallback = {}) const;
   double positive_number(const ConfigKey& key, std::optional<double> fallback = {}) const;
@@ -43,8 +43,8 @@ class Config {
   bool flag(const ConfigKey& key, bool fallback) const;
   std::string text(const ConfigKey& key, std::string_view fallback) const;
   std::vector<std::string> texts(const ConfigKey& key) const;  // a list's, or those of a map from "0", "1"...
-  std::optional<int64_t> token(const ConfigKey& key) const;  // the first, if it lists several
-  Config section(const ConfigKey& key) const;                // empty if absent
+  std::optional<int64_t> token(const ConfigKey& key) const;    // the first, if it lists several
+  Config section(const ConfigKey& key) const;                  // empty if absent
 
   // "config.json: 'n_head' is 7, `complaint`".
   [[noreturn]] void refuse(const ConfigKey& key, std::string_view complaint) const;

@@ -14,7 +14,8 @@ Value FairseqStack::operator()(const Scope& scope, Value x, const Tokens& tokens
     };
     add_branch("self_attn", [&](Value y) { return attention.to_self(layer / "self_attn", y, tokens, is_causal); });
     if (source != nullptr) {
-      add_branch("encoder_attn", [&](Value y) { return attention.to_source(layer / "encoder_attn", y, tokens, *source); });
+      add_branch("encoder_attn",
+                 [&](Value y) { return attention.to_source(layer / "encoder_attn", y, tokens, *source); });
     }
     add_branch("final", [&](Value y) {
       const Value wide = activate(activation, linear(layer / "fc1", y, {hidden}, {ffn}, style));

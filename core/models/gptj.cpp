@@ -28,7 +28,8 @@ struct GptJ {
     const float scale = 1 / std::sqrt(static_cast<float>(head_dim.size));
     const Value mixed = self_attention(scope, q, k, v, tokens,
                                        {.scale = scale, .mask = {.causal = true}, .dropout = attention_dropout});
-    return dropout(scope / "resid_dropout", linear(scope / "out_proj", mixed, queries, {hidden}, plain), residual_dropout);
+    return dropout(scope / "resid_dropout", linear(scope / "out_proj", mixed, queries, {hidden}, plain),
+                   residual_dropout);
   }
 
   Value feed_forward(const Scope& scope, Value x) const {

@@ -66,7 +66,8 @@ Value rms_norm(const Scope& scope, Value x, float epsilon) {
 }
 
 Value dropout(const Scope& scope, Value x, float probability) {
-  return probability == 0 || !scope.is_training() ? x : drop({probability, scope.random_site()}, x, scope.dropout_key());
+  return probability == 0 || !scope.is_training() ? x
+                                                  : drop({probability, scope.random_site()}, x, scope.dropout_key());
 }
 
 Value square_linear(const Scope& scope, Value x, const LinearStyle& style) {

@@ -27,8 +27,9 @@ struct Llama {
     const Value k = placed("k", {kv, head_dim});
     const Value v = linear(scope / "v_proj", x, {hidden}, {kv, head_dim}, heads_style);
     const float scale = 1 / std::sqrt(static_cast<float>(head_dim.size));
-    const Value mixed = self_attention(scope, q, k, v, tokens,
-                                       {.scale = scale, .mask = {.causal = true, .window = window}, .dropout = attention_dropout});
+    const Value mixed =
+        self_attention(scope, q, k, v, tokens,
+                       {.scale = scale, .mask = {.causal = true, .window = window}, .dropout = attention_dropout});
     return linear(scope / "o_proj", mixed, {kv, group, head_dim}, {hidden}, output_style);
   }
 
@@ -45,7 +46,8 @@ struct Llama {
     for (int64_t index = 0; index < std::ssize(windows); ++index) {
       const Scope layer = (model / "layers" / index).begin_block(Block::Kind::layer);
       const int64_t window = windows[index] < tokens.position_count ? windows[index] : 0;
-      x = x + attention(layer / "self_attn", rms_norm(layer / "input_layernorm", x, norm_epsilon), tokens, angles, window);
+      x = x +
+          attention(layer / "self_attn", rms_norm(layer / "input_layernorm", x, norm_epsilon), tokens, angles, window);
       x = x + feed_forward(layer / "mlp", rms_norm(layer / "post_attention_layernorm", x, norm_epsilon));
     }
     return rms_norm((model / "norm").begin_block(Block::Kind::output), x, norm_epsilon);

@@ -63,7 +63,8 @@ Value rope_table(const Scope& scope, const std::vector<float>& frequencies, int6
     const float angle = static_cast<float>(at[0]) * frequencies[at[2]];
     return at[1] == 0 ? std::cos(angle) : std::sin(angle);
   };
-  return scope.constant({DType::f32, {{"angle", positions}, {"cos_sin", 2}, {"pair", std::ssize(frequencies)}}}, {element});
+  return scope.constant({DType::f32, {{"angle", positions}, {"cos_sin", 2}, {"pair", std::ssize(frequencies)}}},
+                        {element});
 }
 
 }  // namespace redco

@@ -35,7 +35,10 @@ Value Scope::parameter_part(std::string_view part, const Shape& shape, const Sta
   Value& parameter = shared_->parameters[name];
   if (!parameter) {
     const bool is_matrix = stored.tensor_sizes.size() > 1;
-    parameter = state(graph(), {.name = name, .start = start, .stored = std::move(stored), .decays = is_matrix, .may_be_new = may_be_new_}, shape);
+    parameter = state(
+        graph(),
+        {.name = name, .start = start, .stored = std::move(stored), .decays = is_matrix, .may_be_new = may_be_new_},
+        shape);
   }
   return parameter;
 }
@@ -46,7 +49,8 @@ Value Scope::fixed_row(Dim dim) const {
 }
 
 Value Scope::constant(const TensorType& type, FormulaStart formula) const {
-  return state(graph(), {path_ + ":" + to_string(type), StateKind::constant, std::move(formula)}, type.shape, type.dtype);
+  return state(graph(), {path_ + ":" + to_string(type), StateKind::constant, std::move(formula)}, type.shape,
+               type.dtype);
 }
 
 Value Scope::dropout_key() const {

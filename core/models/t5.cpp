@@ -21,7 +21,8 @@ struct Buckets {
     // In floats, as transformers has it, since some distances lie on a border.
     const float far = std::log(static_cast<float>(distance) / static_cast<float>(exact)) /
                       static_cast<float>(std::log(static_cast<double>(max_distance) / static_cast<double>(exact)));
-    return static_cast<float>(first + std::min(exact + static_cast<int64_t>(far * static_cast<float>(count - exact)), count - 1));
+    return static_cast<float>(
+        first + std::min(exact + static_cast<int64_t>(far * static_cast<float>(count - exact)), count - 1));
   }
 };
 
@@ -47,7 +48,9 @@ struct T5 {
     }
     const int64_t length = tokens.ids.shape().back().size;
     const Shape pairs{{"query", length}, {"key", length}};
-    const auto bucket = [*this, is_causal](std::span<const int64_t> at) { return buckets.of(at[0] - at[1], is_causal); };
+    const auto bucket = [*this, is_causal](std::span<const int64_t> at) {
+      return buckets.of(at[0] - at[1], is_causal);
+    };
     return broadcast(lookup(table, scope.constant({DType::i32, pairs}, {bucket})), concat(heads, pairs));
   }
 
@@ -71,9 +74,11 @@ struct T5 {
         const Scope layer = block / "layer" / branches++;
         x = x + dropout(layer, branch(layer / name, rms_norm(layer / "layer_norm", x, norm_epsilon)), dropout_rate);
       };
-      add_branch("SelfAttention", [&](const Scope& at, Value y) { return attention.to_self(at, y, tokens, is_decoder, bias); });
+      add_branch("SelfAttention",
+                 [&](const Scope& at, Value y) { return attention.to_self(at, y, tokens, is_decoder, bias); });
       if (is_decoder) {
-        add_branch("EncDecAttention", [&](const Scope& at, Value y) { return attention.to_source(at, y, tokens, *source); });
+        add_branch("EncDecAttention",
+                   [&](const Scope& at, Value y) { return attention.to_source(at, y, tokens, *source); });
       }
       add_branch("DenseReluDense", std::bind_front(&T5::feed_forward, this));
     }
@@ -82,7 +87,9 @@ struct T5 {
   }
 
   Value encoder(const Scope& root, const Tokens& tokens) const { return stack(root, tokens, nullptr); }
-  Value decoder(const Scope& root, const Tokens& tokens, const Source& source) const { return stack(root, tokens, &source); }
+  Value decoder(const Scope& root, const Tokens& tokens, const Source& source) const {
+    return stack(root, tokens, &source);
+  }
 
   Value logits(const Scope& root, Value x) const {
     if (!tied) return linear(root / "lm_head", x, {hidden}, {words.rows}, {words.deviation});
@@ -123,7 +130,8 @@ Model read_t5(const Config& config) {
       .words = {{"vocab", config.size("vocab_size", 32128)}, hidden, static_cast<float>(factor)},
       // The scores are not scaled: the queries start small instead.
       .attention = {.names = {"q", "k", "v", "o"},
-                    .styles = {from(hidden.size * head_dim.size), from(hidden.size), from(hidden.size), from(heads.size * head_dim.size)},
+                    .styles = {from(hidden.size * head_dim.size), from(hidden.size), from(hidden.size),
+                               from(heads.size * head_dim.size)},
                     .hidden = hidden,
                     .heads = heads,
                     .head_dim = head_dim,

@@ -14,7 +14,8 @@ struct Vit {
   float norm_epsilon, hidden_dropout;
 
   Value parameter(const Scope& scope, const Shape& shape, float deviation, std::vector<int64_t> stored_sizes) const {
-    return scope.parameter_part("", shape, NormalStart{deviation}, {scope.path(), std::move(stored_sizes), 0, dense_strides(shape)});
+    return scope.parameter_part("", shape, NormalStart{deviation},
+                                {scope.path(), std::move(stored_sizes), 0, dense_strides(shape)});
   }
 
   // The first token's patch is zeros, and it takes the class token in place of the patches' bias.
@@ -48,7 +49,8 @@ struct Vit {
       x = x + dropout(layer / "attention" / "output", mixed, hidden_dropout);
       const Value after = layer_norm(layer / "layernorm_after", x, norm_epsilon);
       const Value wide = activate(activation, linear(layer / "intermediate" / "dense", after, {hidden}, {ffn}, style));
-      x = x + dropout(layer / "output", linear(layer / "output" / "dense", wide, {ffn}, {hidden}, style), hidden_dropout);
+      x = x +
+          dropout(layer / "output", linear(layer / "output" / "dense", wide, {ffn}, {hidden}, style), hidden_dropout);
     }
     return layer_norm((model / "layernorm").begin_block(Block::Kind::output), x, norm_epsilon);
   }
@@ -62,7 +64,8 @@ struct Vit {
 
 Model read_vit(const Config& config) {
   config.require_flag("qkv_bias", true);
-  if (config.size("num_channels", 3) != ImageGeometry::kChannels) config.refuse("num_channels", "and only 3 is supported.");
+  if (config.size("num_channels", 3) != ImageGeometry::kChannels)
+    config.refuse("num_channels", "and only 3 is supported.");
   const ImageGeometry image{config.size("image_size", 224), config.size("patch_size", 16)};
   if (image.patch_side > image.side) config.refuse("patch_size", "and must be at most image_size.");
   const Dim hidden{"hidden", config.size("hidden_size", 768)};
@@ -73,8 +76,8 @@ Model read_vit(const Config& config) {
       .hidden = hidden,
       .ffn = {"ffn", config.size("intermediate_size", 3072)},
       .image = image,
-      .attention = plain_attention({"attention.query", "attention.key", "attention.value", "output.dense"}, style, hidden,
-                                   read_head_size(config, "num_attention_heads", 12, hidden.size),
+      .attention = plain_attention({"attention.query", "attention.key", "attention.value", "output.dense"}, style,
+                                   hidden, read_head_size(config, "num_attention_heads", 12, hidden.size),
                                    config.probability("attention_probs_dropout_prob", 0)),
       .style = style,
       .activation = read_nonlinearity(config, "hidden_act", "gelu"),

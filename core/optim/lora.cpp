@@ -122,7 +122,8 @@ class Adaptation {
   Value add_matrix(const std::string& name, const Shape& shape, const Start& start, StoredAs stored) {
     stored.tensor.insert(0, kAdapterPrefix);
     stored.strides = dense_strides(shape);
-    return state(graph_, {.name = name, .start = start, .stored = std::move(stored), .decays = true, .may_be_new = true}, shape);
+    return state(
+        graph_, {.name = name, .start = start, .stored = std::move(stored), .decays = true, .may_be_new = true}, shape);
   }
 
   // The parts of a fused matrix share its A, and each has its own rows of B.
@@ -142,7 +143,8 @@ class Adaptation {
       const NormalStart start{1 / std::sqrt(3 * static_cast<float>(inputs))};
       const std::string name = path + std::string(kLoraASuffix);
       const Value a = add_matrix(name, concat({rank_}, in), start, {name, {rank_.size, inputs}});
-      narrow = scale(contract(x, a), static_cast<float>(lora_.lora_alpha.value_or(0) / static_cast<double>(rank_.size)));
+      narrow =
+          scale(contract(x, a), static_cast<float>(lora_.lora_alpha.value_or(0) / static_cast<double>(rank_.size)));
     }
     const bool has_inputs_first = shape.front() == in.front();
     const int64_t outputs = stored.tensor_sizes[has_inputs_first ? 1 : 0];
@@ -163,10 +165,13 @@ class Adaptation {
       // An adapter's own list may be one for many models, as PEFT allows.
       if (matched_.contains(name) || (spec_.where("lora.target_modules").empty() && !narrowed_.empty())) continue;
       fail_input("{}no linear layer of this model is called '{}'. Those that LoRA can adapt end in: {}.",
-                 spec_.at("lora.target_modules"), name, join(std::vector(module_names_.begin(), module_names_.end()), ", "));
+                 spec_.at("lora.target_modules"), name,
+                 join(std::vector(module_names_.begin(), module_names_.end()), ", "));
     }
     for (const std::string& name : lora_.modules_to_save) {
-      if (matched_.contains(name) || spec_.where("lora.modules_to_save").empty() || std::ranges::count(kClassHeads, name) > 0) continue;
+      if (matched_.contains(name) || spec_.where("lora.modules_to_save").empty() ||
+          std::ranges::count(kClassHeads, name) > 0)
+        continue;
       fail_input("{}no module with weights of its own is called '{}'; `redco plan --explain` lists the parameters",
                  spec_.at("lora.modules_to_save"), name);
     }

@@ -51,7 +51,8 @@ void Footprint::add_host_bytes(int64_t bytes, const Cluster& cluster) {
 Footprint footprint_of(const CompiledStep& step, const Program& program, const Cluster& cluster) {
   const Target target = cluster.target;
   const int devices = step.strategy.mesh.devices();
-  const int64_t on_host = kProcessBytes + (devices > 1 ? cluster.mpi_bytes : 0) + program_bytes(step, program) + program.host_bytes;
+  const int64_t on_host =
+      kProcessBytes + (devices > 1 ? cluster.mpi_bytes : 0) + program_bytes(step, program) + program.host_bytes;
   if (target.backend == Backend::cpu) return {program.peak_bytes_by_use, on_host + library_bytes(target)};
   const auto partial_groups = std::ranges::count_if(
       program.groups, [&](const std::vector<int>& members) { return std::ssize(members) < devices; });
@@ -59,8 +60,8 @@ Footprint footprint_of(const CompiledStep& step, const Program& program, const C
           on_host + kGpuStagingBytes};
 }
 
-Footprint footprint_of(const CompiledStep& step, std::span<const CompiledStep> companions, std::span<const Program> programs,
-                       const Cluster& cluster) {
+Footprint footprint_of(const CompiledStep& step, std::span<const CompiledStep> companions,
+                       std::span<const Program> programs, const Cluster& cluster) {
   Footprint footprint = footprint_of(step, programs[0], cluster);
   for (size_t index = 0; index < companions.size(); ++index) {
     footprint.add_host_bytes(program_bytes(companions[index], programs[index + 1]), cluster);

@@ -22,8 +22,8 @@ struct Footprint {
 Footprint footprint_of(const CompiledStep& step, const Program& program, const Cluster& cluster);
 
 // The same for the linked programs of a step and its companions.
-Footprint footprint_of(const CompiledStep& step, std::span<const CompiledStep> companions, std::span<const Program> programs,
-                       const Cluster& cluster);
+Footprint footprint_of(const CompiledStep& step, std::span<const CompiledStep> companions,
+                       std::span<const Program> programs, const Cluster& cluster);
 
 // For each rank, the lowest one with the same stage and the same sizes of shards. Their programs differ only in
 // peers and origins.

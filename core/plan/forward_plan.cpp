@@ -16,7 +16,8 @@ Plan plan_forward(const ForwardWork& work, const Parallel& parallel, const Clust
   count_companions(plan, work.companions);
   if (work.companions.empty()) return plan;
   for (const Axis axis : AxisList(kTimeAxes)) strategy.mesh.axes[axis].size = 1;
-  plan.step_seconds += static_cast<double>(work.last_runs) * evaluate(work.companions.back(), strategy, cluster).step_seconds;
+  plan.step_seconds +=
+      static_cast<double>(work.last_runs) * evaluate(work.companions.back(), strategy, cluster).step_seconds;
   return plan;
 }
 
@@ -36,25 +37,30 @@ void count_companions(Plan& plan, std::span<const Graph> companions) {
   const auto first_like = [&](int rank) { return std::ranges::find(twins, twins[rank]) - twins.begin(); };
   for_each_in_parallel(plan.devices(), [&](int rank) {
     if (first_like(rank) != rank) return;
-    plan.footprints[rank] = footprint_of(plan.step, compiled, link_programs(plan.step, compiled, plan.cluster.target, rank), plan.cluster);
+    plan.footprints[rank] =
+        footprint_of(plan.step, compiled, link_programs(plan.step, compiled, plan.cluster.target, rank), plan.cluster);
   });
   for (int rank = 0; rank < plan.devices(); ++rank) plan.footprints[rank] = plan.footprints[first_like(rank)];
 }
 
 Plan choose_forward_plan(const ForwardWork& work, const ParallelPins& pins, const Cluster& cluster, int devices) {
   const int64_t rows = batch_shape_of(work.step).rows;
-  const auto order_of = [](const Plan& plan) { return std::pair(!plan.fits(), plan.fits() ? plan.step_seconds : plan.fullness()); };
+  const auto order_of = [](const Plan& plan) {
+    return std::pair(!plan.fits(), plan.fits() ? plan.step_seconds : plan.fullness());
+  };
   std::optional<Plan> best;
   for (int pipeline = 1; pipeline <= devices; ++pipeline) {
     for (int tensor = 1; tensor * pipeline <= devices; ++tensor) {
       const int data = devices / (tensor * pipeline);
       // What a training job pins for its context goes to the other degrees.
       if (data * tensor * pipeline != devices || pins.pipeline.value_or(pipeline) != pipeline ||
-          pins.tensor.value_or(tensor) != tensor || (pins.context.value_or(1) == 1 && pins.data.value_or(data) != data)) {
+          pins.tensor.value_or(tensor) != tensor ||
+          (pins.context.value_or(1) == 1 && pins.data.value_or(data) != data)) {
         continue;
       }
       for (int64_t size = ceil_div(rows, data);; size = ceil_div(size, 2)) {
-        Plan plan = plan_forward(work, {.block = {data, tensor}, .pipeline = pipeline, .micro_batch_size = size}, cluster);
+        Plan plan =
+            plan_forward(work, {.block = {data, tensor}, .pipeline = pipeline, .micro_batch_size = size}, cluster);
         const bool is_last = plan.fits() || size == 1 || !work.splits_batch;
         if (!best || order_of(plan) < order_of(*best)) best = std::move(plan);
         if (is_last) break;

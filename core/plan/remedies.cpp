@@ -124,7 +124,8 @@ class RemedyFinder {
 
 }  // namespace
 
-std::vector<Remedy> find_remedies(const Model& model, BatchShape shape, const Graph& step, const JobSpec& spec, const Plan& nearest) {
+std::vector<Remedy> find_remedies(const Model& model, BatchShape shape, const Graph& step, const JobSpec& spec,
+                                  const Plan& nearest) {
   return RemedyFinder(model, shape, step, spec, nearest).run();
 }
 

@@ -13,6 +13,7 @@ struct Remedy {
 };
 
 // Single changes, each the smallest of its kind, and each checked by compiling a plan that fits.
-std::vector<Remedy> find_remedies(const Model& model, BatchShape shape, const Graph& step, const JobSpec& spec, const Plan& nearest);
+std::vector<Remedy> find_remedies(const Model& model, BatchShape shape, const Graph& step, const JobSpec& spec,
+                                  const Plan& nearest);
 
 }  // namespace redco

@@ -46,7 +46,8 @@ FoldedStep fold_repeated_layers(const Graph& step) {
     if (position == twins.size()) {
       std::vector<Value> inputs;
       for (const ValueId input : node.inputs) {
-        const bool is_repeated_term = std::holds_alternative<Add>(node.op) && std::ranges::count(node.inputs, input) == 1 &&
+        const bool is_repeated_term = std::holds_alternative<Add>(node.op) &&
+                                      std::ranges::count(node.inputs, input) == 1 &&
                                       std::ranges::count(inputs, values[input].id, &Value::id) != 0;
         if (!is_repeated_term) inputs.push_back(values[input]);
       }

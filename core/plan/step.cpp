@@ -66,7 +66,8 @@ std::vector<Graph> build_prediction(const Model& model, BatchShape shape, const 
 BatchShape batch_shape_of(const Graph& step) {
   for (const ValueInfo& value : step.values) {
     const Shape& shape = value.type.shape;
-    if (shape.size() >= 2 && shape[0].name == kBatchDim && shape[1].name == kSequenceDim) return {shape[0].size, shape[1].size};
+    if (shape.size() >= 2 && shape[0].name == kBatchDim && shape[1].name == kSequenceDim)
+      return {shape[0].size, shape[1].size};
   }
   fail_internal("a step has no tokens");
 }

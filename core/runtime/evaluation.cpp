@@ -27,7 +27,8 @@ void add_questions(const Row& row, TaskKind task, std::vector<Question>& questio
     while (end > begin && row.labels[end - 1] == kIgnoredLabel) --end;
     int32_t first = end;
     while (first > begin + 1 && row.labels[first - 1] != kIgnoredLabel) --first;
-    if (first < end) questions.push_back({{row.input_ids.subspan(begin, first - begin)}, row.labels.subspan(first, end - first)});
+    if (first < end)
+      questions.push_back({{row.input_ids.subspan(begin, first - begin)}, row.labels.subspan(first, end - first)});
   }
 }
 
@@ -97,7 +98,8 @@ class Evaluation {
     const double loss = loss_sum_ / static_cast<double>(trained_tokens_);
     Measures measures{{"eval_loss", loss}};
     if (takes_classes(job_.task())) {
-      const auto right = std::transform_reduce(predicted_.begin(), predicted_.end(), truth_.begin(), 0.0, std::plus{}, std::equal_to{});
+      const auto right = std::transform_reduce(predicted_.begin(), predicted_.end(), truth_.begin(), 0.0, std::plus{},
+                                               std::equal_to{});
       measures.emplace_back("eval_accuracy", right / static_cast<double>(truth_.size()));
       measures.emplace_back("eval_macro_f1", macro_f1(predicted_, truth_));
     } else {
@@ -129,7 +131,8 @@ class Evaluation {
       }
       collation.rows_before = std::exchange(answered_, answered_ + std::ssize(prompts));
       const std::vector<Prediction> predictions = task_.predict(prompts, collation, prediction_passes(job_, run_));
-      for (size_t index = 0; index < prompts.size(); ++index) scorer.add(predictions[index].tokens, questions[first + index].answer);
+      for (size_t index = 0; index < prompts.size(); ++index)
+        scorer.add(predictions[index].tokens, questions[first + index].answer);
     }
   }
 

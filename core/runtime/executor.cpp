@@ -57,7 +57,8 @@ std::vector<Program> alone(Program program) {
 
 void convert_state(std::span<const float> values, DType dtype, std::byte* target) {
   if (dtype != DType::i32) return convert_from_floats(dtype, values.data(), target, std::ssize(values));
-  std::ranges::transform(values, reinterpret_cast<int32_t*>(target), [](float value) { return static_cast<int32_t>(value); });
+  std::ranges::transform(values, reinterpret_cast<int32_t*>(target),
+                         [](float value) { return static_cast<int32_t>(value); });
 }
 
 }  // namespace
@@ -72,7 +73,8 @@ Executor::Executor(std::vector<Program> linked, Device& device, Communicator& co
   arena_ = device.allocate(std::max(program().arena_bytes, kBufferAlignment));
   host_arena_ = device.allocate_host(std::max(program().host_bytes, kBufferAlignment));
   staging_ = device.allocate_host(kStateStagingBytes);
-  mailbox_ = device.allocate_host(std::max(mailbox_bytes(std::ranges::max_element(programs_, {}, mailbox_bytes)[0]), kBufferAlignment));
+  mailbox_ = device.allocate_host(
+      std::max(mailbox_bytes(std::ranges::max_element(programs_, {}, mailbox_bytes)[0]), kBufferAlignment));
   for (Program& each : programs_) {
     running_ = &each;
     for (Segment& segment : each.segments) {
@@ -143,10 +145,12 @@ void Executor::issue(Instruction& instruction, const Batch& batch, int64_t first
                  [&](const Fetch& fetch) {
                    std::byte* mail = take_mail(fetch.source.bytes);
                    device_.download(stream, mail, address_of(fetch.source), fetch.source.bytes);
-                   fetched_.push_back({&fetch, shifted(fetch.box, fetch.shape, first_row), reinterpret_cast<const float*>(mail)});
+                   fetched_.push_back(
+                       {&fetch, shifted(fetch.box, fetch.shape, first_row), reinterpret_cast<const float*>(mail)});
                  },
                  [&](const Move& move) {
-                   const auto copy = current_program().buffers[move.source.buffer].on_host ? &Device::upload : &Device::download;
+                   const auto copy =
+                       current_program().buffers[move.source.buffer].on_host ? &Device::upload : &Device::download;
                    (device_.*copy)(stream, address_of(move.target), address_of(move.source), move.source.bytes);
                  },
                  [&](const Collect& work) { collect(stream, work); },

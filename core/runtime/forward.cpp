@@ -65,7 +65,8 @@ void place_piece(const Box& shape, const Box& box, const float* values, std::vec
 ForwardResults run_on_all(Executor& executor, World& world, size_t program, const Batch& batch) {
   if (world.size() > 1) world.broadcast(pack_request(program, batch));
   ForwardResults results{executor.run(batch, program)};
-  for (const OutputPiece& piece : executor.outputs()) place_piece(whole_box(piece.fetch->shape), piece.box, piece.values, results.scores);
+  for (const OutputPiece& piece : executor.outputs())
+    place_piece(whole_box(piece.fetch->shape), piece.box, piece.values, results.scores);
   for (const std::string& reply : world.gather("")) {
     for (std::string_view rest = reply; !rest.empty();) {
       const auto shape = take<Box>(rest);

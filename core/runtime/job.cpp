@@ -123,7 +123,8 @@ void assume_full_rows(Job& job) {
 void refuse_idle_keys(const Job& job, Purpose purpose) {
   const JobSpec& spec = job.spec;
   if (spec.max_target_length && job.task() != TaskKind::seq2seq) {
-    fail_input("{}max_target_length is for seq2seq, and this task is {}; remove it", spec.at("max_target_length"), name_of(job.task()));
+    fail_input("{}max_target_length is for seq2seq, and this task is {}; remove it", spec.at("max_target_length"),
+               name_of(job.task()));
   }
   if (spec.generation.is_set() && !generates(job.task())) {
     fail_input("{}the task {} generates no text; remove 'generation'", spec.at("generation"), name_of(job.task()));
@@ -153,7 +154,9 @@ BatchShape with_model_sizes(const Job& job, BatchShape shape) {
 BatchShape generation_shape(const Job& job, int64_t rows, int64_t length) {
   const GenerationSpec& generation = job.spec.generation;
   const int64_t new_tokens = generation.max_new_tokens.value_or(GenerationSpec::kDefaultNewTokens);
-  return {.rows = rows, .length = length, .target_length = std::min(new_tokens, job.model.max_positions),
+  return {.rows = rows,
+          .length = length,
+          .target_length = std::min(new_tokens, job.model.max_positions),
           .beams = generation.num_beams.value_or(1)};
 }
 
@@ -183,7 +186,8 @@ void build_graphs(Job& job, Purpose purpose) {
 DecodingRules decoding_rules(const Job& job) {
   const Path folder = job.folder_with(kGenerationConfigName);
   const Path file = folder / (folder.empty() ? kConfigName : kGenerationConfigName);
-  DecodingRules rules = read_decoding_rules(job.spec.generation, folder.empty() ? job.config_json : read_file(file), file);
+  DecodingRules rules =
+      read_decoding_rules(job.spec.generation, folder.empty() ? job.config_json : read_file(file), file);
   rules.max_new_tokens = job.prediction_shape.target_length;
   if (!job.data) return rules;
   for (const std::optional<int32_t>& token : {job.data->end_token, job.data->end_of_turn_token}) {
@@ -210,7 +214,8 @@ Job open_job(JobSpec spec, Purpose purpose, const HubSettings& hub, const Notify
   } else if (has_input) {
     DatasetOptions options = dataset_options(job, hub);
     options.progress = progress;
-    if (purpose == Purpose::evaluation && !options.eval_paths.empty()) options.paths = std::exchange(options.eval_paths, {});
+    if (purpose == Purpose::evaluation && !options.eval_paths.empty())
+      options.paths = std::exchange(options.eval_paths, {});
     open_data(job, purpose, options, notify);
   } else {
     assume_full_rows(job);
@@ -232,7 +237,8 @@ BatchShape shape_of_queries(const Job& job, const Queries& queries) {
   BatchShape shape{.rows = std::min(job.spec.global_batch_size, std::ssize(queries.queries)), .target_length = 1};
   for (const Query& query : queries.queries) {
     shape.length = std::max(shape.length, std::ssize(query.input_ids));
-    shape.target_length = std::max(shape.target_length, std::ranges::count(query.input_ids, queries.mask_token.value_or(-1)));
+    shape.target_length =
+        std::max(shape.target_length, std::ranges::count(query.input_ids, queries.mask_token.value_or(-1)));
   }
   return generates(job.task()) ? generation_shape(job, shape.rows, shape.length) : with_model_sizes(job, shape);
 }

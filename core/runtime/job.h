@@ -46,7 +46,8 @@ void shape_prediction(Job& job, BatchShape shape);
 
 Collation collation_of(const Job& job, BatchShape shape);
 
-// Brings a pretrained model's weights to this host, checks them, and settles `save_dtype`. `notify` hears of a new head.
+// Brings a pretrained model's weights to this host, checks them, and settles `save_dtype`. `notify` hears of a new
+// head.
 void fetch_weights(Job& job, const Notify& notify = {});
 
 }  // namespace redco

@@ -1,7 +1,7 @@
 #include "core/runtime/job_model.h"
 
-#include <utility>
 #include <algorithm>
+#include <utility>
 
 #include "core/base/text.h"
 #include "core/data/chat_source.h"
@@ -25,16 +25,21 @@ ModelSource open_source(const JobSpec& spec, std::string_view key, const std::st
 void adopt_adapter(JobSpec& spec, const LoraSpec& own, const Path& folder) {
   const auto refuse_other = [&](bool differs, std::string_view key) {
     if (!differs || spec.where(key).empty()) return;
-    fail_input("{}the adapter in {} has another {}. Remove the key to train it on, or merge it with `redco export --merge-lora`.",
-               spec.at(key), folder.string(), key);
+    fail_input(
+        "{}the adapter in {} has another {}. Remove the key to train it on, or merge it with `redco export "
+        "--merge-lora`.",
+        spec.at(key), folder.string(), key);
   };
   const auto are_same = [](const auto& a, const auto& b) { return std::ranges::is_permutation(a, b); };
   refuse_other(spec.lora.r != own.r, "lora.r");
   refuse_other(spec.lora.lora_alpha != own.lora_alpha, "lora.lora_alpha");
-  refuse_other(!are_same(spec.lora.target_modules, own.target_modules) && spec.lora.target_modules != std::vector<std::string>{LoraSpec::kAllLinear},
+  refuse_other(!are_same(spec.lora.target_modules, own.target_modules) &&
+                   spec.lora.target_modules != std::vector<std::string>{LoraSpec::kAllLinear},
                "lora.target_modules");
-  refuse_other(!std::ranges::all_of(spec.lora.modules_to_save, [&](const std::string& name) { return std::ranges::count(own.modules_to_save, name) > 0; }),
-               "lora.modules_to_save");
+  refuse_other(
+      !std::ranges::all_of(spec.lora.modules_to_save,
+                           [&](const std::string& name) { return std::ranges::count(own.modules_to_save, name) > 0; }),
+      "lora.modules_to_save");
   const std::optional<double> dropout = spec.lora.lora_dropout;
   spec.lora = own;
   if (dropout) spec.lora.lora_dropout = dropout;
@@ -48,7 +53,8 @@ void open_sources(JobModel& job, const HubSettings& hub) {
   if (!holds_adapter(job.source->folder())) return;
   config = read_adapter_config(job.source->folder());
   adopt_adapter(job.spec, config.lora, job.source->folder());
-  job.adapter = std::exchange(job.source, open_source(job.spec, "model", config.base_model, config.revision.value_or(""), hub));
+  job.adapter =
+      std::exchange(job.source, open_source(job.spec, "model", config.base_model, config.revision.value_or(""), hub));
   if (!job.source->commit().empty()) config.revision = job.source->commit();
 }
 
@@ -109,7 +115,8 @@ ChatTemplateSource open_chat_template(const JobModel& job, const HubSettings& hu
 
 Path JobModel::folder_with(std::string_view file) const {
   for (const std::optional<ModelSource>* place : {&adapter, &source}) {
-    if (std::error_code ignored; *place && std::filesystem::exists((*place)->folder() / file, ignored)) return (*place)->folder();
+    if (std::error_code ignored; *place && std::filesystem::exists((*place)->folder() / file, ignored))
+      return (*place)->folder();
   }
   return {};
 }
@@ -125,7 +132,8 @@ JobModel open_model(JobSpec spec, const HubSettings& hub, bool reads_text) {
   job.tokenizer = open_tokenizer(job, config, hub);
   job.chat_template = open_chat_template(job, hub, reads_text);
   config.refuse_misspelt_overrides();
-  for (const auto& [key, length] : {std::pair{"max_length", job.spec.max_length}, {"max_target_length", job.spec.max_target_length}}) {
+  for (const auto& [key, length] :
+       {std::pair{"max_length", job.spec.max_length}, {"max_target_length", job.spec.max_target_length}}) {
     if (length <= job.model.max_positions) continue;
     fail_input("{}{} is {}, and the model has only {} positions; lower it", job.spec.at(key), key, length.value_or(0),
                job.model.max_positions);
@@ -148,7 +156,8 @@ void set_task(JobModel& job, TaskKind task, std::vector<std::string> class_names
     config.refuse("problem_type", "and redco has only single_label_classification; set it so under model.config.");
   }
   // A language model's config keeps its own spelling of its class.
-  if (!takes_classes(task) && config.has("architectures") && job.saved_task.value_or(task) == task && generates(task)) return;
+  if (!takes_classes(task) && config.has("architectures") && job.saved_task.value_or(task) == task && generates(task))
+    return;
   config.set_head(job.model.architectures.at(task), job.class_names);
   job.config_json = config.json();
 }

@@ -14,8 +14,10 @@ constexpr int64_t kTokenizerBytesPerFileByte = 24;
 // Rank 0 turns generated ids into text.
 Plan with_tokenizer(Plan plan, const Job& job) {
   std::error_code error;
-  const auto file_bytes = static_cast<int64_t>(std::filesystem::file_size(job.tokenizer.folder / "tokenizer.json", error));
-  if (job.first_prediction_program && !error) plan.footprints[0].add_host_bytes(kTokenizerBytesPerFileByte * file_bytes, plan.cluster);
+  const auto file_bytes =
+      static_cast<int64_t>(std::filesystem::file_size(job.tokenizer.folder / "tokenizer.json", error));
+  if (job.first_prediction_program && !error)
+    plan.footprints[0].add_host_bytes(kTokenizerBytesPerFileByte * file_bytes, plan.cluster);
   return plan;
 }
 
@@ -28,7 +30,8 @@ int64_t bytes_of(const Queries& queries) {
   constexpr size_t kBytesPerQuery = 3 * sizeof(Query) + 64;  // with the growth of their list, and the heap's own
   size_t bytes = 0;
   for (const Query& query : queries.queries) {
-    bytes += kBytesPerQuery + query.record_json.capacity() + query.image.capacity() + query.input_ids.capacity() * sizeof(int32_t);
+    bytes += kBytesPerQuery + query.record_json.capacity() + query.image.capacity() +
+             query.input_ids.capacity() * sizeof(int32_t);
   }
   return static_cast<int64_t>(bytes);
 }
@@ -39,9 +42,11 @@ Plan plan_forward(const Job& job, const Cluster& cluster, int64_t input_bytes) {
                          /*splits_batch=*/job.evaluation_program.has_value() || !generates(job.task())};
   const ParallelPins& pins = job.spec.parallel;
   const int most = job.spec.devices.value_or(1);
-  const int pinned = pins.data.value_or(1) * pins.tensor.value_or(1) * pins.pipeline.value_or(1) * pins.context.value_or(1);
+  const int pinned =
+      pins.data.value_or(1) * pins.tensor.value_or(1) * pins.pipeline.value_or(1) * pins.context.value_or(1);
   for (int devices = job.spec.fewest_devices ? pinned : most;; devices += pinned) {
-    Plan plan = with_tokenizer(choose_forward_plan(work, pins, cluster_for_fewer(cluster, most, devices, job.spec), devices), job);
+    Plan plan = with_tokenizer(
+        choose_forward_plan(work, pins, cluster_for_fewer(cluster, most, devices, job.spec), devices), job);
     plan.footprints[0].add_host_bytes(input_bytes, plan.cluster);
     if (plan.fits() || devices + pinned > most || (pins.data && pins.tensor && pins.pipeline)) return plan;
   }
@@ -60,7 +65,8 @@ Plan plan_training(const Job& job, const Cluster& cluster) {
     plan.cluster.device_memory_bytes += cluster.device_memory_bytes - smaller.device_memory_bytes;
     plan = with_all_else(std::move(plan), job);
     if (plan.fits() || !step_fits || round == kMostRounds) return plan;
-    smaller.device_memory_bytes = std::max(kMiB, cluster.device_memory_bytes - (plan.peak_bytes() - step_bytes) * round);
+    smaller.device_memory_bytes =
+        std::max(kMiB, cluster.device_memory_bytes - (plan.peak_bytes() - step_bytes) * round);
   }
 }
 

@@ -25,7 +25,8 @@ class Merger {
 
   void copy(const StoredAs& stored, const std::string& name) const {
     const int64_t rows = stored.tensor_sizes[0];
-    const int64_t columns = std::reduce(stored.tensor_sizes.begin() + 1, stored.tensor_sizes.end(), int64_t{1}, std::multiplies{});
+    const int64_t columns =
+        std::reduce(stored.tensor_sizes.begin() + 1, stored.tensor_sizes.end(), int64_t{1}, std::multiplies{});
     const std::string module = std::string(kAdapterPrefix) + model_.name_once_loaded(name.substr(0, name.rfind('.')));
     const std::string a = module + std::string(kLoraASuffix);
     const std::string b = module + std::string(kLoraBSuffix);
@@ -33,8 +34,10 @@ class Merger {
     std::vector<float> right;
     if (name.ends_with(".weight") && source_.has(a)) {
       // A is [rank, in] and B is [out, rank]. A region's strides read either one transposed.
-      left = model_.stores_inputs_first ? read(a, {0, {rows, rank_}, {1, rows}}) : read(b, {0, {rows, rank_}, {rank_, 1}});
-      right = model_.stores_inputs_first ? read(b, {0, {rank_, columns}, {1, rank_}}) : read(a, {0, {rank_, columns}, {columns, 1}});
+      left =
+          model_.stores_inputs_first ? read(a, {0, {rows, rank_}, {1, rows}}) : read(b, {0, {rows, rank_}, {rank_, 1}});
+      right = model_.stores_inputs_first ? read(b, {0, {rank_, columns}, {1, rank_}})
+                                         : read(a, {0, {rank_, columns}, {columns, 1}});
     }
     const int64_t step = std::max<int64_t>(1, kPieceElements / columns);
     for (int64_t first = 0; first < rows; first += step) {
@@ -77,7 +80,8 @@ void write_merged(const Job& job, const Path& folder) {
   create_weight_files(folder, lay_out_weights(tensors));
   const WeightFiles target(folder, File::Mode::update);
   const Merger merger(job, source, target);
-  for_each_in_parallel(static_cast<int>(tensors.size()), [&](int index) { merger.copy(kept.at(tensors[index].name), tensors[index].name); });
+  for_each_in_parallel(static_cast<int>(tensors.size()),
+                       [&](int index) { merger.copy(kept.at(tensors[index].name), tensors[index].name); });
   target.sync();
 
   ModelFolderContents contents = model_files(job);
@@ -91,7 +95,8 @@ void write_merged(const Job& job, const Path& folder) {
 void merge_adapter(const Path& adapter, const Path& folder, const HubSettings& hub) {
   Job job = open_job({.model = {std::filesystem::absolute(adapter)}}, Purpose::prediction, hub, {});
   // Any graph of the model names all its tensors.
-  job.step = build_evaluation(job.model, {.rows = 1, .length = 1, .target_length = 1, .classes = job.shape.classes}, job.spec, WeightsAre::fixed);
+  job.step = build_evaluation(job.model, {.rows = 1, .length = 1, .target_length = 1, .classes = job.shape.classes},
+                              job.spec, WeightsAre::fixed);
   fetch_weights(job);
   write_whole_folder(folder, [&](const Path& partial) { write_merged(job, partial); });
 }

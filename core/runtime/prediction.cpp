@@ -1,7 +1,6 @@
 #include "core/runtime/prediction.h"
 
 #include <algorithm>
-
 #include <nlohmann/json.hpp>
 
 #include "core/spec/yaml.h"
@@ -23,7 +22,8 @@ class AnswerWriter {
   AnswerWriter(const Job& job, const Collation& collation) : job_(job), end_tokens_(collation.decoding.end_tokens) {}
 
   std::string line_for(const Query& query, Prediction prediction) {
-    const Json answer = takes_classes(job_.task()) ? class_answer(prediction.scores) : token_answer(query, prediction.tokens);
+    const Json answer =
+        takes_classes(job_.task()) ? class_answer(prediction.scores) : token_answer(query, prediction.tokens);
     auto record = nlohmann::ordered_json::parse(query.record_json);
     for (const auto& member : answer.items()) record.erase(member.key());
     std::string line = record.dump();
@@ -53,7 +53,9 @@ class AnswerWriter {
 }  // namespace
 
 RunPass prediction_passes(const Job& job, const RunForward& run) {
-  return [&run, first = job.first_prediction_program.value_or(0)](int pass, const Batch& batch) { return run(first + pass, batch).scores; };
+  return [&run, first = job.first_prediction_program.value_or(0)](int pass, const Batch& batch) {
+    return run(first + pass, batch).scores;
+  };
 }
 
 void predict_queries(const Job& job, const Queries& queries, const RunForward& run,
@@ -67,9 +69,11 @@ void predict_queries(const Job& job, const Queries& queries, const RunForward& r
   for (std::span rest(queries.queries); !rest.empty();) {
     const std::span batch = rest.first(std::min<size_t>(rest.size(), collation.shape.rows));
     std::vector<Row> rows;
-    for (const Query& query : batch) rows.push_back({.input_ids = query.input_ids, .pair_start = query.pair_start, .image = query.image});
+    for (const Query& query : batch)
+      rows.push_back({.input_ids = query.input_ids, .pair_start = query.pair_start, .image = query.image});
     std::vector<Prediction> predictions = task_of(job.task()).predict(rows, collation, prediction_passes(job, run));
-    for (size_t index = 0; index < batch.size(); ++index) write(writer.line_for(batch[index], std::move(predictions[index])));
+    for (size_t index = 0; index < batch.size(); ++index)
+      write(writer.line_for(batch[index], std::move(predictions[index])));
     collation.rows_before += std::ssize(batch);
     rest = rest.subspan(batch.size());
   }

@@ -7,7 +7,8 @@
 namespace redco {
 
 std::vector<Program> link_and_verify(const CompiledStep& step, std::span<const Graph> companions, const Rank& rank) {
-  std::vector<Program> programs = link_programs(step, compile_companions(step, companions), rank.device.target(), rank.world.rank());
+  std::vector<Program> programs =
+      link_programs(step, compile_companions(step, companions), rank.device.target(), rank.world.rank());
   for (const Program& program : programs) {
     verify_no_races(program);
     verify_traffic(rank.world.gather(describe_traffic(program)));

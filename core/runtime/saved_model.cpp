@@ -36,7 +36,8 @@ AdapterConfig adapter_config_of(const Job& job) {
 DType model_dtype(const Job& job) { return job.spec.save_dtype.value_or(DType::f32); }
 
 ModelFolderContents model_files(const Job& job) {
-  ModelFolderContents contents{.config_json = job.config_json, .dtype = model_dtype(job), .generates = generates(job.task())};
+  ModelFolderContents contents{
+      .config_json = job.config_json, .dtype = model_dtype(job), .generates = generates(job.task())};
   contents.source_folder = job.folder_with(kGenerationConfigName);
   if (job.data) contents.end_token = job.data->end_token;
   if (job.data) contents.end_of_turn_token = job.data->end_of_turn_token;

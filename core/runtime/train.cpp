@@ -28,7 +28,8 @@ double seconds_between(Clock::time_point start, Clock::time_point end) {
 }
 
 // The compiled step is large, and is gone before the arena is taken.
-std::pair<std::vector<Program>, std::vector<SaveDuty>> compile_rank(const Job& job, const Strategy& strategy, const Rank& rank) {
+std::pair<std::vector<Program>, std::vector<SaveDuty>> compile_rank(const Job& job, const Strategy& strategy,
+                                                                    const Rank& rank) {
   const CompiledStep step = compile_step(job.step, strategy);
   std::vector<Program> programs = link_and_verify(step, job.companions, rank);
   std::vector<SaveDuty> duties = find_save_duties(step.sharded, programs[0]);
@@ -38,7 +39,8 @@ std::pair<std::vector<Program>, std::vector<SaveDuty>> compile_rank(const Job& j
 void load_states(const Job& job, const RunStart& start, Executor& executor, int threads) {
   const bool resumes = !start.checkpoint.empty();
   if (resumes) load_checkpoint(start, job.step.states, executor, threads);
-  start_states(job, job.step.states, executor, threads, [&](const StateInfo& state) { return !resumes || !is_saved(state); });
+  start_states(job, job.step.states, executor, threads,
+               [&](const StateInfo& state) { return !resumes || !is_saved(state); });
 }
 
 // What follows a step. Rank 0 decides it, since only it has the results, and clocks differ.
@@ -75,7 +77,8 @@ class Loop {
   // Returns the signal that stopped it, or 0 after the last step. The last save may be under way still.
   int run() {
     // A kill may have come between a step's checkpoint and its evaluation.
-    const bool owes_evaluation = !world_.broadcast(log_ && !holds_evaluation(job_.spec.output_dir, progress_.step) ? "owed" : "").empty();
+    const bool owes_evaluation =
+        !world_.broadcast(log_ && !holds_evaluation(job_.spec.output_dir, progress_.step) ? "owed" : "").empty();
     if (const int signal = owes_evaluation ? evaluate_if_due() : 0; signal != 0) return signal;
     while (!is_over()) {
       const Sequel sequel = agree(take_step());
@@ -114,7 +117,8 @@ class Loop {
         return (sequel.stop_signal = asked_signal()) == 0;
       });
     });
-    const std::optional<BestStep> best = measures.empty() ? std::nullopt : as_new_best(job_, progress_.step, measures[0].second);
+    const std::optional<BestStep> best =
+        measures.empty() ? std::nullopt : as_new_best(job_, progress_.step, measures[0].second);
     sequel.saves = best.has_value();
     sequel = agree(sequel);
     if (sequel.saves) {
@@ -255,7 +259,9 @@ RunEnd train(const Job& job, const Strategy& strategy, const RunStart& start, co
   saver.wait();
   world.barrier();
   const std::optional<BestStep> best = world.rank() == 0 ? best_so_far(job) : std::nullopt;
-  if (best && end.stop_signal == 0) hooks.notify(fmt::format("the model is that of step {}, the best of those evaluated with load_best_model_at_end", best->step));
+  if (best && end.stop_signal == 0)
+    hooks.notify(fmt::format("the model is that of step {}, the best of those evaluated with load_best_model_at_end",
+                             best->step));
   if (world.broadcast(best ? "kept" : "").empty() && end.stop_signal == 0) save_model(job, executor, world);
 
   end.summary = {loop.progress().step, start.progress.seconds + seconds_between(start_time, Clock::now())};

@@ -125,7 +125,8 @@ std::string Watchdog::own_pulse() {
     case Stage::stepping: break;
   }
   const int64_t progress = executor_ == nullptr ? 0 : executor_->issued();
-  const std::string awaited = executor_ == nullptr ? "" : describe_awaited(executor_->current_program(), executor_->current());
+  const std::string awaited =
+      executor_ == nullptr ? "" : describe_awaited(executor_->current_program(), executor_->current());
   if (awaited.empty()) return pulse_of(progress, Doing::computing, fmt::format("computing step {}", step_));
   return pulse_of(progress, Doing::waiting, fmt::format("waiting in step {} for {}", step_, awaited));
 }

@@ -27,7 +27,8 @@ std::vector<std::string> spellings_of(const Model& model, const std::string& nam
   const auto [first, end] = model.tied_names.equal_range(name);
   for (auto tied = first; tied != end; ++tied) spellings.push_back(tied->second);
   // The first BERT models have TensorFlow's words.
-  for (const auto& [ours, theirs] : {std::pair{"LayerNorm.weight", "LayerNorm.gamma"}, {"LayerNorm.bias", "LayerNorm.beta"}}) {
+  for (const auto& [ours, theirs] :
+       {std::pair{"LayerNorm.weight", "LayerNorm.gamma"}, {"LayerNorm.bias", "LayerNorm.beta"}}) {
     if (name.ends_with(ours)) spellings.push_back(name.substr(0, name.size() - std::strlen(ours)) + theirs);
   }
   for (const std::string& spelling : std::vector(spellings)) {
@@ -72,8 +73,10 @@ SourceWeights::SourceWeights(const JobModel& job, const std::vector<StateInfo>& 
     const bool suits = place.tensor != nullptr && place.tensor->shape == stored.tensor_sizes;
     if (!suits && state.may_be_new && !(is_adapters && adapter_)) {
       if (state.is_base && std::holds_alternative<NormalStart>(state.start)) {
-        fail_input("{}: the weights lack '{}', and LoRA would leave it random. Add '{}' to lora.modules_to_save, to train it whole.",
-                   base_->folder().string(), state.name, state.name.substr(0, state.name.rfind('.')));
+        fail_input(
+            "{}: the weights lack '{}', and LoRA would leave it random. Add '{}' to lora.modules_to_save, to train it "
+            "whole.",
+            base_->folder().string(), state.name, state.name.substr(0, state.name.rfind('.')));
       }
       if (!is_adapters && state.is_trained()) new_head_.push_back(state.name);
       continue;
@@ -87,7 +90,8 @@ SourceWeights::SourceWeights(const JobModel& job, const std::vector<StateInfo>& 
 }
 
 // A module that is trained whole beside new adapters starts as the base has it.
-SourceWeights::Place SourceWeights::find(const Model& model, const std::string& name, const std::string& in_base) const {
+SourceWeights::Place SourceWeights::find(const Model& model, const std::string& name,
+                                         const std::string& in_base) const {
   if (const StoredTensor* tensor = adapter_ ? adapter_->find(name) : nullptr) return {adapter_.get(), tensor};
   for (const std::string& spelling : spellings_of(model, in_base)) {
     if (const StoredTensor* tensor = base_->find(spelling)) return {base_.get(), tensor};
@@ -102,8 +106,10 @@ void SourceWeights::refuse_unread_adapters(const std::vector<StateInfo>& states)
   }
   for (const StoredTensor& tensor : adapter_->tensors()) {
     if (known.contains(tensor.name)) continue;
-    fail_input("{}: the adapter has a '{}', which this model and task have no place for. Merge it with PEFT, and use the result.",
-               adapter_->folder().string(), tensor.name);
+    fail_input(
+        "{}: the adapter has a '{}', which this model and task have no place for. Merge it with PEFT, and use the "
+        "result.",
+        adapter_->folder().string(), tensor.name);
   }
 }
 
@@ -126,14 +132,17 @@ void SourceWeights::read(const std::string& tensor, const Region& region, std::s
 }
 
 void SourceWeights::load(Executor& executor, const StateShard& shard, const StoredAs& stored) const {
-  write_shard(executor, shard, [&](const Box& piece, std::span<float> values) { read(stored.tensor, region_of(stored, piece), values); });
+  write_shard(executor, shard, [&](const Box& piece, std::span<float> values) {
+    read(stored.tensor, region_of(stored, piece), values);
+  });
 }
 
 void start_states(const JobModel& job, const std::vector<StateInfo>& states, Executor& executor, int threads,
                   const std::function<bool(const StateInfo&)>& is_wanted) {
   const auto is_read = [&](const StateInfo& state) { return state.stored && is_wanted(state); };
   std::optional<SourceWeights> weights;
-  if (job.spec.model.init == WeightInit::pretrained && std::ranges::any_of(states, is_read)) weights.emplace(job, states);
+  if (job.spec.model.init == WeightInit::pretrained && std::ranges::any_of(states, is_read))
+    weights.emplace(job, states);
   for_each_shard(executor, threads, [&](const StateShard& shard) {
     const StateInfo& state = states[shard.state];
     if (!is_wanted(state)) return;

@@ -25,7 +25,8 @@ void hold_states(const Graph& graph, const std::map<int, std::vector<Split>>& he
 
 }  // namespace
 
-CompiledStep compile_step(const Graph& step, Strategy strategy, bool merges, const std::map<int, std::vector<Split>>& held) {
+CompiledStep compile_step(const Graph& step, Strategy strategy, bool merges,
+                          const std::map<int, std::vector<Split>>& held) {
   const Graph graph = recompute(step, recompute_of_blocks(step, strategy));
   Sharding sharding = apply_tactics(graph, strategy);
   hold_states(graph, held, sharding);

@@ -32,9 +32,8 @@ void note_splits(const CompiledStep& step, std::map<int, std::vector<Split>>& he
 
 // Adds the shard to `first` if that lacks it.
 BufferId find_home(Program& first, const StateShard& shard, const Buffer& buffer) {
-  const auto same = std::ranges::find_if(first.states, [&](const StateShard& other) {
-    return other.state == shard.state && other.box == shard.box;
-  });
+  const auto same = std::ranges::find_if(
+      first.states, [&](const StateShard& other) { return other.state == shard.state && other.box == shard.box; });
   if (same != first.states.end()) {
     ensure(same->dtype == shard.dtype, "two programs hold state {} in different types", shard.state);
     return same->buffer;
@@ -105,24 +104,25 @@ std::vector<CompiledStep> compile_companions(const CompiledStep& step, std::span
   note_splits(step, held);
   std::vector<CompiledStep> compiled;
   for (const Graph& graph : companions) {
-    compiled.push_back(compile_step(graph, has_caches(graph) ? for_generation(step.strategy) : step.strategy, /*merges=*/true, held));
+    compiled.push_back(
+        compile_step(graph, has_caches(graph) ? for_generation(step.strategy) : step.strategy, /*merges=*/true, held));
     note_splits(compiled.back(), held);
   }
   return compiled;
 }
 
-std::vector<Program> link_programs(const CompiledStep& step, std::span<const CompiledStep> companions, Target target, int rank) {
+std::vector<Program> link_programs(const CompiledStep& step, std::span<const CompiledStep> companions, Target target,
+                                   int rank) {
   std::vector<Program> programs;
-  programs.push_back(compile_program(step, target, rank));
+  programs.push_back(compile_instructions(step, target, rank));
   for (const CompiledStep& companion : companions) programs.push_back(compile_program(companion, target, rank));
   Program& first = programs[0];
   const std::span others = std::span(programs).subspan(1);
-  const size_t own_states = first.states.size();
   for (Program& program : others) {
     adopt_groups(first, program);
     for (const StateShard& shard : program.states) find_home(first, shard, program.buffers[shard.buffer]);
   }
-  if (first.states.size() > own_states) plan_memory(first);
+  plan_memory(first);
   for (Program& program : others) relocate(program, first);
   return programs;
 }

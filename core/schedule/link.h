@@ -14,6 +14,7 @@ void share_states(Graph& step, std::span<Graph> companions);
 std::vector<CompiledStep> compile_companions(const CompiledStep& step, std::span<const Graph> companions);
 
 // The step's program comes first. It has the states and the groups of all, and an arena that is large enough for any.
-std::vector<Program> link_programs(const CompiledStep& step, std::span<const CompiledStep> companions, Target target, int rank);
+std::vector<Program> link_programs(const CompiledStep& step, std::span<const CompiledStep> companions, Target target,
+                                   int rank);
 
 }  // namespace redco

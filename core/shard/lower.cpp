@@ -76,7 +76,8 @@ class Lowering {
       if (sharded().stage_of(copy) == stage) return copy;
     }
     return source_copies_[value].emplace_back(builder_.add({.op = graph_.producer(value).op, .site = demand.site},
-                                                           {graph_.type(value)}, {sharded().layouts[made_[value]]}, {stage})[0]);
+                                                           {graph_.type(value)}, {sharded().layouts[made_[value]]},
+                                                           {stage})[0]);
   }
 
   // Whether every user of a partial sum can work on it as it is, and pass the reduction on.

@@ -2,8 +2,8 @@
 
 #include <fnmatch.h>
 
-#include <optional>
 #include <map>
+#include <optional>
 
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -62,10 +62,12 @@ void apply_tensor(Propagator& propagator, const Mesh& mesh, const AxisList& axes
   const Graph& graph = propagator.graph();
   const auto weight_of = [&](NodeId id) { return graph.nodes[id].outputs[0]; };
   std::vector<NodeId> weights = parameters_in_range(propagator);
-  std::ranges::stable_sort(weights, std::greater{}, [&](NodeId id) { return element_count(graph.shape(weight_of(id))); });
+  std::ranges::stable_sort(weights, std::greater{},
+                           [&](NodeId id) { return element_count(graph.shape(weight_of(id))); });
   std::map<int, std::vector<NodeId>> holders;
   for (const NodeId id : weights) {
-    for (size_t dim = 0; dim < graph.shape(weight_of(id)).size(); ++dim) holders[inner.id_of(weight_of(id), dim)].push_back(id);
+    for (size_t dim = 0; dim < graph.shape(weight_of(id)).size(); ++dim)
+      holders[inner.id_of(weight_of(id), dim)].push_back(id);
   }
   const auto is_taken = [&](NodeId id) { return (axes.set() - propagator.taken_axes(id)).empty(); };
   const auto is_split = [&](NodeId id) { return is_taken(id) && !propagator.sharding()[id].empty(); };

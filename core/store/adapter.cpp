@@ -12,13 +12,23 @@ using Json = nlohmann::ordered_json;
 
 constexpr std::string_view kBaseDigestName = "base_model_digest.txt";
 
-constexpr std::array kTaskTypes{std::pair{TaskKind::causal_lm, "CAUSAL_LM"}, std::pair{TaskKind::seq2seq, "SEQ_2_SEQ_LM"},
+constexpr std::array kTaskTypes{std::pair{TaskKind::causal_lm, "CAUSAL_LM"},
+                                std::pair{TaskKind::seq2seq, "SEQ_2_SEQ_LM"},
                                 std::pair{TaskKind::classification, "SEQ_CLS"}};
 
 // Each changes what an adapter computes, if it is set.
-constexpr std::array kUnsupportedKeys{"use_dora",        "use_qalora",        "lora_bias",           "rank_pattern",
-                                      "alpha_pattern",   "exclude_modules",   "layers_to_transform", "layer_replication",
-                                      "target_parameters", "trainable_token_indices", "alora_invocation_tokens", "arrow_config"};
+constexpr std::array kUnsupportedKeys{"use_dora",
+                                      "use_qalora",
+                                      "lora_bias",
+                                      "rank_pattern",
+                                      "alpha_pattern",
+                                      "exclude_modules",
+                                      "layers_to_transform",
+                                      "layer_replication",
+                                      "target_parameters",
+                                      "trainable_token_indices",
+                                      "alora_invocation_tokens",
+                                      "arrow_config"};
 
 std::vector<std::string> names_in(const Json& value) {
   if (value.is_null()) return {};
@@ -27,8 +37,8 @@ std::vector<std::string> names_in(const Json& value) {
 
 AdapterConfig read_members(Json& json, const std::string& file) {
   const auto refuse = [&](const char* key) {
-    fail_input("{}: '{}' is {}, and redco has only plain LoRA. Merge this adapter with PEFT, and use the result.", file, key,
-               json[key].dump());
+    fail_input("{}: '{}' is {}, and redco has only plain LoRA. Merge this adapter with PEFT, and use the result.", file,
+               key, json[key].dump());
   };
   if (json["peft_type"] != "LORA") refuse("peft_type");
   if (json.value("bias", "none") != "none") refuse("bias");
@@ -38,7 +48,8 @@ AdapterConfig read_members(Json& json, const std::string& file) {
   if (!json["base_model_name_or_path"].is_string() || json["base_model_name_or_path"] == "") {
     fail_input("{}: it does not name its base model; set base_model_name_or_path there", file);
   }
-  AdapterConfig config{.base_model = json["base_model_name_or_path"], .has_inputs_first = json["fan_in_fan_out"] == true};
+  AdapterConfig config{.base_model = json["base_model_name_or_path"],
+                       .has_inputs_first = json["fan_in_fan_out"] == true};
   if (json["revision"].is_string()) config.revision = json["revision"];
   for (const auto& [task, type] : kTaskTypes) {
     if (json["task_type"] == type) config.task = task;
@@ -74,7 +85,8 @@ AdapterConfig read_adapter_config(const Path& folder) {
     }
     return config;
   } catch (const Json::exception& error) {
-    fail_input("{}: this is not an adapter's config as PEFT saves it ({}). Copy it again.", file.string(), error.what());
+    fail_input("{}: this is not an adapter's config as PEFT saves it ({}). Copy it again.", file.string(),
+               error.what());
   }
 }
 
@@ -82,7 +94,8 @@ void write_adapter_config(const Path& folder, const AdapterConfig& config) {
   const LoraSpec& lora = config.lora;
   const double alpha = lora.lora_alpha.value_or(0);
   // PEFT takes a lone text for a regular expression.
-  const bool is_pattern = lora.target_modules.size() == 1 && lora.target_modules[0].find_first_of("*+?|([\\") != std::string::npos;
+  const bool is_pattern =
+      lora.target_modules.size() == 1 && lora.target_modules[0].find_first_of("*+?|([\\") != std::string::npos;
   Json json{{"peft_type", "LORA"},
             {"task_type", nullptr},
             {"base_model_name_or_path", config.base_model},

@@ -15,7 +15,9 @@ constexpr std::string_view kAdapterPrefix = "base_model.model.";
 constexpr std::string_view kLoraASuffix = ".lora_A.weight";
 constexpr std::string_view kLoraBSuffix = ".lora_B.weight";
 
-inline bool is_low_rank(std::string_view tensor) { return tensor.ends_with(kLoraASuffix) || tensor.ends_with(kLoraBSuffix); }
+inline bool is_low_rank(std::string_view tensor) {
+  return tensor.ends_with(kLoraASuffix) || tensor.ends_with(kLoraBSuffix);
+}
 
 struct AdapterConfig {
   std::string base_model;

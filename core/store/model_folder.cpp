@@ -13,14 +13,29 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr auto kTokenizerFileNames = std::to_array<std::string_view>(
-    {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt",
-     "vocab.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "chat_template.jinja", "chat_template.json",
-     "preprocessor_config.json"});
+    {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
+     "merges.txt", "vocab.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "chat_template.jinja",
+     "chat_template.json", "preprocessor_config.json"});
 
 // Older models have these in config.json, which a generation_config.json hides.
-constexpr std::array kGenerationKeys{"bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id", "forced_bos_token_id",
-    "forced_eos_token_id", "min_length", "max_length", "no_repeat_ngram_size", "repetition_penalty", "num_beams", "length_penalty",
-    "early_stopping", "do_sample", "temperature", "top_k", "top_p", "force_bos_token_to_be_generated"};
+constexpr std::array kGenerationKeys{"bos_token_id",
+                                     "eos_token_id",
+                                     "pad_token_id",
+                                     "decoder_start_token_id",
+                                     "forced_bos_token_id",
+                                     "forced_eos_token_id",
+                                     "min_length",
+                                     "max_length",
+                                     "no_repeat_ngram_size",
+                                     "repetition_penalty",
+                                     "num_beams",
+                                     "length_penalty",
+                                     "early_stopping",
+                                     "do_sample",
+                                     "temperature",
+                                     "top_k",
+                                     "top_p",
+                                     "force_bos_token_to_be_generated"};
 
 // Without merges, byte-level BPE gives one token for each byte.
 constexpr std::string_view kBytesTokenizer = R"({

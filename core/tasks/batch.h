@@ -12,7 +12,7 @@ namespace redco {
 struct BatchShape {
   int64_t rows = 0;
   int64_t length = 0;
-  bool packed = false;  // a row may hold several examples
+  bool packed = false;        // a row may hold several examples
   int64_t target_length = 0;  // of a row's target, or of what is predicted for it
   int64_t classes = 0;
   int64_t beams = 1;
@@ -28,7 +28,9 @@ struct Batch {
   int64_t tokens = 0;  // without padding
   int64_t trained_tokens = 0;
 
-  HostTensor& add(const std::string& name, int64_t size, int32_t fill = 0) { return inputs[name] = HostTensor(size, fill); }
+  HostTensor& add(const std::string& name, int64_t size, int32_t fill = 0) {
+    return inputs[name] = HostTensor(size, fill);
+  }
 };
 
 }  // namespace redco

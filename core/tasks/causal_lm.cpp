@@ -20,7 +20,8 @@ Batch collate(std::span<const Row> rows, const Collation& collation) {
     ensure(collation.shape.packed || row.later_starts.empty(), "a packed row in a batch that is not");
     for (int32_t example = 0; example < row.examples(); ++example) {
       const auto [begin, end] = row.range_of(example);
-      for (int32_t token = begin; token + 1 < end; ++token) targets[index * stack.length + token] = row.labels[token + 1];
+      for (int32_t token = begin; token + 1 < end; ++token)
+        targets[index * stack.length + token] = row.labels[token + 1];
     }
   }
   add_targets(batch, std::move(targets));

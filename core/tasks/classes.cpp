@@ -36,7 +36,8 @@ std::vector<Prediction> class_probabilities(std::span<const float> scores, int64
     const double highest = std::ranges::max(logits);
     double total = 0;
     for (const float logit : logits) total += std::exp(logit - highest);
-    for (const float logit : logits) predictions[row].scores.push_back(static_cast<float>(std::exp(logit - highest) / total));
+    for (const float logit : logits)
+      predictions[row].scores.push_back(static_cast<float>(std::exp(logit - highest) / total));
   }
   return predictions;
 }

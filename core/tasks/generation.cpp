@@ -41,7 +41,8 @@ Value run_stacks(const Scope& root, const Model& model, BatchShape shape, bool r
   if (!has_source) return model.body(root, tokens);
   // The later passes find the source in the caches, which leaves their encoder dead.
   Source source = encode_source(root, model, shape);
-  source.caching = {shape.length, reads_prompts ? tokens.caching.first_slot : Value{}, seen(kSourceSeenInput, shape.length)};
+  source.caching = {shape.length, reads_prompts ? tokens.caching.first_slot : Value{},
+                    seen(kSourceSeenInput, shape.length)};
   return model.decoder(root, tokens, source);
 }
 
@@ -77,19 +78,21 @@ class Search {
   std::vector<std::vector<int32_t>> pasts_;
 };
 
-Batch prompt_batch(std::span<const Row> prompts, std::span<const Row> sources, const Collation& collation, const Room& room) {
+Batch prompt_batch(std::span<const Row> prompts, std::span<const Row> sources, const Collation& collation,
+                   const Room& room) {
   Batch batch;
   if (!sources.empty()) add_tokens(batch, sources, main_stack(collation.shape), collation.first_position);
   add_tokens(batch, prompts, room.prompts, collation.first_position);
   batch.add(kFirstSlotInput, 1);
   HostTensor& picks = batch.add(kPicksInput, collation.shape.rows);
-  for (size_t row = 0; row < prompts.size(); ++row) picks[row] = static_cast<int32_t>(prompts[row].input_ids.size()) - 1;
+  for (size_t row = 0; row < prompts.size(); ++row)
+    picks[row] = static_cast<int32_t>(prompts[row].input_ids.size()) - 1;
   return batch;
 }
 
 // A row that is done sees nothing.
-Batch token_batch(std::deque<Search>& searches, std::span<const Row> sources, int32_t first_slot, const Collation& collation,
-                  const Room& room) {
+Batch token_batch(std::deque<Search>& searches, std::span<const Row> sources, int32_t first_slot,
+                  const Collation& collation, const Room& room) {
   const int64_t source_length = sources.empty() ? 0 : collation.shape.length;
   Batch batch;
   batch.add(kFirstSlotInput, 1, first_slot);

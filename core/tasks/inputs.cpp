@@ -7,7 +7,9 @@
 namespace redco {
 
 Tokens token_inputs(Graph& graph, const Model& model, const Stack& stack, bool packed) {
-  const auto grid = [&](const char* name) { return input(graph, Symbol(stack.prefix + name), {DType::i32, stack.grid()}); };
+  const auto grid = [&](const char* name) {
+    return input(graph, Symbol(stack.prefix + name), {DType::i32, stack.grid()});
+  };
   Tokens tokens{.ids = grid("input_ids"), .positions = grid("positions"), .position_count = stack.length};
   // A causal mask hides the padding at a row's end by itself.
   if (packed || model.kind != ModelKind::decoder) tokens.segments = grid("segments");
@@ -23,7 +25,8 @@ void add_tokens(Batch& batch, std::span<const Row> rows, const Stack& stack, int
   ensure(std::ssize(rows) <= stack.rows, "{} rows in a batch of {}", rows.size(), stack.rows);
   for (int64_t index = 0; index < std::ssize(rows); ++index) {
     const Row& row = rows[index];
-    ensure(std::ssize(row.input_ids) <= stack.length, "a row of {} tokens in a batch of length {}", row.input_ids.size(), stack.length);
+    ensure(std::ssize(row.input_ids) <= stack.length, "a row of {} tokens in a batch of length {}",
+           row.input_ids.size(), stack.length);
     for (int32_t example = 0; example < row.examples(); ++example) {
       const auto [begin, end] = row.range_of(example);
       for (int32_t token = begin; token < end; ++token) {

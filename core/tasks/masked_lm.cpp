@@ -22,7 +22,8 @@ Value loss(const Scope& root, const Model& model, BatchShape shape) {
 void hide_tokens(std::span<int32_t> ids, std::span<int32_t> targets, uint64_t key, const Collation& collation) {
   for (uint32_t place = 0; place < ids.size(); ++place) {
     const auto draw = [&](uint64_t purpose) { return random_bits(fold(key, purpose), place); };
-    if (draw(0) >= drop_threshold(kChosenShare) || std::ranges::binary_search(collation.special_tokens, ids[place])) continue;
+    if (draw(0) >= drop_threshold(kChosenShare) || std::ranges::binary_search(collation.special_tokens, ids[place]))
+      continue;
     targets[place] = ids[place];
     if (draw(1) < drop_threshold(kMaskedShare)) {
       ids[place] = collation.mask_token.value_or(0);
@@ -38,7 +39,9 @@ Batch collate(std::span<const Row> rows, const Collation& collation) {
   add_tokens(batch, rows, stack, collation.first_position);
   HostTensor targets(stack.size(), kIgnoredLabel);
   for (int64_t index = 0; index < std::ssize(rows); ++index) {
-    const auto row_of = [&](HostTensor& grid) { return std::span(grid).subspan(index * stack.length, rows[index].input_ids.size()); };
+    const auto row_of = [&](HostTensor& grid) {
+      return std::span(grid).subspan(index * stack.length, rows[index].input_ids.size());
+    };
     std::ranges::copy(rows[index].labels, row_of(targets).begin());
     const uint64_t key = fold(random_key(collation.seed, RandomUse::masking), collation.rows_before + index);
     if (rows[index].labels.empty()) hide_tokens(row_of(batch.inputs["input_ids"]), row_of(targets), key, collation);
@@ -69,7 +72,8 @@ std::vector<Prediction> predict(std::span<const Row> rows, const Collation& coll
   for (int64_t pick = 0; pick < std::ssize(picks); ++pick) {
     if (picks[pick] < 0) continue;
     const std::span logits = std::span(scores).subspan(pick * collation.vocab_size, collation.vocab_size);
-    predictions[pick / shape.target_length].tokens[picks[pick]] = static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
+    predictions[pick / shape.target_length].tokens[picks[pick]] =
+        static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
   }
   return predictions;
 }

@@ -132,7 +132,8 @@ RandomPlan draw_plan(uint64_t seed, int most_ranks) {
       fmt::format("seed {}: {}\n{} rows of {}; {} stages at {}, {}; offload {}, overlap {}; mesh", seed, config_of(job),
                   job.shape.rows, job.shape.length, strategy.mesh.stages, fmt::join(strategy.first_blocks, ","),
                   name_of(strategy.schedule), strategy.offload, strategy.overlap);
-  description += fmt::format(" (task {}, LoRA {}, beams {})", job.task ? name_of(*job.task) : "first", job.lora_rank, job.beams);
+  description +=
+      fmt::format(" (task {}, LoRA {}, beams {})", job.task ? name_of(*job.task) : "first", job.lora_rank, job.beams);
   for (const MeshAxis& axis : strategy.mesh.axes) description += fmt::format(" {}={}", axis.name, axis.size);
   for (const Tactic& tactic : strategy.tactics) description += "\n  " + describe(tactic, strategy.mesh, step);
   return {job, strategy, description};

@@ -65,7 +65,8 @@ BatchShape shape_of(const TinyJob& job) {
 
 BatchShape prediction_shape_of(const TinyJob& job) {
   BatchShape shape = shape_of(job);
-  if (generates(task_in(job))) shape = {std::min<int64_t>(shape.rows, 3), shape.length, false, kNewTokens, 0, job.beams};
+  if (generates(task_in(job)))
+    shape = {std::min<int64_t>(shape.rows, 3), shape.length, false, kNewTokens, 0, job.beams};
   return shape;
 }
 
@@ -77,15 +78,18 @@ JobSpec spec_of(const TinyJob& job) {
                .weight_decay = 0.1,
                .adam_epsilon = 1e-3,
                .max_grad_norm = 0.5};
-  if (job.lora_rank > 0) spec.lora = with_defaults({.r = job.lora_rank, .lora_dropout = job.dropout}, takes_classes(task_in(job)));
+  if (job.lora_rank > 0)
+    spec.lora = with_defaults({.r = job.lora_rank, .lora_dropout = job.dropout}, takes_classes(task_in(job)));
   return spec;
 }
 
 Collation collation_of(const TinyJob& job, BatchShape shape) {
   const Model model = model_of(job);
-  Collation collation{shape, model.first_position, model.start_token, model.padding_token, model.max_positions, model.vocab_size};
+  Collation collation{
+      shape, model.first_position, model.start_token, model.padding_token, model.max_positions, model.vocab_size};
   collation.mask_token = 2;
-  collation.decoding = read_decoding_rules({.max_new_tokens = kNewTokens, .num_beams = std::max(job.beams, 1)}, "{}", "");
+  collation.decoding =
+      read_decoding_rules({.max_new_tokens = kNewTokens, .num_beams = std::max(job.beams, 1)}, "{}", "");
   return collation;
 }
 
@@ -129,7 +133,8 @@ std::vector<Graph> companions_of(const TinyJob& job) {
   if (job.beams == 0) return {};
   std::vector<Graph> graphs{build_evaluation(model_of(job), shape_of(job), spec_of(job), WeightsAre::in_training)};
   if (!generates(task_in(job))) return graphs;
-  std::ranges::move(build_prediction(model_of(job), prediction_shape_of(job), spec_of(job), WeightsAre::in_training), std::back_inserter(graphs));
+  std::ranges::move(build_prediction(model_of(job), prediction_shape_of(job), spec_of(job), WeightsAre::in_training),
+                    std::back_inserter(graphs));
   return graphs;
 }
 
@@ -140,11 +145,12 @@ std::vector<float> run_companions(const TinyJob& job, const RunForward& run) {
   if (!generates(task_in(job))) return found;
   const TinyRows tiny(job, 1);
   const Collation collation = collation_of(job, prediction_shape_of(job));
-  task_of(task_in(job)).predict(std::span(tiny.rows).first(collation.shape.rows), collation, [&](int pass, const Batch& batch) {
-    const std::vector<float> scores = run(2 + pass, batch).scores;
-    found.insert(found.end(), scores.begin(), scores.end());
-    return scores;
-  });
+  task_of(task_in(job))
+      .predict(std::span(tiny.rows).first(collation.shape.rows), collation, [&](int pass, const Batch& batch) {
+        const std::vector<float> scores = run(2 + pass, batch).scores;
+        found.insert(found.end(), scores.begin(), scores.end());
+        return scores;
+      });
   return found;
 }
 
@@ -152,10 +158,11 @@ std::vector<float> run_companions(const TinyJob& job, const RunForward& run) {
 
 std::string config_of(const TinyJob& job) {
   const int heads = job.kv_heads * job.group;
-  std::string json = fmt::format(R"({{"model_type": "{}", "vocab_size": {}, "d_kv": {}, "num_key_value_heads": {}, "rotary_dim": 2,
+  std::string json =
+      fmt::format(R"({{"model_type": "{}", "vocab_size": {}, "d_kv": {}, "num_key_value_heads": {}, "rotary_dim": 2,
       "sliding_window": 3, "image_size": 4, "patch_size": 2, "relative_attention_num_buckets": 6,
       "relative_attention_max_distance": 8, "initializer_range": 0.2, "init_std": 0.2)",
-                                 job.family, job.vocab, job.head_dim, job.kv_heads);
+                  job.family, job.vocab, job.head_dim, job.kv_heads);
   const auto set = [&](const auto& value, std::initializer_list<std::string_view> keys) {
     for (const std::string_view key : keys) json += fmt::format(R"(, "{}": {})", key, value);
   };
@@ -168,11 +175,12 @@ std::string config_of(const TinyJob& job) {
   set(job.shape.length + 2 + kNewTokens, {"max_position_embeddings"});
   set(job.tied || job.family.ends_with("rt") || job.family == "roberta", {"tie_word_embeddings"});
   set(job.biased, {"attention_bias", "mlp_bias", "scale_embedding"});
-  set(job.dropout, {"attention_dropout", "attn_pdrop", "embd_pdrop", "resid_pdrop", "dropout", "dropout_rate", "hidden_dropout_prob",
-                    "attention_probs_dropout_prob"});
+  set(job.dropout, {"attention_dropout", "attn_pdrop", "embd_pdrop", "resid_pdrop", "dropout", "dropout_rate",
+                    "hidden_dropout_prob", "attention_probs_dropout_prob"});
   // With relu, rounding can put a unit on the other side of its kink.
   set(R"("gelu")", {"activation_function", "dense_act_fn"});
-  if (job.biased) json += R"(, "feed_forward_proj": "gated-gelu", "word_embed_proj_dim": 5, "do_layer_norm_before": false)";
+  if (job.biased)
+    json += R"(, "feed_forward_proj": "gated-gelu", "word_embed_proj_dim": 5, "do_layer_norm_before": false)";
   return json + "}";
 }
 
@@ -214,7 +222,8 @@ Outcome train_tiny(const TinyJob& job, const Strategy& strategy, const RankStart
     std::optional<ProgressThread> progress;
     if (strategy.overlap && rank.device.target().backend == Backend::cpu)
       progress.emplace(rank.device, rank.communicator);
-    Executor executor(std::move(programs), progress ? *progress : rank.device, progress ? *progress : rank.communicator);
+    Executor executor(std::move(programs), progress ? *progress : rank.device,
+                      progress ? *progress : rank.communicator);
     for (const StateShard& shard : executor.program().states) {
       initialize_shard(executor, shard, step.states[shard.state], job.seed);
     }
@@ -225,7 +234,8 @@ Outcome train_tiny(const TinyJob& job, const Strategy& strategy, const RankStart
       outcome.losses.push_back(results.at(kLossResult));
       outcome.gradient_norms.push_back(results.at(kGradientNormResult));
     }
-    if (job.beams > 0) lead_forward(executor, rank.world, [&](const RunForward& run) { outcome.forward = run_companions(job, run); });
+    if (job.beams > 0)
+      lead_forward(executor, rank.world, [&](const RunForward& run) { outcome.forward = run_companions(job, run); });
     collect_weights(step, executor, outcome.last_weights);
   });
   return outcome;

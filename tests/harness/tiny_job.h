@@ -33,7 +33,8 @@ struct TinyJob {
   int beams = 0;  // unless it is 0, the trained model is also evaluated, and predicts
 };
 
-constexpr auto kFamilies = std::to_array<const char*>({"gpt2", "llama", "mistral", "qwen2", "qwen3", "gptj", "opt", "bert", "roberta", "t5", "bart", "vit"});
+constexpr auto kFamilies = std::to_array<const char*>(
+    {"gpt2", "llama", "mistral", "qwen2", "qwen3", "gptj", "opt", "bert", "roberta", "t5", "bart", "vit"});
 
 Model model_of(const TinyJob& job);
 std::string config_of(const TinyJob& job);

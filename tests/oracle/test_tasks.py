@@ -90,7 +90,11 @@ def test_generation_stops_at_the_models_last_position(build, tmp_path):
 
 def test_a_model_too_large_for_one_device_predicts_on_two(build, tmp_path):
     case = Case(build, tmp_path, "llama", "causal_lm", generation={"max_new_tokens": 3})
-    large = ["model.init=random", "model.config={hidden_size: 768, intermediate_size: 6144}", "memory_per_device=150MiB"]
+    large = [
+        "model.init=random",
+        "model.config={hidden_size: 768, intermediate_size: 6144}",
+        "memory_per_device=150MiB",
+    ]
     files = ["--input", "rows.jsonl", "--output", "out.jsonl"]
     assert "more devices" in case.redco.refusal("predict", "job.yaml", *large, "devices=1", *files, code=3)
     assert case.predict(*large, "devices=2") == case.predict(*large[:2], "devices=1")
@@ -150,7 +154,9 @@ def test_the_best_model_is_kept_through_a_resume(build, tmp_path):
     (tmp_path / "run/metrics.jsonl").write_text("".join(lines[:-1]))
     # And again while a new best model took the old one's place.
     (tmp_path / "run/model").rename(tmp_path / "run/model.old.partial")
-    losses = {line["step"]: line["eval_loss"] for line in case.redco.train(*words, "max_steps=8") if "eval_loss" in line}
+    losses = {
+        line["step"]: line["eval_loss"] for line in case.redco.train(*words, "max_steps=8") if "eval_loss" in line
+    }
     assert list(losses) == list(range(1, 9))
     assert min(losses, key=losses.get) < 8
     assert json.loads((tmp_path / "run/model/best_step.json").read_text())["step"] == min(losses, key=losses.get)
