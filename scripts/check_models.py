@@ -26,8 +26,8 @@ VISION = ["google/vit-base-patch16-224"]
 TOLERANCE = 1e-4
 NEW_TOKENS = 64
 TEXTS = [
-    "summarize: The harbour froze in the first week of January, and the ferry stayed at its quay until March. Farmers on "
-    "the outer islands drove their milk across the ice, and the school closed for nine weeks.",
+    "summarize: The harbour froze in the first week of January, and the ferry stayed at its quay until March. "
+    "Farmers on the outer islands drove their milk across the ice, and the school closed for nine weeks.",
     "translate English to German: The old bridge will be closed for repairs until the end of the summer.",
     "A compiler reads a program, checks it, and writes another one that",
     "Explain why the days are shorter in winter than in summer.",

@@ -8,8 +8,8 @@
 namespace redco {
 namespace {
 
-// Measured on the largest tokenizers and rounded up: its file as JSON, and the tables made from that.
-constexpr int64_t kTokenizerBytesPerFileByte = 24;
+// Its file as JSON, and the tables made from that. Those of BERT, RoBERTa, T5 and SmolLM2 take 10 to 16.
+constexpr int64_t kTokenizerBytesPerFileByte = 20;
 
 // Rank 0 turns generated ids into text.
 Plan with_tokenizer(Plan plan, const Job& job) {

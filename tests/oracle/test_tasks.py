@@ -5,7 +5,7 @@ import math
 import os
 
 import pytest
-from command import pins
+from command import Redco, pins
 from families import CLASSES, Case, assert_same_changes, history_of, torch
 
 PLANS = {
@@ -188,3 +188,23 @@ def test_predictions_go_through_a_link_or_into_a_pipe(build, tmp_path):
     assert (tmp_path / "link").is_symlink()
     with os.fdopen(reader) as lines:
         assert [json.loads(line) for line in lines] == expected
+
+
+@pytest.mark.parametrize(
+    ("config", "length", "devices", "memory"),
+    [
+        ("model_type: gptj", 1024, 3, "40GiB"),
+        ("model_type: t5, d_model: 1024, d_kv: 128, d_ff: 65536, num_heads: 128, num_layers: 24", 512, 7, "32GiB"),
+        (
+            "model_type: opt, hidden_size: 9216, ffn_dim: 36864, num_attention_heads: 72, num_hidden_layers: 64",
+            512,
+            40,
+            "32GiB",
+        ),
+    ],
+    ids=["gpt-j-6b", "t5-11b", "opt-66b"],
+)
+def test_large_models_fit_few_cards_in_fp32(build, tmp_path, config, length, devices, memory):
+    job = [f"model.config={{{config}}}", f"max_length={length}", "precision=fp32", "parallel.offload=false"]
+    cards = ["cluster.gpu=a100-40gb", f"devices={devices}", f"memory_per_device={memory}"]
+    assert json.loads(Redco(build, tmp_path).output("plan", *job, *cards, "--json"))["fits"]
