@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/data/classes.h"
+#include "core/data/task_kinds.h"
 
 namespace redco {
 
@@ -11,10 +12,6 @@ struct DataSource {
   std::vector<DataFile> files;
   std::optional<Classes> classes;  // for held-out files, those of the training data
 };
-
-constexpr bool takes_classes(TaskKind task) {
-  return task == TaskKind::classification || task == TaskKind::image_classification;
-}
 
 // Finds the files, infers the task if need be, and refuses what does not suit it.
 DataSource open_training_source(const DatasetOptions& options, const Notify& notify);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/data/image.h"
-#include "core/data/source.h"
+#include "core/data/task_kinds.h"
 #include "core/models/model.h"
 #include "core/tasks/batch.h"
 #include "core/tasks/decoding.h"
@@ -55,7 +55,5 @@ Task seq2seq_task();
 Task classification_task();
 Task masked_lm_task();
 Task image_classification_task();
-
-constexpr bool generates(TaskKind kind) { return kind == TaskKind::causal_lm || kind == TaskKind::seq2seq; }
 
 }  // namespace redco
