@@ -123,8 +123,10 @@ def slow_link(bench: Bench, strategies: list[str]) -> Iterator[Line]:
             rate, under, profile = bench.balance_link(host, STRATEGIES[name])
             jobs = off_and_on({**STRATEGIES[name], **profile})
             off, on = bench.race(*(bench.redco(job, under) for job in jobs))
-            errors = [bench.plan(job)["step_seconds"] / real - 1 for job, real in zip(jobs, (off, on), strict=True)]
-            cells = [name, f"{rate / 1e6:.0f}", f"{off:.2f}", f"{on:.2f}", f"{off / on:.2f}"]
+            plans = [bench.plan(job) for job in jobs]
+            errors = [plan["step_seconds"] / real - 1 for plan, real in zip(plans, (off, on), strict=True)]
+            label = f"{name}, with slack" if plans[1]["strategy"]["pipeline_slack"] else name
+            cells = [label, f"{rate / 1e6:.0f}", f"{off:.2f}", f"{on:.2f}", f"{off / on:.2f}"]
             holds = off / on >= LEAST_GAINS.get(name, 1) and max(map(abs, errors)) <= MOST_PREDICTION_ERROR
             yield [*cells, *(f"{error:+.0%}" for error in errors)], holds
 
