@@ -26,19 +26,27 @@ struct Point {
 struct Prefix {
   const Prefix* parent = nullptr;
   bool may_switch = true;
-  std::vector<Point> points{Point{}};
-  Point closed;  // the fastest, if the stage ends here
+  std::vector<Point> points{Point{}};  // a frontier for each layout
+  Point closed;                        // the fastest, if the stage ends here
   double least_seconds = 0;
   std::map<int, std::unique_ptr<Prefix>> longer;
 };
 
-// Keeps the points that no other beats in both memory and time.
-void keep_frontier(std::vector<Point>& points) {
-  std::ranges::stable_sort(points, {}, [](const Point& point) { return std::pair(point.bytes, point.seconds); });
+// Both are in the order of their bytes. It keeps the points that no other beats in both memory and time.
+void add_to_frontier(std::vector<Point>& frontier, const std::vector<Point>& more) {
+  std::vector<Point> points;
+  points.reserve(frontier.size() + more.size());
+  std::ranges::merge(frontier, more, std::back_inserter(points), [](const Point& a, const Point& b) {
+    return std::pair(a.bytes, a.seconds) < std::pair(b.bytes, b.seconds);
+  });
   double fastest = kInfinity;
   std::erase_if(points, [&](const Point& point) {
     return point.seconds >= std::exchange(fastest, std::min(fastest, point.seconds));
   });
+  frontier = std::move(points);
+}
+
+void thin_out(std::vector<Point>& points) {
   if (points.size() <= kMostFrontierPoints) return;
   const int64_t least = points.front().bytes;
   const int64_t share = (points.back().bytes - least) / static_cast<int64_t>(kMostFrontierPoints) + 1;
@@ -74,8 +82,10 @@ class StageSearch {
     }
     for (const auto& [layout, options] : options_by_layout) {
       const std::vector<Point> starts = starts_for(prefix, layout, kind.may_switch && prefix.may_switch);
+      std::vector<Point> frontier;
       std::vector<Point> points;
       for (const int index : options) {
+        points.clear();
         const Option& option = kind.options[index];
         const int64_t bytes = problem_.bytes_of(option, stage_);
         for (const Point& start : starts) {
@@ -87,9 +97,10 @@ class StageSearch {
           const bool fits = point.bytes + option.closing_bytes <= problem_.limit_bytes;
           if (fits && point.seconds < longer->closed.seconds) longer->closed = point;
         }
+        add_to_frontier(frontier, points);
       }
-      keep_frontier(points);
-      longer->points.insert(longer->points.end(), points.begin(), points.end());
+      thin_out(frontier);
+      longer->points.insert(longer->points.end(), frontier.begin(), frontier.end());
     }
     return longer;
   }
@@ -97,13 +108,17 @@ class StageSearch {
   // The prefix's frontier as a block in `layout` sees it.
   std::vector<Point> starts_for(const Prefix& prefix, int layout, bool may_switch) const {
     std::vector<Point> starts;
+    std::vector<Point> alike;
     for (int index = 0; index < std::ssize(prefix.points); ++index) {
       const Point& point = prefix.points[index];
       const bool switches = point.layout >= 0 && point.layout != layout;
       if (switches && !may_switch) continue;
-      starts.push_back({point.bytes, point.seconds + (switches ? problem_.switch_seconds : 0), layout, -1, index});
+      alike.push_back({point.bytes, point.seconds + (switches ? problem_.switch_seconds : 0), layout, -1, index});
+      if (index + 1 < std::ssize(prefix.points) && prefix.points[index + 1].layout == point.layout) continue;
+      add_to_frontier(starts, alike);
+      alike.clear();
     }
-    keep_frontier(starts);
+    thin_out(starts);
     return starts;
   }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <atomic>
 #include <map>
 #include <numeric>
 
@@ -42,8 +43,8 @@ std::string describe_attention(std::span<const Program> programs, Target target)
   for (const Program& program : programs) {
     for (const Instruction& instruction : program.segments[0].instructions) {
       const auto* launch = std::get_if<Launch>(&instruction.work);
-      if (launch == nullptr || !std::holds_alternative<Attention>(launch->call.op)) continue;
-      const AttentionChoice choice = cuda_attention_choice(target, launch->call);
+      if (launch == nullptr || !std::holds_alternative<Attention>(launch->call->op)) continue;
+      const AttentionChoice choice = cuda_attention_choice(target, *launch->call);
       return choice.path == AttentionPath::fused ? "fused, by cuDNN" : fmt::format("tiled, because {}", choice.reason);
     }
   }
@@ -79,13 +80,16 @@ Plan evaluate(const Graph& step, Strategy strategy, const Cluster& cluster) {
   const int ranks_in_stage = plan.devices() / plan.parallel.pipeline;
   std::vector<Program> stages(plan.parallel.pipeline);
   plan.footprints.resize(plan.devices());
+  std::atomic<int64_t> instructions = 0;
   for_each_in_parallel(plan.devices(), [&](int rank) {
     if (twins[rank] != rank) return;
     Program program = compile_program(plan.step, cluster.target, rank);
     plan.footprints[rank] = footprint_of(plan.step, program, cluster);
+    for (const Segment& segment : program.segments) instructions += std::ssize(segment.instructions);
     if (rank % ranks_in_stage == 0) stages[rank / ranks_in_stage] = std::move(program);
   });
   for (int rank = 0; rank < plan.devices(); ++rank) plan.footprints[rank] = plan.footprints[twins[rank]];
+  plan.instructions = instructions;
   const StepTime time = simulate_step(cluster, stages);
   plan.step_seconds = time.seconds;
   plan.traffic_seconds = time.traffic_seconds;
@@ -111,7 +115,7 @@ Timeline simulate_timeline(const Plan& plan) {
         const bool is_traffic =
             std::holds_alternative<Collect>(instruction.work) || std::holds_alternative<Exchange>(instruction.work);
         std::string_view name = "copy";
-        if (launch != nullptr) name = name_of(to_op(launch->call.op));
+        if (launch != nullptr) name = name_of(to_op(launch->call->op));
         if (is_traffic) name = name_of(std::get<Reshard>(node.op).kind);
         timeline.push_back({program.rank, instruction.stream, std::string(name), start, seconds, is_traffic,
                             to_string(graph, node.site)});

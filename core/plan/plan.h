@@ -41,6 +41,7 @@ struct Plan {
   double traffic_seconds = 0;  // in all, on the busiest stage
   double exposed_seconds = 0;  // of that, what the step would save if traffic took no time
   double model_flops = 0;      // of one step, without what is recomputed
+  int64_t instructions = 0;    // in the programs that were compiled for it
   std::vector<Alternative> alternatives;
   std::vector<Offer> offers;
 

@@ -15,6 +15,9 @@ namespace {
 
 constexpr size_t kMostFinalists = 6;
 constexpr int kMostRounds = 4;
+constexpr int kMostTriesOfOutline = 3;
+// Once two plans are compiled and one fits, the others get what is left of this: about half a second of one core.
+constexpr int64_t kBudgetInstructions = 120'000;
 
 bool is_better(const Plan& plan, const Plan& other) {
   // Of plans that only noise tells apart, the one that the search put first is the simpler.
@@ -55,12 +58,12 @@ Plan Planner::choose(int devices) {
   if (leaves_rest_to_search(spec_)) {
     // The estimate may be too high, so the smallest plan is compiled whatever it says.
     const SearchSpace space{devices, spec_.parallel, /*is_wide=*/true};
-    std::vector<Candidate> smallest;
-    for (int64_t limit = search_.least_limit_bytes(space); smallest.empty(); limit += limit / 32) {
+    std::optional<Candidate> smallest;
+    for (int64_t limit = search_.least_limit_bytes(space); !smallest; limit += limit / 32) {
       ensure(limit < std::numeric_limits<int64_t>::max() / 2, "there is no plan for {} devices", devices);
-      smallest = propose(space, limit, 1);
+      smallest = search_.best(space, limit);
     }
-    try_candidate(smallest[0]);
+    try_strategy(with_user_tactics(smallest->strategy));
   }
   return take_best();
 }
@@ -68,18 +71,19 @@ Plan Planner::choose(int devices) {
 std::optional<Plan> Planner::choose_fitting(int devices, Effort effort) {
   best_.reset();
   tried_.clear();
+  compiled_instructions_ = 0;
   for (const bool is_wide : {false, true}) {
     try_space({devices, spec_.parallel, is_wide}, effort);
-    if (best_ && best_->fits()) return take_best();
+    if (has_fitting()) return take_best();
   }
   return std::nullopt;
 }
 
 std::optional<double> Planner::estimate_step_seconds(int devices) {
   for (const bool is_wide : {false, true}) {
-    const std::vector<Candidate> best =
-        search_.best({devices, spec_.parallel, is_wide}, cluster_.device_memory_bytes, 1);
-    if (!best.empty()) return best[0].estimated_seconds;
+    const std::optional<Candidate> best =
+        search_.best({devices, spec_.parallel, is_wide}, cluster_.device_memory_bytes);
+    if (best) return best->estimated_seconds;
   }
   return std::nullopt;
 }
@@ -87,39 +91,52 @@ std::optional<double> Planner::estimate_step_seconds(int devices) {
 // When the estimate proves too low, the search runs again with that much less memory.
 void Planner::try_space(const SearchSpace& space, Effort effort) {
   if (!leaves_rest_to_search(spec_)) {
-    for (const Candidate& candidate : propose_meshes(space)) try_candidate(candidate);
+    for (const Strategy& strategy : propose_meshes(space)) try_strategy(strategy);
     return;
   }
   int64_t limit = cluster_.device_memory_bytes;
   for (int round = 1; round <= kMostRounds; ++round) {
-    const std::vector<Candidate> candidates = propose(space, limit, effort == Effort::quick ? 2 : kMostFinalists);
     int64_t least_excess = limit / 4;
-    for (size_t index = 0; index < candidates.size() && index < affordable_finalists(candidates[0].strategy); ++index) {
-      const Alternative tried = try_candidate(candidates[index]);
-      if (tried.fits && effort == Effort::quick) return;
-      least_excess = std::min(least_excess, tried.peak_bytes - cluster_.device_memory_bytes);
-    }
-    if (candidates.empty() || (best_ && best_->fits())) return;
+    size_t finalists = 0;
+    search_.rank(space, limit, [&](const Candidate& candidate) {
+      least_excess = std::min(least_excess, try_outline(candidate, space.pins, limit));
+      ++finalists;
+      if (effort == Effort::quick) return !has_fitting() && finalists < 2;
+      const bool is_enough = (has_fitting() ? tried_.size() : finalists) >= 2;
+      return finalists < kMostFinalists && !(is_enough && compiled_instructions_ >= kBudgetInstructions);
+    });
+    if (finalists == 0 || has_fitting()) return;
     limit -= std::max<int64_t>(0, least_excess) + round * limit / 100;
   }
 }
 
-// The user's own tactics go first, so the search's get only the axes that those leave.
-std::vector<Candidate> Planner::propose(const SearchSpace& space, int64_t limit_bytes, size_t count) {
-  std::vector<Candidate> candidates = search_.best(space, limit_bytes, count);
-  if (spec_.tactics.empty()) return candidates;
-  for (Candidate& candidate : candidates) {
-    Strategy& strategy = candidate.strategy;
-    const std::vector<Tactic> searched = std::exchange(strategy.tactics, {});
-    add_user_tactics(strategy, step_, spec_);
-    strategy.tactics.insert(strategy.tactics.end(), searched.begin(), searched.end());
-    set_time_axes(strategy, step_, cluster_.target.backend);
+// A plan that would win if it were a little smaller is worth another try. Returns the bytes that the first lacked.
+int64_t Planner::try_outline(const Candidate& candidate, const ParallelPins& pins, int64_t limit_bytes) {
+  Alternative tried = try_strategy(with_user_tactics(candidate.strategy));
+  const int64_t first_excess = tried.peak_bytes - cluster_.device_memory_bytes;
+  for (int tries = 1; tries < kMostTriesOfOutline; ++tries) {
+    const int64_t excess = tried.peak_bytes - cluster_.device_memory_bytes;
+    if (excess <= 0 || (best_ && best_->fits() && best_->step_seconds <= tried.step_seconds)) break;
+    limit_bytes -= excess + tries * limit_bytes / 100;
+    const std::optional<Candidate> smaller = search_.best_of(candidate.outline, pins, limit_bytes);
+    if (!smaller) break;
+    tried = try_strategy(with_user_tactics(smaller->strategy));
   }
-  return candidates;
+  return first_excess;
+}
+
+// The user's own tactics go first, so the search's get only the axes that those leave.
+Strategy Planner::with_user_tactics(Strategy strategy) const {
+  if (spec_.tactics.empty()) return strategy;
+  const std::vector<Tactic> searched = std::exchange(strategy.tactics, {});
+  add_user_tactics(strategy, step_, spec_);
+  strategy.tactics.insert(strategy.tactics.end(), searched.begin(), searched.end());
+  set_time_axes(strategy, step_, cluster_.target.backend);
+  return strategy;
 }
 
 // A whole list of tactics leaves only the sizes of the mesh and of the micro-batch open.
-std::vector<Candidate> Planner::propose_meshes(const SearchSpace& space) const {
+std::vector<Strategy> Planner::propose_meshes(const SearchSpace& space) const {
   const ParallelPins& pins = space.pins;
   SearchSpace simple = space;
   if (!space.is_wide) simple.pins.pipeline = pins.pipeline.value_or(1);
@@ -134,7 +151,7 @@ std::vector<Candidate> Planner::propose_meshes(const SearchSpace& space) const {
     std::ranges::move(list_outlines(step_, simple, cluster_), std::back_inserter(outlines));
   }
 
-  std::vector<Candidate> candidates;
+  std::vector<Strategy> candidates;
   for (const Outline& outline : outlines) {
     if (outline.lanes > 1 || outline.pipeline_slack) continue;
     for (const int tensor : outline.tensors) {
@@ -144,36 +161,28 @@ std::vector<Candidate> Planner::propose_meshes(const SearchSpace& space) const {
       strategy.tactics.clear();
       add_user_tactics(strategy, step_, spec_);
       set_time_axes(strategy, step_, cluster_.target.backend);
-      candidates.push_back({std::move(strategy)});
+      candidates.push_back(std::move(strategy));
     }
   }
   // Where the pins allow it, every axis has a tactic, and every tactic an axis.
-  const auto waste = [](const Candidate& candidate) {
-    const Strategy& strategy = candidate.strategy;
+  const auto waste = [](const Strategy& strategy) {
     return std::pair(strategy.mesh.size(idle_axes(strategy)),
                      std::ranges::count(strategy.tactics, AxisList{}, &Tactic::axes));
   };
   if (candidates.empty()) return candidates;
   const auto least = waste(std::ranges::min(candidates, {}, waste));
-  std::erase_if(candidates, [&](const Candidate& candidate) { return waste(candidate) != least; });
+  std::erase_if(candidates, [&](const Strategy& candidate) { return waste(candidate) != least; });
   return candidates;
 }
 
-Alternative Planner::try_candidate(const Candidate& candidate) {
-  const auto known = std::ranges::find(tried_, candidate.strategy, &std::pair<Strategy, Alternative>::first);
+Alternative Planner::try_strategy(const Strategy& strategy) {
+  const auto known = std::ranges::find(tried_, strategy, &std::pair<Strategy, Alternative>::first);
   if (known != tried_.end()) return known->second;
-  Plan plan = evaluate(step_, candidate.strategy, cluster_);
-  tried_.emplace_back(candidate.strategy,
-                      Alternative{plan.parallel, plan.step_seconds, plan.peak_bytes(), plan.fits()});
+  Plan plan = evaluate(step_, strategy, cluster_);
+  compiled_instructions_ += plan.instructions;
+  tried_.emplace_back(strategy, Alternative{plan.parallel, plan.step_seconds, plan.peak_bytes(), plan.fits()});
   if (!best_ || is_better(plan, *best_)) best_ = std::move(plan);
   return tried_.back().second;
-}
-
-// Compiling takes time in proportion to the nodes, and to the micro-batches that a pipeline cannot roll up.
-size_t Planner::affordable_finalists(const Strategy& strategy) const {
-  constexpr size_t kBudgetNodes = 300'000;
-  const int turns = std::min(strategy.mesh.micro_batches(), 4 * strategy.mesh.stages) * strategy.mesh.lanes();
-  return std::clamp<size_t>(kBudgetNodes / (step_.nodes.size() * (turns + 4)), 2, kMostFinalists);
 }
 
 Plan Planner::take_best() {

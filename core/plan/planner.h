@@ -32,11 +32,12 @@ class Planner {
   bool allows(int devices) const;
 
  private:
-  std::vector<Candidate> propose(const SearchSpace& space, int64_t limit_bytes, size_t count);
-  std::vector<Candidate> propose_meshes(const SearchSpace& space) const;
+  Strategy with_user_tactics(Strategy strategy) const;
+  std::vector<Strategy> propose_meshes(const SearchSpace& space) const;
   void try_space(const SearchSpace& space, Effort effort);
-  Alternative try_candidate(const Candidate& candidate);
-  size_t affordable_finalists(const Strategy& strategy) const;
+  int64_t try_outline(const Candidate& candidate, const ParallelPins& pins, int64_t limit_bytes);
+  Alternative try_strategy(const Strategy& strategy);
+  bool has_fitting() const { return best_ && best_->fits(); }
   Plan take_best();
 
   const Graph& step_;
@@ -45,6 +46,7 @@ class Planner {
   Search search_;
   std::optional<Plan> best_;
   std::vector<std::pair<Strategy, Alternative>> tried_;
+  int64_t compiled_instructions_ = 0;  // of those
 };
 
 }  // namespace redco

@@ -82,7 +82,7 @@ Search::Search(const Graph& step, FoldedStep folded, const Cluster& cluster)
   for (const int kind : kinds_) ++kind_counts_[kind];
 }
 
-std::vector<Candidate> Search::best(const SearchSpace& space, int64_t limit_bytes, size_t count) {
+void Search::rank(const SearchSpace& space, int64_t limit_bytes, const std::function<bool(const Candidate&)>& take) {
   const std::vector<Outline> outlines = list_outlines(step_, space, prober_.cluster());
   std::set<ActivationSetting> settings;
   for (const Outline& outline : outlines) {
@@ -94,9 +94,9 @@ std::vector<Candidate> Search::best(const SearchSpace& space, int64_t limit_byte
   for (size_t index = 0; index < outlines.size(); ++index)
     leads.push({quick_bound(outlines[index], space.pins), index});
 
-  std::map<size_t, Assignment> assignments;
-  std::vector<Candidate> candidates;
-  while (!leads.empty() && candidates.size() < count) {
+  std::map<size_t, Candidate> candidates;
+  std::vector<Strategy> offered;
+  while (!leads.empty()) {
     const Lead lead = leads.top();
     leads.pop();
     const Outline& outline = outlines[lead.outline];
@@ -104,24 +104,39 @@ std::vector<Candidate> Search::best(const SearchSpace& space, int64_t limit_byte
       const double seconds = least_seconds(problem_of(outline, space.pins, limit_bytes));
       if (seconds < kInfinity) leads.push({seconds, lead.outline, Lead::Known::relaxed_bound});
     } else if (lead.known == Lead::Known::relaxed_bound) {
-      const AssignmentProblem problem = problem_of(outline, space.pins, limit_bytes);
-      std::optional<Assignment> assignment = assign(problem);
-      if (!assignment) continue;
-      tidy(*assignment, problem);
-      leads.push({assignment->seconds, lead.outline, Lead::Known::assignment});
-      assignments[lead.outline] = *std::move(assignment);
-    } else {
-      const Assignment& assignment = assignments[lead.outline];
-      std::vector<BlockParallel> blocks;
-      for (size_t block = 0; block < kinds_.size(); ++block) {
-        blocks.push_back(options_of(outline, space.pins, kinds_[block])[assignment.options[block]]);
-      }
-      Strategy strategy = make_strategy(step_, outline, blocks, assignment.first_blocks, space.pins, prober_.cluster());
-      if (std::ranges::count(candidates, strategy, &Candidate::strategy) != 0) continue;
-      candidates.push_back({std::move(strategy), lead.seconds});
+      std::optional<Candidate> candidate = best_of(outline, space.pins, limit_bytes);
+      if (!candidate) continue;
+      leads.push({candidate->estimated_seconds, lead.outline, Lead::Known::assignment});
+      candidates[lead.outline] = *std::move(candidate);
+    } else if (const Candidate& candidate = candidates[lead.outline];
+               std::ranges::count(offered, candidate.strategy) == 0) {
+      offered.push_back(candidate.strategy);
+      if (!take(candidate)) return;
     }
   }
-  return candidates;
+}
+
+std::optional<Candidate> Search::best(const SearchSpace& space, int64_t limit_bytes) {
+  std::optional<Candidate> first;
+  rank(space, limit_bytes, [&](const Candidate& candidate) {
+    first = candidate;
+    return false;
+  });
+  return first;
+}
+
+std::optional<Candidate> Search::best_of(const Outline& outline, const ParallelPins& pins, int64_t limit_bytes) {
+  const AssignmentProblem problem = problem_of(outline, pins, limit_bytes);
+  std::optional<Assignment> assignment = assign(problem);
+  if (!assignment) return std::nullopt;
+  tidy(*assignment, problem);
+  std::vector<std::vector<BlockParallel>> options;
+  for (int kind = 0; kind < std::ssize(kind_counts_); ++kind) options.push_back(options_of(outline, pins, kind));
+  std::vector<BlockParallel> blocks;
+  for (size_t block = 0; block < kinds_.size(); ++block)
+    blocks.push_back(options[kinds_[block]][assignment->options[block]]);
+  return Candidate{make_strategy(step_, outline, blocks, assignment->first_blocks, pins, prober_.cluster()),
+                   assignment->seconds, outline};
 }
 
 int64_t Search::least_limit_bytes(const SearchSpace& space) {

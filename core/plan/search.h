@@ -1,6 +1,8 @@
 // Finds the best plans by an estimate that adds up over blocks.
 #pragma once
 
+#include <functional>
+
 #include "core/plan/assign.h"
 #include "core/plan/probe.h"
 #include "core/plan/repeats.h"
@@ -11,6 +13,7 @@ namespace redco {
 struct Candidate {
   Strategy strategy;
   double estimated_seconds = 0;
+  Outline outline;
 };
 
 class Search {
@@ -18,8 +21,11 @@ class Search {
   // `step` outlives this. Searches share their probes.
   Search(const Graph& step, const Cluster& cluster);
 
-  // The best for each of the `count` best outlines, fastest first.
-  std::vector<Candidate> best(const SearchSpace& space, int64_t limit_bytes, size_t count);
+  // Offers the best plan of each outline, fastest first, for as long as `take` returns true.
+  void rank(const SearchSpace& space, int64_t limit_bytes, const std::function<bool(const Candidate&)>& take);
+
+  std::optional<Candidate> best(const SearchSpace& space, int64_t limit_bytes);
+  std::optional<Candidate> best_of(const Outline& outline, const ParallelPins& pins, int64_t limit_bytes);
 
   // No plan's estimate is lower.
   int64_t least_limit_bytes(const SearchSpace& space);

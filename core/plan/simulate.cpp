@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <map>
+#include <unordered_map>
 
 #include "core/base/overloaded.h"
+#include "core/base/workers.h"
 #include "core/cost/times.h"
 
 namespace redco {
@@ -34,44 +36,88 @@ struct Channel {
 };
 using Channels = std::map<std::pair<int, int>, Channel>;
 
-// An instruction, as far as time goes.
-struct Cost {
+// An instruction as far as time goes, or a run of kernels that nothing comes between.
+struct Beat {
+  enum class Kind : uint8_t { work, traffic, transfer, record, wait };
+  Kind kind = Kind::work;
+  Stream stream = Stream::compute;
+  Event event = 0;
   double seconds = 0;
   double stolen_seconds = 0;  // from the computation beside it
-  bool is_traffic = false;
+  const Instruction* instruction = nullptr;
 };
 
 // By segment.
-using Costs = std::vector<std::vector<Cost>>;
+using Score = std::vector<std::vector<Beat>>;
 
-Costs costs_of(const Cluster& cluster, const Program& program) {
-  Costs costs;
-  for (const Segment& segment : program.segments) {
-    costs.emplace_back();
-    for (const Instruction& instruction : segment.instructions) {
-      Cost& cost = costs.back().emplace_back(Cost{instruction_seconds(cluster, program, instruction)});
-      int peer = -1;
-      if (const auto* collect = std::get_if<Collect>(&instruction.work)) {
-        const std::vector<int>& members = program.groups[collect->group];
-        peer = members.front() == program.rank ? members.back() : members.front();
-      } else if (const auto* exchange = std::get_if<Exchange>(&instruction.work)) {
-        peer = (exchange->sends.empty() ? exchange->receives : exchange->sends).back().peer;
+class Scorer {
+ public:
+  Scorer(const Cluster& cluster, const Program& program) : cluster_(cluster), program_(program) {}
+
+  Score score(bool merges) {
+    Score score;
+    for (const Segment& segment : program_.segments) {
+      std::vector<Beat>& beats = score.emplace_back();
+      for (const Instruction& instruction : segment.instructions) {
+        const Beat beat = beat_of(instruction);
+        const bool continues = merges && !beats.empty() && beat.kind == Beat::Kind::work &&
+                               beats.back().kind == beat.kind && beats.back().stream == beat.stream;
+        if (continues) {
+          beats.back().seconds += beat.seconds;
+          beats.back().stolen_seconds += beat.stolen_seconds;
+        } else {
+          beats.push_back(beat);
+        }
       }
-      cost.is_traffic = peer >= 0;
-      // A kernel on the side competes for the same processor.
-      const bool is_side_kernel =
-          instruction.stream != Stream::compute && std::holds_alternative<Launch>(instruction.work);
-      if (is_side_kernel) cost.stolen_seconds = cost.seconds;
-      if (cost.is_traffic) cost.stolen_seconds = cost.seconds * link_between(cluster, program.rank, peer).interference;
     }
+    return score;
   }
-  return costs;
-}
+
+ private:
+  Beat beat_of(const Instruction& instruction) {
+    Beat beat{.stream = instruction.stream, .instruction = &instruction};
+    const auto set_traffic = [&](Beat::Kind kind, int peer) {
+      beat.kind = kind;
+      beat.seconds = instruction_seconds(cluster_, program_, instruction);
+      beat.stolen_seconds = beat.seconds * link_between(cluster_, program_.rank, peer).interference;
+    };
+    std::visit(Overloaded{
+                   [&](const Launch& launch) {
+                     const auto [known, is_new] = kernel_seconds_.try_emplace(launch.call.get());
+                     if (is_new) known->second = kernel_seconds(cluster_, *launch.call);
+                     beat.seconds = known->second;
+                     // A kernel on the side competes for the same processor.
+                     if (beat.stream != Stream::compute) beat.stolen_seconds = beat.seconds;
+                   },
+                   [&](const Collect& collect) {
+                     const std::vector<int>& members = program_.groups[collect.group];
+                     set_traffic(Beat::Kind::traffic, members[0] == program_.rank ? members.back() : members[0]);
+                   },
+                   [&](const Exchange& exchange) {
+                     set_traffic(exchange.crosses_stages ? Beat::Kind::transfer : Beat::Kind::traffic,
+                                 (exchange.sends.empty() ? exchange.receives : exchange.sends).back().peer);
+                   },
+                   [&](const Record& record) {
+                     beat = {Beat::Kind::record, beat.stream, record.event};
+                   },
+                   [&](const Wait& wait) {
+                     beat = {Beat::Kind::wait, beat.stream, wait.event};
+                   },
+                   [&](const auto&) { beat.seconds = instruction_seconds(cluster_, program_, instruction); },
+               },
+               instruction.work);
+    return beat;
+  }
+
+  const Cluster& cluster_;
+  const Program& program_;
+  std::unordered_map<const KernelCall*, double> kernel_seconds_;
+};
 
 class Player {
  public:
-  Player(const Program& program, const Costs& costs, bool is_traffic_free, const SpanSink& sink)
-      : program_(program), costs_(costs), is_traffic_free_(is_traffic_free), sink_(sink) {}
+  Player(const Program& program, const Score& score, bool is_traffic_free, const SpanSink& sink)
+      : program_(program), score_(score), is_traffic_free_(is_traffic_free), sink_(sink) {}
 
   double end_seconds() const { return std::ranges::max(clocks_); }
   double traffic_seconds() const { return traffic_seconds_; }
@@ -79,29 +125,17 @@ class Player {
   // Plays until it must wait for another stage. Returns whether it got anywhere.
   bool play(Channels& channels) {
     bool has_moved = false;
-    for (; segment_ < program_.segments.size(); ++segment_, round_ = 0) {
-      const Segment& segment = program_.segments[segment_];
-      for (; round_ < segment.repeats; ++round_, next_ = 0) {
-        for (; next_ < segment.instructions.size(); ++next_, has_moved = true) {
-          const Instruction& instruction = segment.instructions[next_];
-          double& clock = clocks_[static_cast<size_t>(instruction.stream)];
-          if (const auto* record = std::get_if<Record>(&instruction.work)) {
-            events_.resize(std::max<size_t>(events_.size(), record->event + 1));
-            events_[record->event] = clock;
-          }
-          if (const auto* wait = std::get_if<Wait>(&instruction.work)) clock = std::max(clock, events_[wait->event]);
-          const auto* exchange = std::get_if<Exchange>(&instruction.work);
-          if (exchange != nullptr && exchange->crosses_stages) {
+    for (; segment_ < score_.size(); ++segment_, round_ = 0) {
+      const std::vector<Beat>& beats = score_[segment_];
+      for (; round_ < program_.segments[segment_].repeats; ++round_, next_ = 0) {
+        for (; next_ < beats.size(); ++next_, has_moved = true) {
+          const Beat& beat = beats[next_];
+          double& clock = clocks_[static_cast<size_t>(beat.stream)];
+          if (beat.kind == Beat::Kind::transfer) {
             has_moved = has_moved || awaited_.empty();
-            if (!meet_peers(*exchange, channels, clock)) return has_moved;
+            if (!meet_peers(std::get<Exchange>(beat.instruction->work), channels, clock)) return has_moved;
           }
-          const Cost& cost = costs_[segment_][next_];
-          if (cost.seconds == 0 || (cost.is_traffic && is_traffic_free_)) continue;
-          if (sink_) sink_(program_, instruction, clock, cost.seconds);
-          clock += cost.seconds;
-          // If the compute stream goes on to wait for this anyway, the wait absorbs the loss.
-          clocks_[static_cast<size_t>(Stream::compute)] += cost.stolen_seconds;
-          if (cost.is_traffic) traffic_seconds_ += cost.seconds;
+          play(beat, clock);
         }
       }
     }
@@ -109,6 +143,21 @@ class Player {
   }
 
  private:
+  void play(const Beat& beat, double& clock) {
+    if (beat.kind == Beat::Kind::record) {
+      if (beat.event >= std::ssize(events_)) events_.resize(beat.event + 1);
+      events_[beat.event] = clock;
+    } else if (beat.kind == Beat::Kind::wait) {
+      clock = std::max(clock, events_[beat.event]);
+    } else if (beat.kind == Beat::Kind::work || !is_traffic_free_) {
+      if (sink_ && beat.seconds > 0) sink_(program_, *beat.instruction, clock, beat.seconds);
+      clock += beat.seconds;
+      // If the compute stream goes on to wait for this anyway, the wait absorbs the loss.
+      clocks_[static_cast<size_t>(Stream::compute)] += beat.stolen_seconds;
+      if (beat.kind != Beat::Kind::work) traffic_seconds_ += beat.seconds;
+    }
+  }
+
   bool meet_peers(const Exchange& exchange, Channels& channels, double& clock) {
     if (awaited_.empty()) {
       for (const Exchange::Part& send : exchange.sends) {
@@ -131,7 +180,7 @@ class Player {
   }
 
   const Program& program_;
-  const Costs& costs_;
+  const Score& score_;
   bool is_traffic_free_;
   const SpanSink& sink_;
   double traffic_seconds_ = 0;
@@ -143,11 +192,11 @@ class Player {
   std::vector<std::pair<const std::vector<double>*, size_t>> awaited_;
 };
 
-StepTime play_all(std::span<const Program> stages, const std::vector<Costs>& costs, bool is_traffic_free,
+StepTime play_all(std::span<const Program> stages, const std::vector<Score>& scores, bool is_traffic_free,
                   const SpanSink& sink) {
   std::vector<Player> players;
   for (size_t stage = 0; stage < stages.size(); ++stage)
-    players.emplace_back(stages[stage], costs[stage], is_traffic_free, sink);
+    players.emplace_back(stages[stage], scores[stage], is_traffic_free, sink);
   Channels channels;
   for (bool has_moved = true; has_moved;) {
     has_moved = false;
@@ -162,7 +211,7 @@ StepTime play_all(std::span<const Program> stages, const std::vector<Costs>& cos
 double instruction_seconds(const Cluster& cluster, const Program& program, const Instruction& instruction) {
   return std::visit(
       Overloaded{
-          [&](const Launch& launch) { return kernel_seconds(cluster, launch.call); },
+          [&](const Launch& launch) { return kernel_seconds(cluster, *launch.call); },
           [&](const Feed& feed) { return transfer_seconds(cluster.to_host_memory, feed.target.bytes); },
           [&](const Fetch& fetch) { return transfer_seconds(cluster.to_host_memory, fetch.source.bytes); },
           [&](const Move& move) { return transfer_seconds(cluster.to_host_memory, move.source.bytes); },
@@ -177,10 +226,11 @@ double instruction_seconds(const Cluster& cluster, const Program& program, const
 }
 
 StepTime simulate_step(const Cluster& cluster, std::span<const Program> stages, const SpanSink& sink) {
-  std::vector<Costs> costs;
-  for (const Program& program : stages) costs.push_back(costs_of(cluster, program));
-  StepTime time = play_all(stages, costs, /*is_traffic_free=*/false, sink);
-  if (time.traffic_seconds > 0) time.exposed_seconds = time.seconds - play_all(stages, costs, true, {}).seconds;
+  std::vector<Score> scores(stages.size());
+  for_each_in_parallel(static_cast<int>(stages.size()),
+                       [&](int stage) { scores[stage] = Scorer(cluster, stages[stage]).score(/*merges=*/!sink); });
+  StepTime time = play_all(stages, scores, /*is_traffic_free=*/false, sink);
+  if (time.traffic_seconds > 0) time.exposed_seconds = time.seconds - play_all(stages, scores, true, {}).seconds;
   return time;
 }
 

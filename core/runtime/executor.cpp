@@ -1,6 +1,7 @@
 #include "core/runtime/executor.h"
 
 #include <cstring>
+#include <utility>
 
 #include "core/base/error.h"
 #include "core/base/overloaded.h"
@@ -67,7 +68,9 @@ std::byte* Executor::address_of(const Ref& ref) const {
 }
 
 void Executor::bind(Launch& launch) const {
-  KernelCall& call = launch.call;
+  launch.call = std::make_shared<KernelCall>(*launch.call);  // its pointers are its own
+  KernelCall& call = *launch.call;
+  shift_rows(call, std::exchange(launch.row_shift, 0));
   for (size_t index = 0; index < call.inputs.size(); ++index)
     call.inputs[index].data = address_of(launch.inputs[index]);
   for (size_t index = 0; index < call.outputs.size(); ++index) {
@@ -126,9 +129,9 @@ void Executor::issue(Instruction& instruction, const Batch& batch, int64_t first
 }
 
 void Executor::launch(Stream stream, Launch& launch, int64_t first_row) {
-  if (first_row != 0) shift_rows(launch.call, first_row);
-  device_.launch(stream, launch.call);
-  if (first_row != 0) shift_rows(launch.call, -first_row);
+  if (first_row != 0) shift_rows(*launch.call, first_row);
+  device_.launch(stream, *launch.call);
+  if (first_row != 0) shift_rows(*launch.call, -first_row);
 }
 
 void Executor::collect(Stream stream, const Collect& collect) {

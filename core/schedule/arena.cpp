@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <span>
 #include <utility>
 
 namespace redco {
@@ -28,13 +29,7 @@ class Occupied {
     return true;
   }
 
-  int64_t first_gap(int64_t from, int64_t bytes) const {
-    auto next = std::ranges::partition_point(ranges_, [&](const Range& each) { return each.end() <= from; });
-    for (; next != ranges_.end() && next->begin < from + bytes; ++next) from = next->end();
-    return from;
-  }
-
-  bool empty() const { return ranges_.empty(); }
+  std::span<const Range> ranges() const { return ranges_; }
 
  private:
   std::vector<Range> ranges_;
@@ -51,11 +46,7 @@ class Calendar {
     covered_.clear();
     obstacles_.clear();
     for (const Range& life : lifetimes) find_obstacles(life);
-    int64_t offset = 0;
-    for (size_t next = 0, agreeing = 0; agreeing < obstacles_.size(); next = (next + 1) % obstacles_.size()) {
-      const int64_t gap = obstacles_[next]->first_gap(offset, bytes);
-      agreeing = gap == std::exchange(offset, gap) ? agreeing + 1 : 1;
-    }
+    const int64_t offset = find_gap(bytes);
     for (size_t node : covered_) {
       nodes_[node].throughout.add({offset, bytes});
       // What a node has at any time, its ancestors have too.
@@ -70,9 +61,32 @@ class Calendar {
     Occupied at_any_time;
   };
 
+  // The offset only rises, so each obstacle drops the ranges that it has passed.
+  int64_t find_gap(int64_t bytes) {
+    int64_t offset = 0;
+    for (size_t next = 0, agreeing = 0; agreeing < obstacles_.size(); ++next) {
+      if (next >= obstacles_.size()) next = 0;
+      std::span<const Range>& ahead = obstacles_[next];
+      if (ahead.front().begin >= offset + bytes) {
+        ++agreeing;
+        continue;
+      }
+      const int64_t before = offset;
+      const auto is_passed = [&](const Range& each) { return each.end() <= offset; };
+      auto at = is_passed(ahead.front()) ? std::ranges::partition_point(ahead, is_passed) : ahead.begin();
+      for (; at != ahead.end() && at->begin < offset + bytes; ++at) offset = at->end();
+      ahead = {at, ahead.end()};
+      agreeing = offset == before ? agreeing + 1 : 1;
+      if (!ahead.empty()) continue;
+      obstacles_.erase(obstacles_.begin() + next--);
+      --agreeing;
+    }
+    return offset;
+  }
+
   void find_obstacles(Range life) {
     const auto consider = [&](const Occupied& occupied) {
-      if (!occupied.empty()) obstacles_.push_back(&occupied);
+      if (!occupied.ranges().empty()) obstacles_.push_back(occupied.ranges());
     };
     for (size_t begin = leaves_ + life.begin, end = leaves_ + life.end(); begin < end; begin /= 2, end /= 2) {
       if (begin % 2 == 1) consider(nodes_[covered_.emplace_back(begin++)].at_any_time);
@@ -88,7 +102,7 @@ class Calendar {
   size_t leaves_;
   std::vector<Node> nodes_;
   std::vector<size_t> covered_;
-  std::vector<const Occupied*> obstacles_;
+  std::vector<std::span<const Range>> obstacles_;
 };
 
 }  // namespace
@@ -98,27 +112,35 @@ std::vector<int64_t> pack_arena(const std::vector<Allocation>& allocations) {
   for (const Allocation& allocation : allocations) {
     for (const Range& life : allocation.lifetimes) duration = std::max(duration, life.end());
   }
-  // Two lives overlap only if one begins within the other, so only the moments at which some life begins matter.
-  std::vector<int64_t> beginnings_before(duration + 1);
+  // Two lives overlap only if both span a moment at which one more has begun and the next thing is an end.
+  std::vector<bool> begins(duration + 1);
+  std::vector<bool> ends(duration + 1);
   for (const Allocation& allocation : allocations) {
-    for (const Range& life : allocation.lifetimes) beginnings_before[std::min(duration, life.begin + 1)] = 1;
+    for (const Range& life : allocation.lifetimes) {
+      if (life.size > 0) begins[life.begin] = ends[life.end()] = true;
+    }
   }
-  std::partial_sum(beginnings_before.begin(), beginnings_before.end(), beginnings_before.begin());
+  std::vector<int64_t> crests_before(duration + 1);
+  bool is_rising = false;
+  for (int64_t time = 0, crests = 0; time <= duration; ++time) {
+    if (ends[time] && std::exchange(is_rising, false)) ++crests;
+    is_rising = is_rising || begins[time];
+    crests_before[time] = crests;
+  }
 
   std::vector<size_t> order(allocations.size());
   std::iota(order.begin(), order.end(), 0);
+  std::erase_if(order, [&](size_t index) { return allocations[index].bytes == 0; });
   std::ranges::stable_sort(order, std::greater{}, [&](size_t index) { return allocations[index].bytes; });
 
-  Calendar calendar(beginnings_before.back() + 1);
+  Calendar calendar(crests_before.back() + 1);
   std::vector<int64_t> offsets(allocations.size());
   std::vector<Range> lifetimes;
   for (const size_t index : order) {
-    if (allocations[index].bytes == 0) break;
     lifetimes.clear();
     for (const Range& life : allocations[index].lifetimes) {
       if (life.size == 0) continue;
-      lifetimes.push_back(
-          {beginnings_before[life.begin], beginnings_before[life.end()] - beginnings_before[life.begin]});
+      lifetimes.push_back({crests_before[life.begin], crests_before[life.end()] - crests_before[life.begin]});
     }
     offsets[index] = calendar.book(allocations[index].bytes, lifetimes);
   }

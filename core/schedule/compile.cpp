@@ -28,10 +28,15 @@ CompiledStep compile_step(const Graph& step, Strategy strategy, bool merges) {
   return compiled;
 }
 
-Program compile_program(const CompiledStep& step, Target target, int rank) {
+Program compile_instructions(const CompiledStep& step, Target target, int rank) {
   Program program = emit_program(step.sharded, step.agenda, step.storage, step.strategy, target, rank);
   if (step.strategy.offload) offload(program, /*fetches_ahead=*/step.strategy.overlap);
   step.strategy.overlap ? overlap_streams(program, step.sharded) : serialize_streams(program);
+  return program;
+}
+
+Program compile_program(const CompiledStep& step, Target target, int rank) {
+  Program program = compile_instructions(step, target, rank);
   plan_memory(program);
   return program;
 }

@@ -19,6 +19,9 @@ struct CompiledStep {
 // Without `merges`, every collective and every tensor's update stands alone.
 CompiledStep compile_step(const Graph& step, Strategy strategy, bool merges = true);
 
+// A program whose buffers have no places yet, which is enough to time it.
+Program compile_instructions(const CompiledStep& step, Target target, int rank);
+
 Program compile_program(const CompiledStep& step, Target target, int rank);
 
 }  // namespace redco

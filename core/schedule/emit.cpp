@@ -1,8 +1,13 @@
 #include "core/schedule/emit.h"
 
+#include <map>
+#include <numeric>
+#include <utility>
+
 #include "core/base/error.h"
 #include "core/schedule/emit_reshard.h"
 #include "core/schedule/lanes.h"
+#include "core/schedule/step_ends.h"
 #include "core/schedule/timetable.h"
 
 namespace redco {
@@ -27,7 +32,8 @@ class Emitter {
         graph_(sharded.graph),
         agenda_(agenda),
         storage_(storage),
-        writer_(sharded, agenda, storage, target, rank) {}
+        writer_(sharded, agenda, storage, target, rank),
+        ends_(find_step_ends(sharded, agenda, writer_.place().stage)) {}
 
   Program run(const Strategy& strategy) && {
     const int stage = writer_.place().stage;
@@ -35,12 +41,14 @@ class Emitter {
       if (graph_.state_of(graph_.nodes[id]) != nullptr && sharded_.placements[id].stage == stage) add_state(id);
     }
     const std::vector<int64_t> turn_rows = find_turn_rows(sharded_);
+    std::exclusive_scan(turn_rows.begin(), turn_rows.end(), std::back_inserter(first_rows_), int64_t{0});
     const int granule = agenda_.virtual_stages > sharded_.mesh.stages ? sharded_.mesh.stages : 1;
     for (const Stretch& stretch :
          roll_up(steps_of_stage(sharded_, agenda_, strategy.schedule, stage, strategy.pipeline_slack), turn_rows,
                  granule)) {
       writer_.begin_segment();
-      for (const Step& step : stretch.steps) step.transfers ? emit_transfers(step) : emit_task(step.tasks[0]);
+      for (const Bundle* bundle : std::exchange(ends_.opening, {})) emit_bundle(*bundle);
+      for (const Step& step : stretch.steps) step.transfers ? emit_transfers(step) : emit_or_repeat(step.tasks[0]);
       writer_.end_segment(stretch.repeats, stretch.period, stretch.period * turn_rows[stretch.steps[0].tasks[0].turn]);
     }
     for (const Result& result : graph_.results) {
@@ -82,16 +90,29 @@ class Emitter {
     writer_.append({std::move(exchange), Stream::communication});
   }
 
-  void emit_task(Task task) {
-    const Unit& unit = agenda_.units[task.unit];
+  // Between the first and the last, micro-batches of one size differ only in their buffers and their rows.
+  void emit_or_repeat(Task task) {
     writer_.set_turn(kMicroBatchAxis, task.turn);
+    const auto emit = [&] { emit_unit(agenda_.units[task.unit]); };
+    if (task.turn == 0 || task.turn + 1 == std::ssize(first_rows_)) return emit();
+    const int64_t first_row = first_rows_[task.turn];
+    const auto [entry, is_new] = passages_.try_emplace({task.unit, first_rows_[task.turn + 1] - first_row});
+    if (is_new) {
+      entry->second = {writer_.note(emit), first_row};
+    } else {
+      writer_.write_again(entry->second.first, first_row - entry->second.second);
+    }
+  }
+
+  void emit_unit(const Unit& unit) {
     std::vector<const Bundle*> bundles;
     for (const Bundle& bundle : unit.bundles) {
       const bool is_here = sharded_.placements[bundle[0]].stage == writer_.place().stage;
-      if (is_here && runs_now(unit, bundle[0])) bundles.push_back(&bundle);
+      if (is_here && runs_now(unit, bundle[0]) && !ends_.moved.contains(&bundle)) bundles.push_back(&bundle);
     }
 
     if (unit.pass == Pass::update) {
+      for (const Bundle* bundle : std::exchange(ends_.closing, {})) emit_bundle(*bundle);
       for (const Bundle* bundle : bundles) emit_bundle(*bundle);
       return;
     }
@@ -185,6 +206,9 @@ class Emitter {
   const Agenda& agenda_;
   const Storage& storage_;
   ProgramWriter writer_;
+  StepEnds ends_;
+  std::vector<int64_t> first_rows_;                                          // of each micro-batch
+  std::map<std::pair<int, int64_t>, std::pair<Passage, int64_t>> passages_;  // by unit and rows, with their first row
 };
 
 }  // namespace

@@ -41,7 +41,6 @@ void emit_collective(ProgramWriter& writer, const Bundle& bundle, CollectiveKind
   const ShardedGraph& sharded = writer.sharded();
   const Node& first = sharded.graph.nodes[bundle[0]];
   const AxisSet axes = sharded.axes_of(first);
-  const std::vector<Place> members = sharded.mesh.group(writer.place(), axes);
   Collect collect{kind, writer.group_of(axes), sharded.graph.type(first.inputs[0]).dtype,
                   sharded.layouts[first.inputs[0]].reduction};
 
@@ -57,11 +56,9 @@ void emit_collective(ProgramWriter& writer, const Bundle& bundle, CollectiveKind
       continue;
     }
     const bool gathers = kind == CollectiveKind::all_gather;
-    std::vector<Box> pieces;
-    for (const Place& member : members) {
-      pieces.push_back(writer.box_of(gathers ? node.inputs[0] : node.outputs[0], member));
-      part.counts.push_back(element_count(pieces.back()));
-    }
+    const std::vector<Box>& pieces = writer.pieces_of(gathers ? node.inputs[0] : node.outputs[0], axes);
+    part.counts.reserve(pieces.size());
+    for (const Box& piece : pieces) part.counts.push_back(element_count(piece));
     (gathers ? part.target : part.source) = packed_whole(writer, gathers ? target : source, pieces, copies);
   }
   if (collect.parts.empty()) return;

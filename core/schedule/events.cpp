@@ -54,7 +54,13 @@ class EventPlacer {
     for (SideStream& side : sides_) side.last_writes = side.last_touches = std::vector<int64_t>(program.buffers.size());
   }
 
-  void add(Instruction instruction, int64_t freed_bytes) {
+  // One on the side brings up to four events with it.
+  void reserve(const std::vector<Instruction>& instructions) {
+    const auto computing = std::ranges::count(instructions, Stream::compute, &Instruction::stream);
+    placed_.reserve(instructions.size() + 4 * (instructions.size() - computing));
+  }
+
+  void add(Instruction&& instruction, int64_t freed_bytes) {
     for (const Stream other : {Stream::communication, Stream::copy}) {
       if (other == instruction.stream) continue;
       int64_t needed = 0;
@@ -85,13 +91,13 @@ class EventPlacer {
 
   SideStream& side(Stream stream) { return sides_[stream == Stream::communication ? 0 : 1]; }
 
-  void append_to_compute(Instruction instruction) {
+  void append_to_compute(Instruction&& instruction) {
     placed_.push_back(std::move(instruction));
     for (SideStream& each : sides_) each.has_caught_up = false;
   }
 
   // It starts after all the computation before it, which makes any memory that the plan has freed by now safe to use.
-  void append_to_side(Instruction instruction, int64_t freed_bytes) {
+  void append_to_side(Instruction&& instruction, int64_t freed_bytes) {
     const Stream stream = instruction.stream;
     SideStream& own = side(stream);
     while (own.held_bytes > 0 && own.held_bytes + freed_bytes > most_held_bytes_) {
@@ -176,6 +182,7 @@ void overlap_streams(Program& program, const ShardedGraph& sharded) {
   EventPlacer placer(program, largest_run + largest_run / 2);
   freed = freed_bytes.begin();
   for (Segment& segment : program.segments) {
+    placer.reserve(segment.instructions);
     for (Instruction& instruction : segment.instructions) placer.add(std::move(instruction), *freed++);
     segment.instructions = placer.end_segment();
   }

@@ -16,7 +16,7 @@ int64_t mark_host_buffers(Program& program) {
   for (const Segment& segment : program.segments) {
     for (const Instruction& instruction : segment.instructions) {
       const auto* launch = std::get_if<Launch>(&instruction.work);
-      if (launch == nullptr || !std::holds_alternative<Update>(launch->call.op)) continue;
+      if (launch == nullptr || !std::holds_alternative<Update>(launch->call->op)) continue;
       for (size_t index = Update::kScalarCount; index < launch->inputs.size(); ++index) {
         Buffer& buffer = program.buffers[launch->inputs[index].buffer];
         if (!std::exchange(buffer.on_host, true)) bytes += buffer.bytes;

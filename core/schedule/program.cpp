@@ -48,8 +48,8 @@ std::string to_string(const Program& program, const Instruction& instruction) {
   return std::visit(
       Overloaded{
           [&](const Launch& launch) {
-            return to_string(to_op(launch.call.op)) + to_string(program, launch.call.inputs, launch.inputs) +
-                   (launch.outputs.empty() ? "" : " ->") + to_string(program, launch.call.outputs, launch.outputs);
+            return to_string(to_op(launch.call->op)) + to_string(program, launch.call->inputs, launch.inputs) +
+                   (launch.outputs.empty() ? "" : " ->") + to_string(program, launch.call->outputs, launch.outputs);
           },
           [&](const Feed& feed) {
             return fmt::format("feed {} -> {}", feed.input.text(), to_string(program, feed.target));
@@ -81,11 +81,11 @@ void visit_operands(Instruction& instruction, const Visit& visit) {
   std::visit(Overloaded{
                  [&](Launch& launch) {
                    for (size_t index = 0; index < launch.inputs.size(); ++index) {
-                     touch(launch.inputs[index], is_mutated(launch.call.op, index) ? Access::update : Access::read);
+                     touch(launch.inputs[index], is_mutated(launch.call->op, index) ? Access::update : Access::read);
                    }
                    for (size_t index = 0; index < launch.outputs.size(); ++index) {
                      touch(launch.outputs[index],
-                           launch.call.outputs[index].accumulate ? Access::update : Access::write);
+                           launch.call->outputs[index].accumulate ? Access::update : Access::write);
                    }
                    touch(launch.workspace, Access::write);
                  },

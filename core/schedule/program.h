@@ -3,6 +3,7 @@
 
 #include <array>
 #include <functional>
+#include <memory>
 #include <variant>
 
 #include "core/device/communicator.h"
@@ -34,9 +35,10 @@ struct Buffer {
   int64_t offset = 0;
 };
 
-// The call has no pointers.
+// The call has no pointers, and like micro-batches share it.
 struct Launch {
-  KernelCall call;
+  std::shared_ptr<KernelCall> call;
+  int64_t row_shift = 0;  // whatever has a batch dimension starts so many rows further on than the call says
   std::vector<Ref> inputs;
   std::vector<Ref> outputs;
   Ref workspace;

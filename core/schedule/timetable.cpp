@@ -30,8 +30,9 @@ class Clock {
           const int ready = is_free ? 0 : ends_[task.unit - 1][task.turn];
           if (!is_free && ready == 0) break;
           const bool crosses = !is_free && task.unit != agenda.virtual_stages;
-          idle_from[stage] = ends_[task.unit][task.turn] =
-              std::max(idle_from[stage], ready + (crosses && has_slack ? 1 : 0)) + ticks(task);
+          int start = std::max(idle_from[stage], ready + (crosses && has_slack ? 1 : 0));
+          if (schedule == PipelineSchedule::interleaved) start = in_lockstep(task, start);
+          idle_from[stage] = ends_[task.unit][task.turn] = start + ticks(task);
         }
       }
     }
@@ -47,6 +48,13 @@ class Clock {
 
  private:
   int ticks(Task task) const { return agenda_.units[task.unit].pass == Pass::backward && !splits_backward_ ? 2 : 1; }
+
+  // Interleaved stages run forward together and then backward, or a transfer would find its peer in mid-task.
+  int in_lockstep(Task task, int earliest) const {
+    constexpr int kRound = 3;
+    const int phase = agenda_.units[task.unit].pass == Pass::forward ? 0 : 1;
+    return earliest + (phase + kRound - earliest % kRound) % kRound;
+  }
 
   const Agenda& agenda_;
   bool splits_backward_;

@@ -1,6 +1,7 @@
 #include "core/schedule/writer.h"
 
 #include <cmath>
+#include <span>
 #include <utility>
 
 #include "core/base/error.h"
@@ -24,6 +25,14 @@ TensorView view_of_box(DType dtype, const Shape& shape, const Box& box, int64_t 
     stride *= dim + 1 == box.size() ? std::max(box[dim].size, row_pitch) : box[dim].size;
   }
   return view;
+}
+
+template <typename Work>
+void shift_rows(Work& work, int64_t rows) {
+  if constexpr (requires { work.row_shift; }) work.row_shift += rows;
+  if constexpr (requires { work.box; }) {
+    if (const int dim = find_dim(work.shape, kBatchDim); dim >= 0) work.box[dim].begin += rows;
+  }
 }
 
 }  // namespace
@@ -80,16 +89,63 @@ void ProgramWriter::end_segment(int repeats, int period, int64_t row_step) {
       if (ref.buffer < segment_first_buffer_) is_carried_in[ref.buffer] = true;
     });
   }
-  for (const std::map<Turns, Instance>& of_home : instances_) {
-    for (const auto& [turns, instance] : of_home) {
-      if (turns.first < 0 || instance.buffer >= segment_first_buffer_ || !is_carried_in[instance.buffer]) continue;
-      program_.buffers[of_home.at({turns.first + period, turns.second}).buffer].replaces = instance.buffer;
+  for (BufferId id = 0; id < segment_first_buffer_; ++id) {
+    const Role role = roles_[id];
+    if (role.home < 0 || !is_carried_in[id]) continue;
+    program_.buffers.at(instance_at(role.home, role.turn + period, role.inner_turn).buffer).replaces = id;
+  }
+}
+
+Passage ProgramWriter::note(const std::function<void()>& write) {
+  const int64_t first_instruction = std::ssize(program_.segments.back().instructions);
+  const int64_t first_buffer = std::ssize(program_.buffers);
+  write();
+  return {program_.segments.size() - 1,
+          {first_instruction, std::ssize(program_.segments.back().instructions) - first_instruction},
+          {first_buffer, std::ssize(program_.buffers) - first_buffer}};
+}
+
+void ProgramWriter::write_again(const Passage& passage, int64_t rows) {
+  const auto buffer_shift = static_cast<BufferId>(std::ssize(program_.buffers) - passage.new_buffers.begin);
+  for (int64_t old = passage.new_buffers.begin; old < passage.new_buffers.end(); ++old) {
+    const BufferId id = add_buffer(program_.buffers[old].bytes, program_.buffers[old].use);
+    if (roles_[old].home < 0) continue;
+    roles_[id] = {roles_[old].home, roles_[old].inner_turn, turn()};
+    instance_at(roles_[id].home, turn(), roles_[id].inner_turn) = {id, true};
+  }
+  const std::function rebind = [&](Ref& ref, Access) {
+    if (ref.buffer >= passage.new_buffers.begin) {
+      ref.buffer += buffer_shift;
+    } else if (const Role role = roles_[ref.buffer]; role.home >= 0) {
+      ref.buffer = instance_at(role.home, turn(), role.inner_turn).buffer;
+      ensure(ref.buffer >= 0, "value {} is read before it is written", role.home);
     }
+  };
+  for (int64_t index = passage.instructions.begin; index < passage.instructions.end(); ++index) {
+    Instruction& instruction =
+        program_.segments.back().instructions.emplace_back(program_.segments[passage.segment].instructions[index]);
+    for_each_operand(instruction, rebind);
+    std::visit([&](auto& work) { shift_rows(work, rows); }, instruction.work);
   }
 }
 
 Box ProgramWriter::box_of(ValueId value, const Place& place) const {
   return box_at(sharded_.mesh, sharded_.graph.shape(value), sharded_.layouts[value], place);
+}
+
+const std::vector<Box>& ProgramWriter::pieces_of(ValueId value, AxisSet axes) {
+  const Layout& layout = sharded_.layouts[value];
+  const bool varies = !(layout.split_axes() & kTimeAxes).empty();
+  for (const KnownPieces& known : varies ? std::span<KnownPieces>() : known_pieces_) {
+    if (known.axes == axes && sharded_.graph.shape(known.value) == sharded_.graph.shape(value) &&
+        sharded_.layouts[known.value] == layout) {
+      return known.pieces;
+    }
+  }
+  std::vector<Box>& pieces = varies ? pieces_of_turn_ : known_pieces_.emplace_back(KnownPieces{value, axes}).pieces;
+  pieces.clear();
+  for (const Place& member : sharded_.mesh.group(place_, axes)) pieces.push_back(box_of(value, member));
+  return pieces;
 }
 
 TensorView ProgramWriter::view_of(ValueId value, const Box& box) const {
@@ -98,13 +154,30 @@ TensorView ProgramWriter::view_of(ValueId value, const Box& box) const {
   return view_of_box(type.dtype, type.shape, box, is_padded ? padded_pitch(box.back().size) : 0);
 }
 
+ProgramWriter::Instance& ProgramWriter::instance_at(ValueId home, int turn, int inner_turn) {
+  Instances& instances = instances_[home];
+  const size_t index = static_cast<size_t>(turn) * instances.inner_turns + inner_turn;
+  if (index >= instances.by_turns.size()) instances.by_turns.resize(2 * index + 1);
+  return instances.by_turns[index];
+}
+
 ProgramWriter::Instance& ProgramWriter::instance_of(ValueId value) {
   const ValueId home = storage_.homes[value];
-  const AxisSet loops = sharded_.loops_of(home);
-  const auto turn_of = [&](Axis axis, int skipped) { return loops.has(axis) ? place_.index[axis] - skipped : -1; };
-  const int inner_turn = turn_of(kLossChunkAxis, 0) * sharded_.mesh.lanes() + turn_of(kLaneAxis, 0);
-  Instance& instance = instances_[home][{turn_of(kMicroBatchAxis, skipped_turns_), inner_turn}];
-  if (instance.buffer < 0) instance.buffer = add_buffer(view_of(home, box_of(home, place_)).span_bytes(), use_of(home));
+  Instances& instances = instances_[home];
+  if (instances.inner_turns == 0) {
+    instances.loops = sharded_.loops_of(home);
+    instances.inner_turns = sharded_.mesh.size(instances.loops - AxisSet{kMicroBatchAxis});
+  }
+  int inner_turn = 0;
+  for (const Axis axis : {kLossChunkAxis, kLaneAxis}) {
+    if (instances.loops.has(axis)) inner_turn = inner_turn * sharded_.mesh.axes[axis].size + place_.index[axis];
+  }
+  const bool is_in_loop = instances.loops.has(kMicroBatchAxis);
+  Instance& instance = instance_at(home, is_in_loop ? turn() : 0, inner_turn);
+  if (instance.buffer < 0) {
+    instance.buffer = add_buffer(view_of(home, box_of(home, place_)).span_bytes(), use_of(home));
+    if (is_in_loop) roles_[instance.buffer] = {home, inner_turn, turn()};
+  }
   return instance;
 }
 
@@ -145,19 +218,19 @@ void ProgramWriter::launch(const KernelOp& op, const std::vector<Operand>& input
     }
     return;
   }
-  Launch launch{{op}};
-  launch.call.inputs.reserve(inputs.size());
+  Launch launch{std::make_shared<KernelCall>(KernelCall{op})};
+  launch.call->inputs.reserve(inputs.size());
   launch.inputs.reserve(inputs.size());
   for (const Operand& input : inputs) {
-    launch.call.inputs.push_back(input.view);
-    launch.call.inputs.back().accumulate = false;
+    launch.call->inputs.push_back(input.view);
+    launch.call->inputs.back().accumulate = false;
     launch.inputs.push_back(input.ref);
   }
   for (const Operand& output : outputs) {
-    launch.call.outputs.push_back(output.view);
+    launch.call->outputs.push_back(output.view);
     launch.outputs.push_back(output.ref);
   }
-  if (const int64_t bytes = workspace_bytes(target_, launch.call); bytes > 0) {
+  if (const int64_t bytes = workspace_bytes(target_, *launch.call); bytes > 0) {
     launch.workspace = {add_buffer(bytes, Use::buffers), 0, bytes};
   }
   append({std::move(launch), Stream::compute});
@@ -170,6 +243,7 @@ void ProgramWriter::append(Instruction instruction) {
 
 BufferId ProgramWriter::add_buffer(int64_t bytes, Use use) {
   program_.buffers.push_back({bytes, use});
+  roles_.emplace_back();
   return static_cast<BufferId>(program_.buffers.size()) - 1;
 }
 

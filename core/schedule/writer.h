@@ -1,8 +1,6 @@
 // Appends instructions to one rank's program, and keeps track of the buffer that each value is in.
 #pragma once
 
-#include <map>
-
 #include "core/schedule/program.h"
 #include "core/schedule/storage.h"
 
@@ -20,6 +18,13 @@ struct Operand {
 // A smaller box of the same tensor.
 Operand part_of(const Operand& whole, const Box& box);
 
+// What was written for one pass of one micro-batch.
+struct Passage {
+  size_t segment = 0;
+  Range instructions;
+  Range new_buffers;
+};
+
 class ProgramWriter {
  public:
   ProgramWriter(const ShardedGraph& sharded, const Agenda& agenda, const Storage& storage, Target target, int rank);
@@ -36,7 +41,14 @@ class ProgramWriter {
   // Turns that are in flight at its end take the places of those `period` before them.
   void end_segment(int repeats, int period, int64_t row_step);
 
+  // Notes what `write` appends to the last segment.
+  Passage note(const std::function<void()>& write);
+  // Appends the same for the current micro-batch, which is like that one and starts `rows` further on.
+  void write_again(const Passage& passage, int64_t rows);
+
   Box box_of(ValueId value, const Place& place) const;
+  // One for each member of this rank's group along `axes`. They last until the next call.
+  const std::vector<Box>& pieces_of(ValueId value, AxisSet axes);
   Operand read(ValueId value);
   // For a term of a sum that has been begun, the view accumulates.
   Operand write(ValueId value);
@@ -59,10 +71,26 @@ class ProgramWriter {
     BufferId buffer = -1;
     bool is_written = false;
   };
-  // A micro-batch less the turns that repeats have skipped, and a lane and a loss chunk as one number.
-  // A loop that the value is outside of counts as turn -1.
-  using Turns = std::pair<int, int>;
+  // What a buffer holds, if each micro-batch has a new one of that.
+  struct Role {
+    ValueId home = -1;
+    int inner_turn = 0;  // the lane and the loss chunk, as one number
+    int turn = 0;
+  };
+  struct Instances {
+    AxisSet loops;
+    int inner_turns = 0;
+    std::vector<Instance> by_turns;
+  };
+  // Like layers have like pieces, and a large group has many.
+  struct KnownPieces {
+    ValueId value = 0;
+    AxisSet axes;
+    std::vector<Box> pieces;
+  };
 
+  int turn() const { return place_.index[kMicroBatchAxis] - skipped_turns_; }
+  Instance& instance_at(ValueId home, int turn, int inner_turn);
   Instance& instance_of(ValueId value);
   TensorView view_of(ValueId value, const Box& box) const;
   BufferId add_buffer(int64_t bytes, Use use);
@@ -76,8 +104,11 @@ class ProgramWriter {
   NodeId node_ = -1;
   Program program_;
   std::vector<AxisSet> group_axes_;
-  std::vector<std::map<Turns, Instance>> instances_;  // for each home
-  int skipped_turns_ = 0;
+  std::vector<KnownPieces> known_pieces_;
+  std::vector<Box> pieces_of_turn_;
+  std::vector<Instances> instances_;  // for each home
+  std::vector<Role> roles_;           // for each buffer
+  int skipped_turns_ = 0;             // by repeats
   BufferId segment_first_buffer_ = 0;
 };
 

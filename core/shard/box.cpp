@@ -8,10 +8,12 @@ namespace redco {
 
 Range piece_of(Range whole, int ways, int index) {
   constexpr int64_t kGranule = 8;
-  const int64_t granule = whole.size >= kGranule * kGranule * ways ? kGranule : 1;
-  const int64_t granules = ceil_div(whole.size, granule);
+  const bool is_long = whole.size >= kGranule * kGranule * ways;
+  const int64_t granules = is_long ? ceil_div(whole.size, kGranule) : whole.size;
+  // Most axes have two ways, and division is slow.
+  const int64_t each = ways <= 2 ? granules >> (ways - 1) : granules / ways;
   const auto start = [&](int64_t piece) {
-    return std::min(whole.size, granule * (piece * (granules / ways) + std::min(piece, granules % ways)));
+    return std::min(whole.size, (is_long ? kGranule : 1) * (piece * each + std::min(piece, granules - each * ways)));
   };
   return {whole.begin + start(index), start(index + 1) - start(index)};
 }

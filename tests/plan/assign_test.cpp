@@ -116,9 +116,7 @@ TEST(Search, EqualsBruteForceOverItsWholeSpace) {
       AssignmentProblem problem = search.problem_of(outline, space.pins, limit);
       expected = std::min(expected, brute_force(problem));
     }
-    const std::vector<Candidate> best = search.best(space, limit, 1);
-    ASSERT_EQ(best.size(), 1) << limit;
-    EXPECT_NEAR(best[0].estimated_seconds, expected, 1e-12 * expected) << limit;
+    EXPECT_NEAR(search.best(space, limit).value_or(Candidate{}).estimated_seconds, expected, 1e-12 * expected) << limit;
   }
 }
 

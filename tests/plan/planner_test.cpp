@@ -114,6 +114,24 @@ TEST(Remedies, EachOneFits) {
   EXPECT_THAT(changes, testing::ElementsAre("parallel.recompute unpinned", "devices: 2", "max_length: 32768"));
 }
 
+// Simulated. A stage that waits for another's transfer, gather or reduction would take a third longer or more.
+TEST(Pipelines, LoseLittleMoreThanTheirBubble) {
+  const Graph step = build_training_step(llama(16, 512, 1408, 8, 8, 257), {32, 256}, JobSpec{});
+  Cluster cluster = cpu_cluster(16, 1, 64 * kGiB);
+  const auto plan_of = [&](PipelineSchedule schedule, int shares) {
+    return evaluate(step, uniform_strategy(step, {{2, 1, 1}, 8, 1, 1, schedule, shares}, Backend::cpu), cluster);
+  };
+  const Plan plain = plan_of(PipelineSchedule::one_f_one_b, 1);
+  EXPECT_NEAR(plan_of(PipelineSchedule::interleaved, 2).step_seconds / plain.step_seconds, (16 + 3.5) / (16 + 7), 0.03);
+
+  // Only the link between each stage's two data ranks is slow.
+  cluster = cpu_cluster(2, 1, 64 * kGiB);
+  cluster.between_hosts = cluster.within_host;
+  cluster.within_host.bytes_per_second /= 100;
+  const Plan slow = plan_of(PipelineSchedule::one_f_one_b, 1);
+  EXPECT_LT(slow.step_seconds - plain.step_seconds, 1.1 * slow.traffic_seconds);
+}
+
 // Simulated, on a link that makes the traffic take about as long as the computation.
 TEST(Overlap, HidesMostOfTheTrafficOfEachStrategy) {
   const Graph step = build_training_step(llama(8, 512, 1408, 8, 8, 257), {8, 256}, JobSpec{});

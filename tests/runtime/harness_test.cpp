@@ -45,7 +45,7 @@ class PlantedFault : public testing::Test {
       for (Segment& segment : program.segments) {
         for (Instruction& instruction : segment.instructions) {
           auto* launch = std::get_if<Launch>(&instruction.work);
-          if (launch != nullptr && std::holds_alternative<Kernel>(launch->call.op)) last = &launch->call;
+          if (launch != nullptr && std::holds_alternative<Kernel>(launch->call->op)) last = launch->call.get();
         }
       }
       if (program.rank == rank && last != nullptr) change(*last);

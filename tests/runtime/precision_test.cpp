@@ -72,7 +72,7 @@ TEST(NonFiniteGradients, LeaveTheWeightsOfEveryRankAlone) {
       for (Segment& segment : program.segments) {
         for (Instruction& instruction : segment.instructions) {
           auto* launch = std::get_if<Launch>(&instruction.work);
-          auto* fill = launch == nullptr ? nullptr : std::get_if<Fill>(&launch->call.op);
+          auto* fill = launch == nullptr ? nullptr : std::get_if<Fill>(&launch->call->op);
           if (program.rank == 3 && fill != nullptr && fill->value == 1) fill->value = poison;
         }
       }

@@ -73,10 +73,10 @@ std::string kernels_of(Program program) {
   std::string text = "\n";
   for (const Instruction* instruction : instructions_of<Launch>(program)) {
     const auto& launch = std::get<Launch>(instruction->work);
-    text += name_of(to_op(launch.call.op));
+    text += name_of(to_op(launch.call->op));
     for (const Ref& ref : launch.inputs) text += {' ', letter(ref)};
     for (size_t index = 0; index < launch.outputs.size(); ++index) {
-      text += std::string(launch.call.outputs[index].accumulate ? " -> +" : " -> ") + letter(launch.outputs[index]);
+      text += std::string(launch.call->outputs[index].accumulate ? " -> +" : " -> ") + letter(launch.outputs[index]);
     }
     text += '\n';
   }

@@ -1,0 +1,34 @@
+#include "core/schedule/step_ends.h"
+
+namespace redco {
+
+StepEnds find_step_ends(const ShardedGraph& sharded, const Agenda& agenda, int stage) {
+  StepEnds ends;
+  if (stage == 0) return ends;
+  const Graph& graph = sharded.graph;
+  std::vector<bool> is_opening(graph.nodes.size());
+  const auto is_at_hand = [&](ValueId value) {
+    return is_opening[graph.values[value].producer] || graph.state_of(graph.producer(value)) != nullptr;
+  };
+  const auto opens = [&](NodeId id) {
+    const Node& node = graph.nodes[id];
+    return !node.outputs.empty() && agenda.is_weight[node.outputs[0]] && std::ranges::all_of(node.inputs, is_at_hand);
+  };
+  const auto closes = [&](NodeId id) { return agenda.awaited_loops[id].has(kMicroBatchAxis); };
+
+  for (const Unit& unit : agenda.units) {
+    if (unit.pass == Pass::update) break;
+    for (const Bundle& bundle : unit.bundles) {
+      if (sharded.placements[bundle[0]] != Placement{stage}) continue;
+      if (std::ranges::all_of(bundle, opens)) {
+        for (const NodeId id : bundle) is_opening[id] = true;
+        ends.moved.insert(ends.opening.emplace_back(&bundle));
+      } else if (std::ranges::all_of(bundle, closes)) {
+        ends.moved.insert(ends.closing.emplace_back(&bundle));
+      }
+    }
+  }
+  return ends;
+}
+
+}  // namespace redco
