@@ -74,13 +74,16 @@ std::vector<Lap> time_sample(Sample sample, DType precision, const Rank& rank, S
   add_step_inputs(batch, 1, 1e-5, 0);
   executor.run(batch);
 
-  constexpr int kSteps = 5;
+  constexpr int kSteps = 3;
   std::vector<std::vector<Lap>> steps;
+  rank.world.barrier();
   for (int repeat = 0; repeat < kSteps; ++repeat) {
-    rank.world.barrier();
     stopwatch.start();
-    executor.run(batch);
+    const double own_seconds = seconds_of([&] { executor.run(batch); });
     steps.push_back(stopwatch.stop());
+    // Training goes at the pace of the slowest rank.
+    const double stretch = 1 + seconds_of([&] { rank.world.barrier(); }) / own_seconds;
+    for (Lap& lap : steps.back()) lap.span.seconds *= stretch;
   }
   std::vector<Lap> laps = steps[0];
   for (size_t index = 0; index < laps.size(); ++index) {
@@ -92,14 +95,16 @@ std::vector<Lap> time_sample(Sample sample, DType precision, const Rank& rank, S
   return laps;
 }
 
-void measure_kernels(Cluster& cluster, const Rank& rank, Stopwatch& stopwatch) {
+void time_samples(const Rank& rank, Stopwatch& stopwatch, std::vector<Lap>& laps) {
   constexpr std::array<Sample, 3> kSamples{
       {{"gpt2", 768, 64, 8000, {2, 128}}, {"llama", 256, 32, 512, {8, 256}}, {"llama", 576, 64, 8000, {1, 128}}}};
-  std::vector<Lap> laps;
   for (const DType precision : {DType::f32, DType::bf16}) {
     for (const Sample& sample : kSamples)
       std::ranges::move(time_sample(sample, precision, rank, stopwatch), std::back_inserter(laps));
   }
+}
+
+void set_kernel_rates(Cluster& cluster, const std::vector<Lap>& laps) {
   // On a GPU the shortest lap is mostly the wait for its end, which training does not pay.
   const double shortest = std::ranges::min(laps, {}, [](const Lap& lap) { return lap.span.seconds; }).span.seconds;
   cluster.measured = fit_kernel_rates(laps, shortest);
@@ -235,8 +240,12 @@ std::map<std::pair<std::string, DType>, KernelRate> fit_kernel_rates(const std::
 }
 
 Cluster measure_cluster(Cluster cluster, const Rank& rank, Stopwatch& stopwatch) {
-  measure_kernels(cluster, rank, stopwatch);
+  // A shared machine's speed drifts within seconds, so the kernels are timed at both ends.
+  std::vector<Lap> laps;
+  time_samples(rank, stopwatch, laps);
   measure_links(cluster, rank);
+  time_samples(rank, stopwatch, laps);
+  set_kernel_rates(cluster, laps);
   return cluster;
 }
 
