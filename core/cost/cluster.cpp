@@ -6,6 +6,11 @@
 
 namespace redco {
 
+// scripts/check-published fits all but `memory`, which other programs' unfused kernels would drag down.
+GpuEfficiency usual_gpu_efficiency() {
+  return {.joules_per_flop = 0.35e-12, .product = 0.98, .attention = 0.65, .memory = 0.8, .link = 0.8, .network = 0.9};
+}
+
 double peak_flops_per_second(const Cluster& cluster, DType dtype) {
   return dtype == DType::bf16 ? cluster.bf16_flops_per_second : cluster.f32_flops_per_second;
 }

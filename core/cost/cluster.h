@@ -23,15 +23,18 @@ struct KernelRate {
   double seconds_per_byte = 0;
 };
 
-// The shares of a GPU's data sheet that real work reaches, the same for every card. They are estimates, not
-// measurements.
+// How much of a GPU's data sheet real work reaches, the same for every card.
 struct GpuEfficiency {
-  double product = 0.75;
-  double attention = 0.5;
-  double memory = 0.8;
-  double link = 0.7;
-  double network = 0.8;
+  // Tensor cores run into the power limit: a FLOP takes its time at the peak, and the time to supply this energy.
+  double joules_per_flop = 0;
+  double product = 1;    // of the rate that is left
+  double attention = 1;  // likewise, when it is fused
+  double memory = 1;
+  double link = 1;
+  double network = 1;
 };
+
+GpuEfficiency usual_gpu_efficiency();
 
 // All its devices are alike, and so are its hosts.
 struct Cluster {
@@ -45,13 +48,14 @@ struct Cluster {
   double f32_flops_per_second = 0;
   double bf16_flops_per_second = 0;
   double memory_bytes_per_second = 0;
+  double watts = 0;           // a GPU's power limit
   double launch_seconds = 0;  // what the smallest kernel takes
 
   Link within_host;
   Link between_hosts;  // a device's share of its host's network
   Link to_host_memory;
 
-  GpuEfficiency efficiency;
+  GpuEfficiency efficiency = usual_gpu_efficiency();
   bool fuses_attention = true;  // false for a GPU without cuDNN
 
   // By op and dtype, as in ("contract", bf16). With any of these, the links' figures are measured too.

@@ -102,6 +102,7 @@ Cluster read_cluster_file(const Path& path) {
   cluster.target = {form::Choice{Backend::cpu, Backend::cuda}.read(file.take("backend")),
                     static_cast<int>(form::Integer{.most = 4096}.read(file.take("threads"))),
                     static_cast<int>(form::Integer{.least = 0}.read(file.take("compute_capability")))};
+  cluster.watts = cluster_like(cluster.device_name, cluster.target.compute_capability).watts;
   cluster.fuses_attention = form::Flag::read(file.take("fused_attention"));
   cluster.devices_per_host = static_cast<int>(form::Integer{.most = 4096}.read(file.take("devices_per_host")));
   cluster.device_memory_bytes = form::Size::read(file.take("device_memory"));

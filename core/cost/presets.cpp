@@ -16,7 +16,7 @@ struct Preset {
   std::string_view driver_name;  // a part of it
   int compute_capability;
   double memory_gib;  // what the driver reports, a little under the name's figure
-  double bf16_teraflops, f32_teraflops, memory_gigabytes_per_second;
+  double bf16_teraflops, f32_teraflops, memory_gigabytes_per_second, watts;
   double peer_gigabytes_per_second, pcie_gigabytes_per_second;
   int gpus_per_node;
   double network_gbps, host_memory_gib;
@@ -25,16 +25,16 @@ struct Preset {
 // Desktop cards have no path from peer to peer, so their traffic crosses PCIe twice.
 // clang-format off
 constexpr std::array<Preset, 9> kPresets{{
-    // name       driver       cc  memory   bf16    f32 memory  peer  PCIe  GPUs network  host
-    {"b200",      "B200",     100, 178.3,  2250,   75,   7700,  900,  64,   8,   3200,  2048},
-    {"h100-80gb", "H100",      90,  79.2,   989,   67,   3350,  450,  64,   8,   3200,  2048},
-    {"h200",      "H200",      90, 139.8,   989,   67,   4800,  450,  64,   8,   3200,  2048},
-    {"a100-40gb", "A100-SXM4-40", 80, 39.4, 312, 19.5,   1555,  300,  32,   8,    800,  1024},
-    {"a100-80gb", "A100",      80,  79.2,   312, 19.5,   2039,  300,  32,   8,   1600,  1024},
-    {"rtx4090",   "RTX 4090",  89,  23.5, 165.2, 82.6,   1008,   16,  32,   4,     10,   256},
-    {"l40s",      "L40S",      89,  44.4,   362, 91.6,    864,   32,  32,   8,    200,  1024},
-    {"rtx3090",   "RTX 3090",  86,  23.6,    71, 35.6,    936,   16,  32,   4,     10,   128},
-    {"rtx5090",   "RTX 5090", 120,  31.3, 209.5, 104.8,  1792,   32,  64,   4,     10,   256},
+    // name       driver       cc  memory   bf16    f32 memory watts  peer  PCIe  GPUs network  host
+    {"b200",      "B200",     100, 178.3,  2250,   75,   7700, 1000,  900,  64,   8,   3200,  2048},
+    {"h100-80gb", "H100",      90,  79.2,   989,   67,   3350,  700,  450,  64,   8,   3200,  2048},
+    {"h200",      "H200",      90, 139.8,   989,   67,   4800,  700,  450,  64,   8,   3200,  2048},
+    {"a100-40gb", "A100-SXM4-40", 80, 39.4, 312, 19.5,   1555,  400,  300,  32,   8,    800,  1024},
+    {"a100-80gb", "A100",      80,  79.2,   312, 19.5,   2039,  400,  300,  32,   8,   1600,  1024},
+    {"rtx4090",   "RTX 4090",  89,  23.5, 165.2, 82.6,   1008,  450,   16,  32,   4,     10,   256},
+    {"l40s",      "L40S",      89,  44.4,   362, 91.6,    864,  350,   32,  32,   8,    200,  1024},
+    {"rtx3090",   "RTX 3090",  86,  23.6,    71, 35.6,    936,  350,   16,  32,   4,     10,   128},
+    {"rtx5090",   "RTX 5090", 120,  31.3, 209.5, 104.8,  1792,  575,   32,  64,   4,     10,   256},
 }};
 // clang-format on
 
@@ -47,9 +47,10 @@ Cluster cluster_of(const Preset& preset) {
                   .f32_flops_per_second = preset.f32_teraflops * 1e12,
                   .bf16_flops_per_second = preset.bf16_teraflops * 1e12,
                   .memory_bytes_per_second = preset.memory_gigabytes_per_second * 1e9,
+                  .watts = preset.watts,
                   .launch_seconds = 3e-6,
-                  .within_host = {3e-6, preset.peer_gigabytes_per_second * 1e9, kInterference},
-                  .between_hosts = {10e-6, 0, kInterference},
+                  .within_host = {1e-6, preset.peer_gigabytes_per_second * 1e9, kInterference},
+                  .between_hosts = {4e-6, 0, kInterference},
                   .to_host_memory = {5e-6, preset.pcie_gigabytes_per_second * 1e9}};
   set_network(cluster, preset.network_gbps);
   return cluster;

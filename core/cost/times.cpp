@@ -29,7 +29,8 @@ KernelWork unfused(KernelWork work, const KernelCall& call) {
 
 double gpu_seconds(const Cluster& cluster, const KernelCall& call, KernelWork work) {
   const GpuEfficiency& efficiency = cluster.efficiency;
-  const double peak = peak_flops_per_second(cluster, work.dtype);
+  const double throttling = cluster.bf16_flops_per_second * efficiency.joules_per_flop / cluster.watts;
+  const double peak = peak_flops_per_second(cluster, work.dtype) / (1 + throttling);
   const double bandwidth = cluster.memory_bytes_per_second * efficiency.memory;
   if (std::holds_alternative<Contract>(call.op)) {
     return std::max(occupied_flops(product_of(call)) / (peak * efficiency.product), work.bytes / bandwidth);
