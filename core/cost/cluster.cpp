@@ -8,7 +8,7 @@ namespace redco {
 
 // scripts/check-published fits all but `memory`, which other programs' unfused kernels would drag down.
 GpuEfficiency usual_gpu_efficiency() {
-  return {.joules_per_flop = 0.35e-12, .product = 0.98, .attention = 0.65, .memory = 0.8, .link = 0.8, .network = 0.9};
+  return {.joules_per_flop = 0.35e-12, .product = 0.93, .attention = 0.53, .memory = 0.8, .link = 0.9, .network = 0.95};
 }
 
 double peak_flops_per_second(const Cluster& cluster, DType dtype) {
