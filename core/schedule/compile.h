@@ -26,6 +26,9 @@ CompiledStep compile_step(const Graph& step, Strategy strategy, bool merges = tr
 // A program whose buffers have no places yet, which is enough to time it.
 Program compile_instructions(const CompiledStep& step, Target target, int rank);
 
+// A program whose buffers have no places yet, which is enough to time it.
+Program compile_instructions(const CompiledStep& step, Target target, int rank);
+
 Program compile_program(const CompiledStep& step, Target target, int rank);
 
 }  // namespace redco
