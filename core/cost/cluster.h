@@ -15,6 +15,7 @@ struct Link {
   double latency_seconds = 0;
   double bytes_per_second = 0;  // in each direction, for one device
   double interference = 0;      // the share of a transfer's time that computation beside it loses
+  double one_way_gain = 1;      // how much faster a direction is alone: 2 if the two share one rate
 };
 
 // What one kind of kernel takes on top of its launch.

@@ -42,6 +42,7 @@ class Members {
     return {key, *member};
   }
 
+  bool has(const std::string& key) const { return std::ranges::count(map_.children, key, &YamlNode::key) > 0; }
   double positive(const std::string& key) { return Number{Number::Range::positive}.read(take(key)); }
   double not_negative(const std::string& key) { return Number{Number::Range::not_negative}.read(take(key)); }
 
@@ -81,8 +82,9 @@ std::string to_yaml(const Cluster& cluster) {
   for (const auto& [key, rate] : kRates) text += fmt::format("{}: {:.4e}\n", key, cluster.*rate);
   for (const auto& [key, member] : kLinks) {
     const Link& link = cluster.*member;
-    text += fmt::format("{}: {{latency_seconds: {:.4e}, bytes_per_second: {:.4e}, interference: {:.3f}}}\n", key,
-                        link.latency_seconds, link.bytes_per_second, link.interference);
+    text += fmt::format("{}: {{latency_seconds: {:.4e}, bytes_per_second: {:.4e}, interference: {:.3f}{}}}\n", key,
+                        link.latency_seconds, link.bytes_per_second, link.interference,
+                        link.one_way_gain > 1 ? fmt::format(", one_way_gain: {:.2f}", link.one_way_gain) : "");
   }
   text += cluster.measured.empty() ? "kernels: []\n" : "kernels:\n";
   for (const auto& [kernel, rate] : cluster.measured) {
@@ -112,6 +114,7 @@ Cluster read_cluster_file(const Path& path) {
     Members link(file.take(key).value);
     cluster.*member = {link.not_negative("latency_seconds"), link.positive("bytes_per_second"),
                        Number{Number::Range::up_to_one}.read(link.take("interference"))};
+    if (link.has("one_way_gain")) (cluster.*member).one_way_gain = link.positive("one_way_gain");
     link.refuse_others();
   }
   read_kernels(file.take("kernels"), cluster);

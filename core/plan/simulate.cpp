@@ -11,20 +11,26 @@
 namespace redco {
 namespace {
 
-// Links carry both directions at once, and the messages of one direction share theirs.
+// The messages of one direction share its rate, and on some links the two directions share theirs.
 double exchange_seconds(const Cluster& cluster, int rank, const Exchange& exchange) {
   double seconds = 0;
-  for (const auto* parts : {&exchange.sends, &exchange.receives}) {
-    for (const bool is_near : {true, false}) {
-      int64_t bytes = 0;
-      int any_peer = 0;
-      for (const auto& [peer, data] : *parts) {
+  for (const bool is_near : {true, false}) {
+    std::optional<int> any_peer;
+    const auto bytes_of = [&](const std::vector<Exchange::Part>& parts) {
+      double bytes = 0;
+      for (const auto& [peer, data] : parts) {
         if ((peer / cluster.devices_per_host == rank / cluster.devices_per_host) != is_near) continue;
-        bytes += data.bytes;
+        bytes += static_cast<double>(data.bytes);
         any_peer = peer;
       }
-      if (bytes > 0) seconds = std::max(seconds, transfer_seconds(link_between(cluster, rank, any_peer), bytes));
-    }
+      return bytes;
+    };
+    const double sent = bytes_of(exchange.sends);
+    const double received = bytes_of(exchange.receives);
+    if (!any_peer) continue;
+    const Link link = link_between(cluster, rank, *any_peer);
+    const double load = std::max(std::max(sent, received) / link.one_way_gain, (sent + received) / 2);
+    seconds = std::max(seconds, transfer_seconds(link, static_cast<int64_t>(load)));
   }
   return seconds;
 }

@@ -126,13 +126,16 @@ std::vector<Outline> list_outlines(const Graph& step, const SearchSpace& space, 
 
 std::vector<BlockParallel> list_block_options(const Outline& outline, const ParallelPins& pins, Block::Kind kind) {
   using enum Recompute;
+  // Zero bubble keeps what was recomputed until the weights' gradients, so there it saves next to nothing.
+  const bool may_recompute =
+      kind == Block::Kind::layer && (outline.schedule != PipelineSchedule::zero_bubble || pins.schedule);
   std::vector<BlockParallel> options;
   for (const int tensor : outline.tensors) {
     const int data = outline.pool / tensor;
     for (const bool sequence :
          pinned_or<bool>(pins.sequence, tensor > 1 ? std::vector{false, true} : std::vector{false})) {
-      for (const Recompute recompute : pinned_or(
-               pins.recompute, kind == Block::Kind::layer ? std::vector{none, selective, full} : std::vector{none})) {
+      for (const Recompute recompute :
+           pinned_or(pins.recompute, may_recompute ? std::vector{none, selective, full} : std::vector{none})) {
         for (const int zero :
              pinned_or(pins.zero, data * outline.context > 1 ? std::vector{0, 1, 2, 3} : std::vector{0})) {
           options.push_back({data, tensor, zero, sequence, recompute});

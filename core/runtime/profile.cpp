@@ -26,7 +26,7 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-// All ranks get rank 0's answer, so that they take the same decisions from it.
+// The slowest rank's. All ranks get the same answer, so that they take the same decisions from it.
 double agreed_seconds(const Rank& rank, int repeats, const std::function<void()>& work) {
   std::vector<double> seconds;
   for (int repeat = 0; repeat < repeats; ++repeat) {
@@ -36,7 +36,10 @@ double agreed_seconds(const Rank& rank, int repeats, const std::function<void()>
       rank.device.synchronize();
     }));
   }
-  return std::stod(rank.world.broadcast(fmt::format("{}", median(seconds))));
+  double slowest = 0;
+  for (const std::string& each : rank.world.gather(fmt::format("{}", median(seconds))))
+    slowest = std::max(slowest, std::stod(each));
+  return std::stod(rank.world.broadcast(fmt::format("{}", slowest)));
 }
 
 // Real steps of small models, so that each kernel meets the caches as it does in training.
@@ -145,6 +148,23 @@ class Load {
   KernelCall call_;
 };
 
+// Between the first two members. `data` has room for twice the bytes.
+double measure_one_way_gain(const Rank& rank, const std::vector<int>& members, std::byte* data, int64_t bytes) {
+  const bool is_first = rank.world.rank() == members[0];
+  const bool takes_part = is_first || rank.world.rank() == members[1];
+  const auto seconds = [&](bool both_ways) {
+    const std::array sent{Message{members[is_first ? 1 : 0], data, bytes}};
+    const std::array received{Message{sent[0].peer, data + bytes, bytes}};
+    return agreed_seconds(rank, 3, [&] {
+      if (!takes_part) return;
+      rank.communicator.exchange(Stream::communication, std::span(sent).first(both_ways || is_first ? 1 : 0),
+                                 std::span(received).first(both_ways || !is_first ? 1 : 0));
+    });
+  };
+  const double both_ways = seconds(true);
+  return std::clamp(both_ways / seconds(false), 1.0, 2.0);
+}
+
 // By all-reduces, on every group of this shape at once.
 Link measure_link(const Rank& rank, const std::vector<int>& members, bool is_ring) {
   constexpr int64_t kMostBytes = 64 * kMiB;
@@ -167,6 +187,8 @@ Link measure_link(const Rank& rank, const std::vector<int>& members, bool is_rin
   const double seconds = agreed_seconds(rank, 5, [&] { reduce(bytes); });
   Link link{small_seconds / (2 * (is_ring ? others : 1)),
             2 * static_cast<double>(bytes) * others / (others + 1) / seconds};
+
+  link.one_way_gain = measure_one_way_gain(rank, members, data.get(), std::min(bytes, kMostBytes / 2));
 
   // Under a computation that outlasts it, the transfer costs only what it takes away from that.
   const Load load(rank.device);
