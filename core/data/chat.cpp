@@ -19,8 +19,8 @@ size_t common_bytes(std::string_view first, std::string_view second) {
 }  // namespace
 
 struct ChatFormat::Chat {
-  Chat(std::span<const Message> given, const Datum& given_tools) : tools(given_tools) {
-    for (const Message& message : given) messages.emplace_back(message.datum);
+  Chat(std::span<const ChatMessage> given, const Datum& given_tools) : tools(given_tools) {
+    for (const ChatMessage& message : given) messages.emplace_back(message.datum);
   }
 
   jinja::Value::Items messages;
@@ -106,14 +106,14 @@ size_t ChatFormat::trained_bytes(std::string_view turn) const {
   return ends_with_token ? tokens.back().end : turn.size();
 }
 
-void ChatFormat::note_omissions(std::span<const Message> messages, bool has_tools, std::string_view whole,
+void ChatFormat::note_omissions(std::span<const ChatMessage> messages, bool has_tools, std::string_view whole,
                                 Findings& findings) const {
   const auto note = [&](std::string_view what) {
     findings.note(fmt::format("the chat template leaves out {}; set 'chat_template' to one that does not", what));
   };
   const auto mentions = [&](std::string_view name) { return text_.find(name) != kNowhere; };
   if (has_tools && !mentions("tools")) note("the data's 'tools'");
-  for (const Message& message : messages) {
+  for (const ChatMessage& message : messages) {
     const auto has = [&](std::string_view name) { return find_member(message.datum, name) != nullptr; };
     if (has("tool_calls") && !mentions("tool_calls")) note("the data's 'tool_calls'");
     if (has("thinking") && !mentions("reasoning") && !mentions("thinking")) note("the data's reasoning");
@@ -123,13 +123,14 @@ void ChatFormat::note_omissions(std::span<const Message> messages, bool has_tool
   }
 }
 
-std::string ChatFormat::render_prompt(std::span<const Message> messages, const Datum& tools, Findings& findings) const {
+std::string ChatFormat::render_prompt(std::span<const ChatMessage> messages, const Datum& tools,
+                                      Findings& findings) const {
   std::string prompt = render_start(Chat(messages, tools), messages.size(), true).text;
   note_omissions(messages, !tools.is_null(), prompt, findings);
   return prompt;
 }
 
-RenderedChat ChatFormat::render(std::span<const Message> messages, const Datum& tools, Findings& findings) const {
+RenderedChat ChatFormat::render(std::span<const ChatMessage> messages, const Datum& tools, Findings& findings) const {
   const Chat chat(messages, tools);
   jinja::Rendering whole = render_start(chat, messages.size(), false);
   note_omissions(messages, !tools.is_null(), whole.text, findings);

@@ -21,9 +21,9 @@ class ChatFormat {
   std::optional<int32_t> end_of_turn_token() const { return end_of_turn_token_; }
 
   // `tools` is null or a list.
-  RenderedChat render(std::span<const Message> messages, const Datum& tools, Findings& findings) const;
+  RenderedChat render(std::span<const ChatMessage> messages, const Datum& tools, Findings& findings) const;
   // Up to where the assistant's next turn begins.
-  std::string render_prompt(std::span<const Message> messages, const Datum& tools, Findings& findings) const;
+  std::string render_prompt(std::span<const ChatMessage> messages, const Datum& tools, Findings& findings) const;
 
  private:
   struct Chat;
@@ -37,7 +37,7 @@ class ChatFormat {
   std::optional<Span> find_by_prefixes(const Chat& chat, size_t turn, std::string_view whole) const;
   std::optional<Span> find_by_rounds(const Chat& chat, size_t turn, const jinja::Rendering& whole) const;
   size_t trained_bytes(std::string_view turn) const;
-  void note_omissions(std::span<const Message> messages, bool has_tools, std::string_view whole,
+  void note_omissions(std::span<const ChatMessage> messages, bool has_tools, std::string_view whole,
                       Findings& findings) const;
 
   std::string text_;

@@ -105,7 +105,7 @@ std::optional<int64_t> ChunkReader::read_records(Chunk& chunk) {
   constexpr int64_t kBytesOfEmptyRecord = 16;
   try {
     for (int64_t bytes = 0; bytes < kChunkBytes; bytes += kBytesOfEmptyRecord + chunk.records.back().size_bytes) {
-      std::optional<Record> record = next_record_();
+      std::optional<DataRecord> record = next_record_();
       if (!record) return std::nullopt;
       // The file's own path goes when it is closed.
       record->place.path = &files_[position_.file].path;
@@ -119,12 +119,12 @@ std::optional<int64_t> ChunkReader::read_records(Chunk& chunk) {
 }
 
 void visit_records(std::span<const DataFile> files, const ColumnMatcher& matcher, Findings& findings,
-                   const std::function<bool(const Record& record)>& visit) {
+                   const std::function<bool(const DataRecord& record)>& visit) {
   TokenizerLoader no_tokenizer({});
   ChunkReader reader(files, matcher, no_tokenizer, std::nullopt);
   while (std::optional<Chunk> chunk = reader.next()) {
     findings.add(chunk->findings);
-    for (Record& record : chunk->records) {
+    for (DataRecord& record : chunk->records) {
       parse_columns(record);
       if (!visit(record)) return;
     }

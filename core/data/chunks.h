@@ -15,8 +15,8 @@ struct ChunkPosition {
 };
 
 struct Chunk {
-  std::optional<Passage> passage;  // of plain text
-  std::vector<Record> records;     // of a table
+  std::optional<TextPassage> passage;  // of plain text
+  std::vector<DataRecord> records;     // of a table
   Findings findings;
   bool ends_windows1252 = false;  // it is the last of a file in that encoding
   ChunkPosition end;
@@ -61,6 +61,6 @@ class ChunkReader {
 
 // Parses the records of files that are not plain text, in order, for as long as `visit` returns true.
 void visit_records(std::span<const DataFile> files, const ColumnMatcher& matcher, Findings& findings,
-                   const std::function<bool(const Record& record)>& visit);
+                   const std::function<bool(const DataRecord& record)>& visit);
 
 }  // namespace redco

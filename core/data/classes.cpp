@@ -34,7 +34,7 @@ Datum value_in(std::string_view cell) {
 
 Label read_label(const MatchedRecord& record) {
   const Datum::Member& column = record.at("label");
-  const Place& place = record.place;
+  const FilePlace& place = record.place;
   const auto* cell = column.datum.as<std::string>();
   if (cell != nullptr && is_named_like_image(*place.path)) return {*cell};  // its folder's name
   if (column.datum.is_null() || (cell != nullptr && strip_white_space(*cell).empty())) {
@@ -104,7 +104,7 @@ Classes find_classes(const DatasetOptions& options, TaskKind task, std::span<con
   bool has_numbers = false;
   std::string first_name;  // with its place
   int64_t records = 0;
-  visit_records(files, matcher, findings, [&](const Record& record) {
+  visit_records(files, matcher, findings, [&](const DataRecord& record) {
     if (is_blank(record)) return true;
     const Label label = read_label(matcher.match(record, findings));
     names.insert(label.name);

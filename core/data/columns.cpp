@@ -132,7 +132,7 @@ bool is_empty(const Datum& datum) {
   return datum.is_null() || (text != nullptr && text->empty());
 }
 
-std::string listed(const Record& record) {
+std::string listed(const DataRecord& record) {
   std::vector<std::string> names;
   for (const Datum::Member& column : record.columns) remember(fmt::format("'{:.40}'", column.name), names, 20);
   return names.empty() ? "none" : join(names, ", ");
@@ -145,7 +145,7 @@ const Datum::Member* MatchedRecord::find(std::string_view our_name) const {
   return found == columns.end() || is_empty(found->second->datum) ? nullptr : found->second;
 }
 
-const Datum::Member* find_in_any_case(const Datum::Map& members, std::string_view name, const Place& place) {
+const Datum::Member* find_in_any_case(const Datum::Map& members, std::string_view name, const FilePlace& place) {
   for (const bool exact : {true, false}) {
     const Datum::Member* found = nullptr;
     for (const Datum::Member& member : members) {
@@ -158,7 +158,7 @@ const Datum::Member* find_in_any_case(const Datum::Map& members, std::string_vie
   return nullptr;
 }
 
-bool is_blank(const Record& record) {
+bool is_blank(const DataRecord& record) {
   // A lone empty text is an example, and is counted among those with nothing to train on.
   if (record.columns.size() == 1) return record.columns[0].datum.is_null();
   return std::ranges::all_of(record.columns, is_empty, &Datum::Member::datum);
@@ -192,7 +192,7 @@ std::optional<std::string_view> ColumnMatcher::their_name(std::string_view our_n
   return our_name;
 }
 
-const Datum::Member* ColumnMatcher::find(const Record& record, std::string_view our_name) const {
+const Datum::Member* ColumnMatcher::find(const DataRecord& record, std::string_view our_name) const {
   const std::optional<std::string_view> name = their_name(our_name);
   if (!name) return nullptr;
   const Datum::Member* column = find_in_any_case(record.columns, *name, record.place);
@@ -203,7 +203,7 @@ const Datum::Member* ColumnMatcher::find(const Record& record, std::string_view 
 }
 
 // A table that joins several kinds of data has nulls in the columns of the others.
-const ColumnForm& ColumnMatcher::form_of(const Record& record) const {
+const ColumnForm& ColumnMatcher::form_of(const DataRecord& record) const {
   for (const bool allows_null : {false, true}) {
     const auto is_present = [&](std::string_view name) {
       const Datum::Member* column = find(record, name);
@@ -216,7 +216,7 @@ const ColumnForm& ColumnMatcher::form_of(const Record& record) const {
   fail_without_form(record);
 }
 
-std::string ColumnMatcher::suggest_columns(const Record& record) const {
+std::string ColumnMatcher::suggest_columns(const DataRecord& record) const {
   const bool takes_chats = task_ == TaskKind::causal_lm;
   std::vector<std::string_view> texts;
   for (const auto& [name, datum] : record.columns) {
@@ -242,14 +242,14 @@ std::string ColumnMatcher::suggest_columns(const Record& record) const {
   return advice(fmt::format("{}, label: {:.40}", input, (label == nullptr ? record.columns.back() : *label).name));
 }
 
-void ColumnMatcher::fail_without_form(const Record& record) const {
+void ColumnMatcher::fail_without_form(const DataRecord& record) const {
   fail_at(record.place, fmt::format("this record has no {}; its columns are {}. {}", wanted_columns(task_, reading_),
                                     listed(record), suggest_columns(record)));
 }
 
-bool ColumnMatcher::finds_label(const Record& record) const { return form_of(record).has("label"); }
+bool ColumnMatcher::finds_label(const DataRecord& record) const { return form_of(record).has("label"); }
 
-MatchedRecord ColumnMatcher::match(const Record& record, Findings& findings) const {
+MatchedRecord ColumnMatcher::match(const DataRecord& record, Findings& findings) const {
   const ColumnForm& form = form_of(record);
   if (!form.form) fail_at(record.place, form.refusal);
   MatchedRecord matched{*form.form, record.place};

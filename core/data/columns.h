@@ -15,7 +15,7 @@ enum class Reading { examples, queries };
 // A record's columns under our names. It points into the record.
 struct MatchedRecord {
   Form form;
-  Place place;
+  FilePlace place;
   std::map<std::string_view, const Datum::Member*> columns;
 
   // For a column that the form requires.
@@ -25,10 +25,10 @@ struct MatchedRecord {
 };
 
 // Null unless there is such a member, in any letter case and with any spaces around it. An exact spelling wins.
-const Datum::Member* find_in_any_case(const Datum::Map& members, std::string_view name, const Place& place);
+const Datum::Member* find_in_any_case(const Datum::Map& members, std::string_view name, const FilePlace& place);
 
 // An empty row of a spreadsheet, after it was exported.
-bool is_blank(const Record& record);
+bool is_blank(const DataRecord& record);
 
 struct ColumnForm;
 
@@ -37,10 +37,10 @@ class ColumnMatcher {
   // If the options name no task, a record with a class is refused where `task` has no use for one.
   ColumnMatcher(const DatasetOptions& options, TaskKind task, Reading reading = Reading::examples);
 
-  MatchedRecord match(const Record& record, Findings& findings) const;
+  MatchedRecord match(const DataRecord& record, Findings& findings) const;
 
   // Whether the record's form has a class, be it one that is refused.
-  bool finds_label(const Record& record) const;
+  bool finds_label(const DataRecord& record) const;
 
   // Whether a record with these columns has a known form, be it one that is refused.
   bool knows(std::span<const std::string> names) const;
@@ -48,10 +48,10 @@ class ColumnMatcher {
  private:
   // The name that one of ours has in the files, or nothing if it has none.
   std::optional<std::string_view> their_name(std::string_view our_name) const;
-  const Datum::Member* find(const Record& record, std::string_view our_name) const;
-  const ColumnForm& form_of(const Record& record) const;
-  [[noreturn]] void fail_without_form(const Record& record) const;
-  std::string suggest_columns(const Record& record) const;
+  const Datum::Member* find(const DataRecord& record, std::string_view our_name) const;
+  const ColumnForm& form_of(const DataRecord& record) const;
+  [[noreturn]] void fail_without_form(const DataRecord& record) const;
+  std::string suggest_columns(const DataRecord& record) const;
 
   TaskKind task_;
   Reading reading_;

@@ -143,9 +143,9 @@ class CsvReader {
     names_ = next_row().cells;
   }
 
-  std::optional<Record> operator()() {
+  std::optional<DataRecord> operator()() {
     while (!file_->window().empty() || !file_->is_at_end()) {
-      Record record{.place = {&file_->path(), file_->line()}};
+      DataRecord record{.place = {&file_->path(), file_->line()}};
       CsvRow row = next_row();
       // Files that were joined repeat their header.
       if (row.filled_cells() == 0 || (names_.size() > 1 && repeats_header(row.cells))) continue;
@@ -164,7 +164,7 @@ class CsvReader {
   CsvRow next_row() {
     std::optional<CsvRow> row;
     while (!(row = parse_row(file_->window(), file_->is_at_end(), dialect_))) read_more_of_record(*file_, kLostQuote);
-    const Place place{&file_->path(), file_->line()};
+    const FilePlace place{&file_->path(), file_->line()};
     if (!row->problem.empty()) fail_at(place, row->problem);
     check_record_size(place, row->bytes, kLostQuote);
     file_->consume(row->bytes);
@@ -177,7 +177,7 @@ class CsvReader {
   }
 
   // Empty cells at the end of a row, or of the header, do not count.
-  void check_width(const CsvRow& row, const Place& place) const {
+  void check_width(const CsvRow& row, const FilePlace& place) const {
     const auto width = [](const std::vector<std::string>& cells) {
       return std::find_if(cells.rbegin(), cells.rend(), [](const auto& cell) { return !cell.empty(); }).base() -
              cells.begin();

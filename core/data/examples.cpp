@@ -21,7 +21,7 @@ std::vector<int32_t> labels_within(std::span<const size_t> marks, const std::vec
 }
 
 template <typename Render>
-auto render_at(const Place& place, const Render& render) {
+auto render_at(const FilePlace& place, const Render& render) {
   try {
     return render();
   } catch (const Error& error) {
@@ -35,7 +35,7 @@ FramedText with_opening_apart(std::vector<int32_t> ids, const SpecialFrame& fram
   return {.ids = {text, ids.end()}, .frame = {.before = {frame.before.begin(), opening_end}}};
 }
 
-[[noreturn]] void fail_empty_query(const Place& place) {
+[[noreturn]] void fail_empty_query(const FilePlace& place) {
   fail_at(place, "this record has nothing to predict from; fill it in, or remove it");
 }
 
@@ -85,7 +85,7 @@ Example ExampleEncoder::encode_causal(const MatchedRecord& record, Findings& fin
   fail_internal("unknown form of record");
 }
 
-std::vector<int32_t> ExampleEncoder::encode(const Passage& passage, Findings& findings) {
+std::vector<int32_t> ExampleEncoder::encode(const TextPassage& passage, Findings& findings) {
   std::vector<int32_t> ids;
   tokenizer().encode(passage.text, ids);
   check_tokenized(ids, passage.place, true);
@@ -111,9 +111,9 @@ Example ExampleEncoder::encode_prompt_and_completion(const MatchedRecord& record
     }
     return encode_joined(text_in(prompt, record.place), text_in(completion, record.place), record.place, findings);
   }
-  std::vector<Message> messages = messages_in(prompt, "user", record.place, findings);
-  for (Message& message : messages) message.is_trained = false;
-  for (Message& message : messages_in(completion, "assistant", record.place, findings)) {
+  std::vector<ChatMessage> messages = messages_in(prompt, "user", record.place, findings);
+  for (ChatMessage& message : messages) message.is_trained = false;
+  for (ChatMessage& message : messages_in(completion, "assistant", record.place, findings)) {
     messages.push_back(std::move(message));
   }
   return encode_chat(std::move(messages), record, findings);
@@ -128,7 +128,7 @@ Example ExampleEncoder::encode_instruction(const MatchedRecord& record, Findings
 }
 
 // The two are tokenized as one text. A token that has some of each is trained.
-Example ExampleEncoder::encode_joined(const std::string& prompt, const std::string& completion, const Place& place,
+Example ExampleEncoder::encode_joined(const std::string& prompt, const std::string& completion, const FilePlace& place,
                                       Findings& findings) {
   Example example{.place = place};
   std::vector<int32_t>& ids = example.input.ids;
@@ -146,13 +146,14 @@ Example ExampleEncoder::encode_joined(const std::string& prompt, const std::stri
 }
 
 // The template alone decides on a begin token, as in transformers.
-Example ExampleEncoder::encode_chat(std::vector<Message> messages, const MatchedRecord& record, Findings& findings) {
+Example ExampleEncoder::encode_chat(std::vector<ChatMessage> messages, const MatchedRecord& record,
+                                    Findings& findings) {
   Example example{.place = record.place};
   if (messages.empty()) return example;
   add_system_message(record, messages);
   bool may_train = options_.train_on != TrainOn::all;
   for (size_t index = messages.size(); index-- > 0;) {
-    Message& message = messages[index];
+    ChatMessage& message = messages[index];
     message.is_trained = message.is_trained && may_train;
     if (message.role == "assistant" && options_.train_on == TrainOn::last_assistant) may_train = false;
   }
@@ -174,7 +175,7 @@ Example ExampleEncoder::encode_chat(std::vector<Message> messages, const Matched
 }
 
 FramedText ExampleEncoder::encode_causal_query(const MatchedRecord& record, Findings& findings) {
-  const Place& place = record.place;
+  const FilePlace& place = record.place;
   if (record.form == Form::chat) {
     return encode_chat_query(read_messages(record.at("messages"), place, findings), record, findings);
   }
@@ -196,7 +197,7 @@ FramedText ExampleEncoder::encode_causal_query(const MatchedRecord& record, Find
   return with_opening_apart(std::move(query.ids), tokenizer().frame());
 }
 
-FramedText ExampleEncoder::encode_chat_query(std::vector<Message> messages, const MatchedRecord& record,
+FramedText ExampleEncoder::encode_chat_query(std::vector<ChatMessage> messages, const MatchedRecord& record,
                                              Findings& findings) {
   if (!messages.empty() && messages.back().role == "assistant") messages.pop_back();
   if (messages.empty()) fail_empty_query(record.place);
@@ -226,7 +227,7 @@ std::vector<int32_t> ExampleEncoder::encode_before_answer(const std::string& pro
 }
 
 Example ExampleEncoder::encode_input(const MatchedRecord& record) {
-  const Place& place = record.place;
+  const FilePlace& place = record.place;
   if (record.form == Form::token_ids) return read_token_ids(record, task_, options_.vocab_size);
   if (record.form == Form::image) return {.image = image_in(record), .place = place};
   if (record.form == Form::prompt_and_completion && is_chat(record)) {
@@ -280,7 +281,7 @@ void ExampleEncoder::prepare_masking(Findings& findings) {
 
 Tokenizer& ExampleEncoder::tokenizer() { return tokenizer_ ? *tokenizer_ : tokenizer_.emplace(loader_.copy()); }
 
-const ChatFormat& ExampleEncoder::chat_format(bool has_tools, const Place& place) {
+const ChatFormat& ExampleEncoder::chat_format(bool has_tools, const FilePlace& place) {
   const ChatTemplateSource& source = options_.chat_template;
   if (source.text.empty()) {
     fail_at(place,
@@ -313,7 +314,7 @@ void ExampleEncoder::close_text(std::vector<int32_t>& ids, Findings& findings) {
   if (after.empty() || after.back() != end) ids.push_back(end);
 }
 
-void ExampleEncoder::check_tokenized(std::span<const int32_t> ids, Place place, bool spans_lines) {
+void ExampleEncoder::check_tokenized(std::span<const int32_t> ids, FilePlace place, bool spans_lines) {
   const auto outside = std::ranges::find_if(ids, [&](int32_t id) { return id < 0 || id >= options_.vocab_size; });
   if (outside == ids.end()) return;
   if (spans_lines) place.line += std::ranges::count(tokenizer().decode({ids.begin(), outside}), '\n');

@@ -14,14 +14,14 @@ struct Example {
   std::optional<FramedText> labels;  // none: every token is its own label, or masks are to be drawn
   std::string image;
   Overlong overlong_default = Overlong::truncate;
-  Place place;
+  FilePlace place;
 };
 
 // A stretch of a plain text file. The ids of a file's passages are those of its whole text; for causal_lm, then
 // the end token.
-struct Passage {
+struct TextPassage {
   std::string text;
-  Place place;
+  FilePlace place;
   size_t overlap_tokens = 0;  // these first ones belong to the passage before
   bool opens_file = false;
   bool closes_file = false;
@@ -49,7 +49,7 @@ class ExampleEncoder {
   ExampleEncoder& operator=(const ExampleEncoder&) = delete;
 
   Example encode(const MatchedRecord& record, const Classes& classes, Findings& findings);
-  std::vector<int32_t> encode(const Passage& passage, Findings& findings);
+  std::vector<int32_t> encode(const TextPassage& passage, Findings& findings);
   // What training would put before the answer.
   Example encode_query(const MatchedRecord& record, Findings& findings);
 
@@ -57,11 +57,11 @@ class ExampleEncoder {
   Example encode_causal(const MatchedRecord& record, Findings& findings);
   Example encode_prompt_and_completion(const MatchedRecord& record, Findings& findings);
   Example encode_instruction(const MatchedRecord& record, Findings& findings);
-  Example encode_joined(const std::string& prompt, const std::string& completion, const Place& place,
+  Example encode_joined(const std::string& prompt, const std::string& completion, const FilePlace& place,
                         Findings& findings);
-  Example encode_chat(std::vector<Message> messages, const MatchedRecord& record, Findings& findings);
+  Example encode_chat(std::vector<ChatMessage> messages, const MatchedRecord& record, Findings& findings);
   FramedText encode_causal_query(const MatchedRecord& record, Findings& findings);
-  FramedText encode_chat_query(std::vector<Message> messages, const MatchedRecord& record, Findings& findings);
+  FramedText encode_chat_query(std::vector<ChatMessage> messages, const MatchedRecord& record, Findings& findings);
   std::vector<int32_t> encode_before_answer(const std::string& prompt);
 
   // For the tasks other than causal_lm.
@@ -71,11 +71,11 @@ class ExampleEncoder {
   void prepare_masking(Findings& findings);
 
   Tokenizer& tokenizer();
-  const ChatFormat& chat_format(bool has_tools, const Place& place);
+  const ChatFormat& chat_format(bool has_tools, const FilePlace& place);
   int32_t end_token(Findings& findings);
   void open_text(std::vector<int32_t>& ids);
   void close_text(std::vector<int32_t>& ids, Findings& findings);
-  void check_tokenized(std::span<const int32_t> ids, Place place, bool spans_lines);
+  void check_tokenized(std::span<const int32_t> ids, FilePlace place, bool spans_lines);
 
   const DatasetOptions& options_;
   TaskKind task_;

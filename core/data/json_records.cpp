@@ -61,7 +61,7 @@ class JsonReader {
     is_by_line_ = is_one_on_each_line && !in_list_ && !file.window().starts_with("{\n");
   }
 
-  std::optional<Record> operator()() {
+  std::optional<DataRecord> operator()() {
     if (in_list_ && !step_to_item()) return std::nullopt;
     if (!skip_space()) return std::nullopt;
     size_t bytes = 0;
@@ -71,14 +71,14 @@ class JsonReader {
     }
     const std::string_view json = file_->window().substr(0, bytes);
     check_record_size(place(), json.size(), kLayouts);
-    Record record{.place = place(), .json = std::string(json), .size_bytes = std::ssize(json)};
+    DataRecord record{.place = place(), .json = std::string(json), .size_bytes = std::ssize(json)};
     file_->consume(json.size());
     record.end_offset_bytes = file_->offset_bytes();
     return record;
   }
 
  private:
-  Place place() const { return {&file_->path(), file_->line()}; }
+  FilePlace place() const { return {&file_->path(), file_->line()}; }
 
   // False at the end of the file. Files that were joined have a byte-order mark where each began.
   bool skip_space() {
@@ -124,7 +124,7 @@ class JsonReader {
 
 NextRecord read_json_records(TextFile& file, bool is_one_on_each_line) { return JsonReader(file, is_one_on_each_line); }
 
-void parse_columns(Record& record) {
+void parse_columns(DataRecord& record) {
   if (record.json.empty()) return;
   std::string json = std::exchange(record.json, {});
   if (json.find("NaN") != kNowhere || json.find("Infinity") != kNowhere) json = with_nulls_for_non_finite(json);

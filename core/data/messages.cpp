@@ -22,7 +22,7 @@ std::string usual_role(std::string_view spelling, Findings& findings) {
 }
 
 // Content may come as a list of parts.
-std::string read_content(const Datum::Member& content, const Place& place) {
+std::string read_content(const Datum::Member& content, const FilePlace& place) {
   const auto* parts = content.datum.as<Datum::List>();
   if (parts == nullptr) return text_in(content, place);
   std::string text;
@@ -36,7 +36,7 @@ std::string read_content(const Datum::Member& content, const Place& place) {
   return text;
 }
 
-Message read_message(const Datum& item, std::string_view label, const Place& place, Findings& findings) {
+ChatMessage read_message(const Datum& item, std::string_view label, const FilePlace& place, Findings& findings) {
   const auto* members = item.as<Datum::Map>();
   if (members == nullptr) {
     fail_at(place, fmt::format("{} must be an object with 'role' and 'content', and is {}", label, kind_of(item)));
@@ -53,7 +53,7 @@ Message read_message(const Datum& item, std::string_view label, const Place& pla
   if (role == nullptr) fail_at(place, fmt::format("{} has no 'role'", label));
   if (content == nullptr && find({"tool_calls"}) == nullptr) fail_at(place, fmt::format("{} has no 'content'", label));
 
-  Message message{usual_role(text_in(*role, place), findings)};
+  ChatMessage message{usual_role(text_in(*role, place), findings)};
   Datum::Map kept{{"role", {message.role}}};
   if (content != nullptr) kept.push_back({"content", {read_content(*content, place)}});
   for (const Datum::Member& member : *members) {
@@ -74,12 +74,12 @@ Message read_message(const Datum& item, std::string_view label, const Place& pla
 
 }  // namespace
 
-Message make_message(const std::string& role, std::string content) {
+ChatMessage make_message(const std::string& role, std::string content) {
   return {role, {Datum::Map{{"role", {role}}, {"content", {std::move(content)}}}}, role == "assistant"};
 }
 
-std::vector<Message> read_messages(const Datum::Member& column, const Place& place, Findings& findings) {
-  std::vector<Message> messages;
+std::vector<ChatMessage> read_messages(const Datum::Member& column, const FilePlace& place, Findings& findings) {
+  std::vector<ChatMessage> messages;
   for (const Datum& item : list_in(column, place, "a list of messages")) {
     messages.push_back(read_message(item, fmt::format("{}[{}]", column.name, messages.size()), place, findings));
   }

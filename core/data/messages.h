@@ -6,14 +6,14 @@
 
 namespace redco {
 
-struct Message {
+struct ChatMessage {
   std::string role;
   Datum datum;              // `role`, `content`, and whatever else the file gives
   bool is_trained = false;  // an assistant's, unless its `weight` is 0
 };
 
-Message make_message(const std::string& role, std::string content);
+ChatMessage make_message(const std::string& role, std::string content);
 
-std::vector<Message> read_messages(const Datum::Member& column, const Place& place, Findings& findings);
+std::vector<ChatMessage> read_messages(const Datum::Member& column, const FilePlace& place, Findings& findings);
 
 }  // namespace redco

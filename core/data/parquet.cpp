@@ -17,7 +17,7 @@ constexpr int kDeepestNesting = 64;
 
 // Turns one row's cells into plain values, and counts their size.
 struct CellReader {
-  Place place;
+  FilePlace place;
   int64_t bytes = 0;
 
   template <typename Array>
@@ -108,7 +108,7 @@ class ParquetReader {
     rows_ = std::max<int64_t>(1, file_->parquet_reader()->metadata()->num_rows());
   }
 
-  std::optional<Record> operator()() {
+  std::optional<DataRecord> operator()() {
     while (batch_ == nullptr || index_ == batch_->num_rows()) {
       check(batches_->ReadNext(&batch_));
       if (batch_ == nullptr) return std::nullopt;
@@ -116,7 +116,7 @@ class ParquetReader {
       index_ = 0;
     }
     CellReader cells{{path_, ++row_}};
-    Record record{.place = cells.place};
+    DataRecord record{.place = cells.place};
     for (int column = 0; column < batch_->num_columns(); ++column) {
       record.columns.push_back({batch_->column_name(column), cells.read(*batch_->column(column), index_)});
     }

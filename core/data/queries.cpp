@@ -20,7 +20,7 @@ std::vector<DataFile> find_query_files(TaskKind task, const Path& input, const N
 }
 
 // The folder that an image lies in is no column of its own.
-std::string json_of(const Record& record) {
+std::string json_of(const DataRecord& record) {
   const bool is_image = is_named_like_image(*record.place.path);
   return repair_utf8(to_json(jinja::Value(Datum{is_image ? Datum::Map{record.columns[0]} : record.columns}), {}));
 }
@@ -47,7 +47,7 @@ Queries read_queries(const DatasetOptions& options, const Path& input, const Not
   // The input may have the columns of the training data, or go by our own names.
   const ColumnMatcher mapped(options, task, Reading::queries);
   const ColumnMatcher plain(without_columns(options), task, Reading::queries);
-  const auto matcher_for = [&](const Record& record) -> const ColumnMatcher& {
+  const auto matcher_for = [&](const DataRecord& record) -> const ColumnMatcher& {
     std::vector<std::string> names;
     for (const Datum::Member& column : record.columns) names.push_back(column.name);
     return !mapped.knows(names) && plain.knows(names) ? plain : mapped;
@@ -59,7 +59,7 @@ Queries read_queries(const DatasetOptions& options, const Path& input, const Not
   Queries read{task};
   int64_t truncated = 0;
   std::string first_truncated;
-  visit_records(files, mapped, findings, [&](const Record& record) {
+  visit_records(files, mapped, findings, [&](const DataRecord& record) {
     const MatchedRecord matched = matcher_for(record).match(record, findings);
     Example query = encoder.encode_query(matched, findings);
     if (query.input.size() > limit) {

@@ -40,13 +40,13 @@ bool is_chat(const MatchedRecord& record) {
   return holds_messages(record.at("prompt")) || (completion != nullptr && holds_messages(*completion));
 }
 
-std::vector<Message> messages_in(const Datum::Member& column, const char* role, const Place& place,
-                                 Findings& findings) {
+std::vector<ChatMessage> messages_in(const Datum::Member& column, const char* role, const FilePlace& place,
+                                     Findings& findings) {
   if (holds_messages(column)) return read_messages(column, place, findings);
   return {make_message(role, text_in(column, place))};
 }
 
-void add_system_message(const MatchedRecord& record, std::vector<Message>& messages) {
+void add_system_message(const MatchedRecord& record, std::vector<ChatMessage>& messages) {
   if (const std::string system = optional_text(record, "system"); !system.empty() && messages[0].role != "system") {
     messages.insert(messages.begin(), make_message("system", system));
   }

@@ -14,9 +14,10 @@ std::string plain_request_in(const MatchedRecord& record);
 // Whether the prompt or the completion is a list of messages.
 bool is_chat(const MatchedRecord& record);
 // Text becomes one message of `role`.
-std::vector<Message> messages_in(const Datum::Member& column, const char* role, const Place& place, Findings& findings);
+std::vector<ChatMessage> messages_in(const Datum::Member& column, const char* role, const FilePlace& place,
+                                     Findings& findings);
 // That of the `system` column, unless the messages, which are not empty, open with their own.
-void add_system_message(const MatchedRecord& record, std::vector<Message>& messages);
+void add_system_message(const MatchedRecord& record, std::vector<ChatMessage>& messages);
 // Null or a list.
 Datum tools_in(const MatchedRecord& record);
 

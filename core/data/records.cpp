@@ -7,18 +7,18 @@
 
 namespace redco {
 
-std::string describe(const Place& place) {
+std::string describe(const FilePlace& place) {
   return place.line == 0 ? place.path->string() : fmt::format("{}:{}", place.path->string(), place.line);
 }
 
-void fail_at(const Place& place, std::string_view problem) { fail_input("{}: {}", describe(place), problem); }
+void fail_at(const FilePlace& place, std::string_view problem) { fail_input("{}: {}", describe(place), problem); }
 
-void fail_kind(const Datum::Member& column, const Place& place, std::string_view expected) {
+void fail_kind(const Datum::Member& column, const FilePlace& place, std::string_view expected) {
   fail_at(place, fmt::format("'{}' must be {}, and is {}", column.name, expected, kind_of(column.datum)));
 }
 
 NextRecord read_line_records(TextFile& file) {
-  return [&file]() -> std::optional<Record> {
+  return [&file]() -> std::optional<DataRecord> {
     constexpr size_t kNowhere = std::string_view::npos;
     const auto first_letter = [&] { return file.window().find_first_not_of(" \t\n"); };
     while (file.window().find('\n', first_letter()) == kNowhere && !file.is_at_end()) {
@@ -26,9 +26,9 @@ NextRecord read_line_records(TextFile& file) {
     }
     if (first_letter() == kNowhere) return std::nullopt;
     const std::string_view line = file.window().substr(0, file.window().find('\n'));
-    Record record{.columns = {{"text", {std::string(line)}}},
-                  .place = {&file.path(), file.line()},
-                  .size_bytes = std::ssize(line)};
+    DataRecord record{.columns = {{"text", {std::string(line)}}},
+                      .place = {&file.path(), file.line()},
+                      .size_bytes = std::ssize(line)};
     file.consume(line.size() + 1);
     record.end_offset_bytes = file.offset_bytes();
     return record;
@@ -37,12 +37,12 @@ NextRecord read_line_records(TextFile& file) {
 
 NextRecord read_image_record(const Path& path) {
   const Path folder = std::filesystem::absolute(path).lexically_normal().parent_path();
-  std::optional record = Record{
+  std::optional record = DataRecord{
       .columns = {{"image", {path.string()}}, {"label", {repair_utf8(folder.filename().string())}}}, .place = {&path}};
   return [record]() mutable { return std::exchange(record, std::nullopt); };
 }
 
-Datum::List list_in(const Datum::Member& column, const Place& place, std::string_view expected) {
+Datum::List list_in(const Datum::Member& column, const FilePlace& place, std::string_view expected) {
   if (const auto* list = column.datum.as<Datum::List>()) return *list;
   const auto* text = column.datum.as<std::string>();
   if (text == nullptr || !strip_white_space(*text).starts_with('[')) fail_kind(column, place, expected);
@@ -54,7 +54,7 @@ Datum::List list_in(const Datum::Member& column, const Place& place, std::string
   }
 }
 
-std::string text_in(const Datum::Member& column, const Place& place) {
+std::string text_in(const Datum::Member& column, const FilePlace& place) {
   if (const auto* text = column.datum.as<std::string>()) return *text;
   if (const auto* whole = column.datum.as<int64_t>()) return std::to_string(*whole);
   if (column.datum.as<Datum::List>() == nullptr && column.datum.as<Datum::Map>() == nullptr) {
@@ -70,7 +70,7 @@ void read_more_of_record(TextFile& file, std::string_view hint) {
   file.read_more();
 }
 
-void check_record_size(const Place& place, size_t bytes, std::string_view hint) {
+void check_record_size(const FilePlace& place, size_t bytes, std::string_view hint) {
   if (bytes <= kLargestRecordBytes) return;
   fail_at(place, fmt::format("this record is longer than {}; {}", format_bytes(kLargestRecordBytes), hint));
 }

@@ -14,34 +14,34 @@ namespace redco {
 constexpr int64_t kLargestRecordBytes = 64 * kMiB;
 
 // A line of a data file, or a row of a Parquet file. The path outlives it.
-struct Place {
+struct FilePlace {
   const Path* path = nullptr;
   int64_t line = 0;  // 0 for the whole file
 };
 
 // `file:line`.
-std::string describe(const Place& place);
+std::string describe(const FilePlace& place);
 
 // Bad input, as `file:line: problem`.
-[[noreturn]] void fail_at(const Place& place, std::string_view problem);
+[[noreturn]] void fail_at(const FilePlace& place, std::string_view problem);
 
 // A column that holds the wrong kind of value.
-[[noreturn]] void fail_kind(const Datum::Member& column, const Place& place, std::string_view expected);
+[[noreturn]] void fail_kind(const Datum::Member& column, const FilePlace& place, std::string_view expected);
 
-struct Record {
+struct DataRecord {
   Datum::Map columns;
-  Place place;
+  FilePlace place;
   std::string json;  // if not empty, the columns are still in here: parsing is left to the thread that tokenizes
   int64_t size_bytes = 0;
   int64_t end_offset_bytes = 0;  // about how far into the file it ends
 };
 
 // Gives nothing at the end of the table. The file or path that it was made from outlives it.
-using NextRecord = std::function<std::optional<Record>()>;
+using NextRecord = std::function<std::optional<DataRecord>()>;
 
 // One list of objects, or objects one after another. With `is_one_on_each_line` a broken one ends at its line.
 NextRecord read_json_records(TextFile& file, bool is_one_on_each_line);
-void parse_columns(Record& record);
+void parse_columns(DataRecord& record);
 
 // Whether these names are those of a kind of data, which tells the header from a title above it.
 using IsHeader = std::function<bool(std::span<const std::string> names)>;
@@ -56,13 +56,13 @@ NextRecord read_line_records(TextFile& file);
 NextRecord read_image_record(const Path& path);
 
 // A list, which a cell of a spreadsheet holds as JSON.
-Datum::List list_in(const Datum::Member& column, const Place& place, std::string_view expected);
+Datum::List list_in(const Datum::Member& column, const FilePlace& place, std::string_view expected);
 
 // Text, or a whole number as its digits.
-std::string text_in(const Datum::Member& column, const Place& place);
+std::string text_in(const Datum::Member& column, const FilePlace& place);
 
 // Extends the window, for a record that starts it and is not yet whole. `hint` says why it may seem so large.
 void read_more_of_record(TextFile& file, std::string_view hint);
-void check_record_size(const Place& place, size_t bytes, std::string_view hint);
+void check_record_size(const FilePlace& place, size_t bytes, std::string_view hint);
 
 }  // namespace redco

@@ -92,7 +92,7 @@ struct EncodedChunk {
 EncodedChunk encode(Chunk chunk, const ColumnMatcher& matcher, const Classes& classes, ExampleEncoder& encoder) {
   EncodedChunk encoded;
   if (chunk.passage) encoded.text_ids = encoder.encode(*chunk.passage, chunk.findings);
-  for (Record& record : std::exchange(chunk.records, {})) {
+  for (DataRecord& record : std::exchange(chunk.records, {})) {
     parse_columns(record);
     if (is_blank(record)) continue;
     encoded.examples.push_back(encoder.encode(matcher.match(record, chunk.findings), classes, chunk.findings));

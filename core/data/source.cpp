@@ -18,7 +18,7 @@ TaskKind infer_task(const DatasetOptions& options, std::span<const DataFile> fil
   bool has_label = false;
   std::string last_column = "category";
   Findings ignored;
-  visit_records({files.begin(), std::ranges::find_if(files, is_text)}, matcher, ignored, [&](const Record& record) {
+  visit_records({files.begin(), std::ranges::find_if(files, is_text)}, matcher, ignored, [&](const DataRecord& record) {
     if (is_blank(record)) return true;
     has_label = matcher.finds_label(record);
     if (record.columns.size() > 1) last_column = record.columns.back().name;

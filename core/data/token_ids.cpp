@@ -7,7 +7,7 @@
 namespace redco {
 namespace {
 
-std::vector<int64_t> read_numbers(const Datum::Member& column, const Place& place) {
+std::vector<int64_t> read_numbers(const Datum::Member& column, const FilePlace& place) {
   std::vector<int64_t> numbers;
   for (const Datum& item : list_in(column, place, "a list of whole numbers")) {
     const std::optional<int64_t> number = whole_number(item);
@@ -20,7 +20,8 @@ std::vector<int64_t> read_numbers(const Datum::Member& column, const Place& plac
   return numbers;
 }
 
-std::vector<int32_t> read_ids(const Datum::Member& column, const Place& place, bool are_labels, int64_t vocab_size) {
+std::vector<int32_t> read_ids(const Datum::Member& column, const FilePlace& place, bool are_labels,
+                              int64_t vocab_size) {
   std::vector<int32_t> ids;
   for (const int64_t id : read_numbers(column, place)) {
     if ((id < 0 || id >= vocab_size) && (!are_labels || id != kIgnoredLabel)) {
@@ -33,13 +34,13 @@ std::vector<int32_t> read_ids(const Datum::Member& column, const Place& place, b
   return ids;
 }
 
-void check_length(const Datum::Member& column, const Place& place, size_t length, size_t input_ids) {
+void check_length(const Datum::Member& column, const FilePlace& place, size_t length, size_t input_ids) {
   if (length == input_ids) return;
   fail_at(place, fmt::format("'{}' has {} for {}; give one for each token", column.name, counted(length, "value"),
                              counted(input_ids, "input id")));
 }
 
-std::vector<int32_t> read_bits(const Datum::Member& column, const Place& place, size_t input_ids) {
+std::vector<int32_t> read_bits(const Datum::Member& column, const FilePlace& place, size_t input_ids) {
   const std::vector<int64_t> bits = read_numbers(column, place);
   check_length(column, place, bits.size(), input_ids);
   if (std::ranges::any_of(bits, [](int64_t value) { return value != 0 && value != 1; })) {
@@ -68,7 +69,7 @@ FramedText as_pair(std::span<const int32_t> ids, size_t pair_start) {
 }  // namespace
 
 Example read_token_ids(const MatchedRecord& record, TaskKind task, int64_t vocab_size) {
-  const Place& place = record.place;
+  const FilePlace& place = record.place;
   Example example{.input = {read_ids(record.at("input_ids"), place, false, vocab_size)}, .place = place};
   std::vector<int32_t>& ids = example.input.ids;
   const size_t length = ids.size();

@@ -79,7 +79,7 @@ class Emitter {
 
   void emit_transfers(const Step& step) {
     Exchange exchange{.crosses_stages = true};
-    for (const Task task : step.tasks) {
+    for (const UnitTurn task : step.tasks) {
       writer_.set_turn(kMicroBatchAxis, task.turn);
       for (int lane = 0; lane < sharded_.mesh.lanes(); ++lane) {
         writer_.set_turn(kLaneAxis, lane);
@@ -95,7 +95,7 @@ class Emitter {
   }
 
   // Between the first and the last, micro-batches of one size differ only in their buffers and their rows.
-  void emit_or_repeat(Task task) {
+  void emit_or_repeat(UnitTurn task) {
     writer_.set_turn(kMicroBatchAxis, task.turn);
     const auto emit = [&] { emit_unit(agenda_.units[task.unit]); };
     if (task.turn == 0 || task.turn + 1 == std::ssize(first_rows_)) return emit();

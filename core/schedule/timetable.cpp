@@ -13,7 +13,7 @@ class Clock {
  public:
   Clock(const Agenda& agenda, PipelineSchedule schedule, int stages, int turns, bool has_slack)
       : agenda_(agenda), splits_backward_(schedule == PipelineSchedule::zero_bubble) {
-    std::vector<std::vector<Task>> orders;
+    std::vector<std::vector<UnitTurn>> orders;
     for (int stage = 0; stage < stages; ++stage) {
       orders.push_back(pipeline_order(agenda, schedule, stages, turns, stage, has_slack));
     }
@@ -24,7 +24,7 @@ class Clock {
       moved = false;
       for (int stage = 0; stage < stages; ++stage) {
         for (; next[stage] < orders[stage].size(); ++next[stage], moved = true) {
-          const Task task = orders[stage][next[stage]];
+          const UnitTurn task = orders[stage][next[stage]];
           // Units are numbered in the order of their dependence, but for the weights', which their stage orders.
           const bool is_free = task.unit == 0 || agenda.units[task.unit].pass == Pass::weights;
           const int ready = is_free ? 0 : ends_[task.unit - 1][task.turn];
@@ -40,17 +40,19 @@ class Clock {
     update_start_ = std::ranges::max(idle_from);
   }
 
-  int start(Task task) const { return end(task) - ticks(task); }
-  int end(Task task) const {
+  int start(UnitTurn task) const { return end(task) - ticks(task); }
+  int end(UnitTurn task) const {
     const Unit& unit = agenda_.units[task.unit];
     return unit.pass == Pass::update ? update_start_ + unit.index + 1 : ends_[task.unit][task.turn];
   }
 
  private:
-  int ticks(Task task) const { return agenda_.units[task.unit].pass == Pass::backward && !splits_backward_ ? 2 : 1; }
+  int ticks(UnitTurn task) const {
+    return agenda_.units[task.unit].pass == Pass::backward && !splits_backward_ ? 2 : 1;
+  }
 
   // Interleaved stages run forward together and then backward, or a transfer would find its peer in mid-task.
-  int in_lockstep(Task task, int earliest) const {
+  int in_lockstep(UnitTurn task, int earliest) const {
     constexpr int kRound = 3;
     const int phase = agenda_.units[task.unit].pass == Pass::forward ? 0 : 1;
     return earliest + (phase + kRound - earliest % kRound) % kRound;
@@ -67,7 +69,7 @@ std::vector<int> turns_in_flight(const std::vector<Step>& steps) {
   std::vector<int> spans;
   int newest = 0;
   for (const Step& step : steps) {
-    for (const Task& task : step.tasks) newest = std::max(newest, task.turn);
+    for (const UnitTurn& task : step.tasks) newest = std::max(newest, task.turn);
     spans.push_back(newest + 1);
   }
   int oldest = newest;
@@ -80,8 +82,8 @@ std::vector<int> turns_in_flight(const std::vector<Step>& steps) {
 
 }  // namespace
 
-std::vector<Task> pipeline_order(const Agenda& agenda, PipelineSchedule schedule, int stages, int turns, int stage,
-                                 bool has_slack) {
+std::vector<UnitTurn> pipeline_order(const Agenda& agenda, PipelineSchedule schedule, int stages, int turns, int stage,
+                                     bool has_slack) {
   // A stage takes its virtual stages in rotation, `stages` turns at a time. Turns that only fill the last such round
   // are dropped at the end, which cannot break the order of the rest.
   const int shares = agenda.virtual_stages / stages;
@@ -89,13 +91,13 @@ std::vector<Task> pipeline_order(const Agenda& agenda, PipelineSchedule schedule
   const auto nth = [&](Pass pass, int n) {
     const int share = n / stages % shares;
     const int virtual_stage = (pass == Pass::forward ? share : shares - 1 - share) * stages + stage;
-    return Task{agenda.unit_of(pass, virtual_stage), n / (stages * shares) * stages + n % stages};
+    return UnitTurn{agenda.unit_of(pass, virtual_stage), n / (stages * shares) * stages + n % stages};
   };
   const int later_stages = stages - 1 - stage;
   int lead = shares == 1 && !has_slack ? later_stages : 2 * later_stages + (shares - 1) * stages;
   if (schedule == PipelineSchedule::gpipe) lead = count;
 
-  std::vector<Task> order;
+  std::vector<UnitTurn> order;
   const auto append = [&](Pass pass, int n) {
     if (n >= 0 && n < count && nth(pass, n).turn < turns) order.push_back(nth(pass, n));
   };
@@ -115,7 +117,7 @@ std::vector<Step> steps_of_stage(const ShardedGraph& sharded, const Agenda& agen
   const Clock clock(agenda, schedule, stages, turns, has_slack);
   std::map<std::pair<int, bool>, Step> steps;  // by tick, and transfers first
 
-  std::vector<Task> own = pipeline_order(agenda, schedule, stages, turns, stage, has_slack);
+  std::vector<UnitTurn> own = pipeline_order(agenda, schedule, stages, turns, stage, has_slack);
   for (int unit = 0; unit < std::ssize(agenda.units); ++unit) {
     const bool is_update = agenda.units[unit].pass == Pass::update;
     if (is_update) own.push_back({unit, turns - 1});
@@ -134,7 +136,7 @@ std::vector<Step> steps_of_stage(const ShardedGraph& sharded, const Agenda& agen
     }
   }
   // With slack, what arrives during a task is asked for before it.
-  for (const Task task : own) steps[{has_slack ? clock.end(task) - 1 : clock.start(task), true}].tasks = {task};
+  for (const UnitTurn task : own) steps[{has_slack ? clock.end(task) - 1 : clock.start(task), true}].tasks = {task};
 
   std::vector<Step> ordered;
   for (auto& [tick, step] : steps) ordered.push_back(std::move(step));
@@ -152,7 +154,7 @@ std::vector<Stretch> roll_up(const std::vector<Step>& steps, std::span<const int
   const auto is_repeat = [&](size_t first, size_t second) {
     return second < steps.size() && std::max(spans[first], spans[second]) <= period &&
            steps[first].transfers == steps[second].transfers &&
-           std::ranges::equal(steps[first].tasks, steps[second].tasks, [&](Task a, Task b) {
+           std::ranges::equal(steps[first].tasks, steps[second].tasks, [&](UnitTurn a, UnitTurn b) {
              return a.unit == b.unit && b.turn == a.turn + period && a.turn > 0 && b.turn < turns - 1 &&
                     turn_rows[a.turn] == turn_rows[b.turn];
            });

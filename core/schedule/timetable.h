@@ -7,7 +7,7 @@
 
 namespace redco {
 
-struct Task {
+struct UnitTurn {
   int unit = 0;
   int turn = 0;  // the micro-batch; the last one, for the update
 };
@@ -15,7 +15,7 @@ struct Task {
 // Either runs one task, or sends and receives together what several have left.
 struct Step {
   bool transfers = false;
-  std::vector<Task> tasks;
+  std::vector<UnitTurn> tasks;
 };
 
 // Steps that run `repeats` times, each time `period` turns further on.
@@ -26,8 +26,8 @@ struct Stretch {
 };
 
 // The order of one stage's forward, backward and weights units that defines a schedule.
-std::vector<Task> pipeline_order(const Agenda& agenda, PipelineSchedule schedule, int stages, int turns, int stage,
-                                 bool has_slack = false);
+std::vector<UnitTurn> pipeline_order(const Agenda& agenda, PipelineSchedule schedule, int stages, int turns, int stage,
+                                     bool has_slack = false);
 
 // All stages place their transfers by one clock, so none deadlocks even if each blocks until its peer arrives.
 std::vector<Step> steps_of_stage(const ShardedGraph& sharded, const Agenda& agenda, PipelineSchedule schedule,

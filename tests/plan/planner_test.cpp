@@ -107,7 +107,7 @@ TEST(Remedies, EachOneFits) {
   const Plan nearest = choose_plan(step, spec, cluster, 1);
   ASSERT_FALSE(nearest.fits());
   std::vector<std::string> changes;
-  for (const Remedy& remedy : find_remedies(llama_1b(), step, spec, nearest)) {
+  for (const Remedy& remedy : find_remedies(llama_1b(), {2, 65536}, step, spec, nearest)) {
     changes.push_back(remedy.change);
     EXPECT_LE(remedy.peak_bytes, cluster.device_memory_bytes);
   }

@@ -13,7 +13,7 @@ using enum PipelineSchedule;
 using testing::ElementsAre;
 
 // A pass (forward, backward, weights, update) and its micro-batch, with a mark for a rank's second virtual stage.
-std::string name_of(Task task, const Agenda& agenda, int stages) {
+std::string name_of(UnitTurn task, const Agenda& agenda, int stages) {
   const auto pass = static_cast<Pass>(std::min(task.unit / agenda.virtual_stages, static_cast<int>(Pass::update)));
   if (pass == Pass::update) return "U";
   int virtual_stage = 0;
@@ -26,7 +26,7 @@ std::vector<std::string> timetable(PipelineSchedule schedule, int stages, int tu
   const Agenda agenda{.virtual_stages = stages * shares};
   std::vector<std::string> lines(stages);
   for (int stage = 0; stage < stages; ++stage) {
-    for (const Task task : pipeline_order(agenda, schedule, stages, turns, stage)) {
+    for (const UnitTurn task : pipeline_order(agenda, schedule, stages, turns, stage)) {
       lines[stage] += (lines[stage].empty() ? "" : " ") + name_of(task, agenda, stages);
     }
   }
@@ -76,7 +76,7 @@ std::string text_of(const std::vector<Step>& steps, const CompiledStep& step, in
   std::string text;
   for (const Step& each : steps) {
     text += each.transfers ? "(" : "";
-    for (const Task task : each.tasks) {
+    for (const UnitTurn task : each.tasks) {
       text += name_of({task.unit, task.turn + later_by}, step.agenda, step.sharded.mesh.stages) + " ";
     }
     if (each.transfers) text.replace(text.size() - 1, 1, ") ");
