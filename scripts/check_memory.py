@@ -28,6 +28,7 @@ def planned(model: Job, *, data: int = 1, tensor: int = 1, pipeline: int = 1, co
 
 BATCH: Job = {"global_batch_size": 4, "max_length": 128, "max_steps": 2}
 BF16: Job = {"precision": "bf16"}
+GENERATING: Job = {"dataset.eval_fraction": 0.002, "generation": {"max_new_tokens": 4, "num_beams": 2}}
 DISTIL: Job = {"model": DISTILGPT2}
 SMOL: Job = {"model": SMOLLM2, "max_length": 64}
 # From random weights: one that is mostly activations, one with uneven sizes, and one with many small tensors.
@@ -52,6 +53,8 @@ JOBS: dict[str, Job] = {
     "smollm2/pipeline4": planned(SMOL, pipeline=4, micro_batch_size=1),
     "smollm2/pipeline2/interleaved": planned(SMOL, pipeline=2, schedule="interleaved"),
     "smollm2/data2/zero3/overlap": planned(SMOL, data=2, zero=3, overlap=True),
+    "smollm2/lora/bf16": planned(SMOL | BF16 | {"lora": {"r": 8}, "max_length": 256}),
+    "distilgpt2/generating": planned(DISTIL | GENERATING, tensor=2),
     "long": planned(LONG, micro_batch_size=8),
     "long/context2": planned(LONG, context=2, micro_batch_size=8),
     "long/tensor2/selective": planned(LONG, tensor=2, recompute="selective", micro_batch_size=8),

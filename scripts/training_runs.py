@@ -93,7 +93,7 @@ def run(commands: list[list[str]], folder: Path) -> Run:
     if any(codes) or not first_step_end:
         sys.exit(f"this failed: {' '.join(commands[0])}\n{log.read_text()}")
 
-    steps = [json.loads(line) for line in metrics.read_text().splitlines()]
+    steps = [line for line in map(json.loads, metrics.read_text().splitlines()) if "loss" in line]
     return Run(
         start_seconds=first_step_end - start - steps[0]["step_seconds"],
         step_seconds=[step["step_seconds"] for step in steps],

@@ -90,8 +90,8 @@ TEST(Rope, BothSpellingsGiveTheSameAngles) {
 
 TEST(Config, AValueThatCannotBeUsedIsRefusedByName) {
   const std::vector<std::array<std::string_view, 3>> cases{
-      {"bert", R"("x": 1)", R"(config.json: 'model_type' is "bert", which is not an architecture that redco has)"},
-      {"gpt2", R"("n_head": 7)", "'n_head' is 7, and the number of heads must divide n_embd"},
+      {"mamba", R"("x": 1)", R"(config.json: 'model_type' is "mamba", which is not an architecture that redco has)"},
+      {"gpt2", R"("n_head": 7)", "'n_head' is 7, and the number of heads must divide the hidden size"},
       {"gpt2", R"("n_layer": 0)", "'n_layer' is 0, and must be a whole number"},
       {"gpt2", R"("n_embd": "768")", "must be a whole number"},
       {"gpt2", R"("resid_pdrop": 1)", "must be less than 1"},
@@ -105,7 +105,6 @@ TEST(Config, AValueThatCannotBeUsedIsRefusedByName) {
       {"bert", R"("position_embedding_type": "relative_key")", "only absolute is supported"},
       {"t5", R"("feed_forward_proj": "gated-mish")", "These are: relu"},
       {"vit", R"("num_channels": 1)", "only 3 is supported"},
-      {"mamba", R"("d_model": 1)", "These are: bart, bert, gpt2"},
       {"llama", R"("pad_token_id": 32000)", "outside the vocabulary"},
       {"llama", R"("tie_word_embeddings": 1)", "must be true or false"},
       {"llama", R"("rope_scaling": {"type": "yarn"})", R"('rope_scaling.type' is "yarn", which is not supported)"},
