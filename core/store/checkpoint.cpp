@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "core/base/hash.h"
@@ -17,10 +18,16 @@ constexpr std::string_view kOpening = R"({"checksum":")";
 constexpr size_t kChecksumDigits = 16;
 
 std::string hex(uint64_t value) { return fmt::format("{:016x}", value); }
-uint64_t from_hex(const Json& text) { return std::stoull(text.get<std::string>(), nullptr, 16); }
 
 [[noreturn]] void fail_damaged(const Path& file, std::string_view cause) {
   throw DamagedCheckpoint(fmt::format("{} {}", file.string(), cause));
+}
+
+uint64_t from_hex(const std::string& text, const Path& file) {
+  uint64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, 16);
+  if (error != std::errc() || end != text.data() + text.size()) fail_damaged(file, "has a checksum that is no number");
+  return value;
 }
 
 // A file that is there but may not be read, as for a lack of rights, is no sign of damage.
@@ -51,13 +58,13 @@ SavedState state_of(const Json& json) {
 Manifest manifest_of(const Json& json, const Path& path) {
   Manifest manifest{.progress = {json.at("step"), json.at("rows_seen"), json.at("total_steps"),
                                  json.at("learning_rate"), json.at("seconds")},
-                    .data_digest = from_hex(json.at("data_digest"))};
+                    .data_digest = from_hex(json.at("data_digest"), path)};
   for (const DType dtype : {DType::bf16, DType::f16}) {
     if (json.at("model_dtype").get<std::string>() == name_of(dtype)) manifest.model_dtype = dtype;
   }
   for (const Json& state : json.at("states")) manifest.states.push_back(state_of(state));
   for (const Json& file : json.at("files")) {
-    manifest.files.push_back({file.at("name"), file.at("bytes"), from_hex(file.at("checksum"))});
+    manifest.files.push_back({file.at("name"), file.at("bytes"), from_hex(file.at("checksum"), path)});
     if (manifest.files.back().name.find('/') != std::string::npos) fail_damaged(path, "names a file in another folder");
   }
   return manifest;

@@ -93,6 +93,17 @@ TEST(Manifest, EveryFlippedByteIsDamage) {
   }
 }
 
+TEST(Manifest, ADigestThatIsNoNumberIsDamageEvenUnderARightChecksum) {
+  const ScratchFolder folder;
+  write_manifest(folder.path(), {.data_digest = 0xabcdef});
+  std::string rest = read_file(folder.path() / kManifestName);
+  rest.erase(0, rest.find(R"(",)"));
+  rest.replace(rest.find("0000000000abcdef"), 16, "z");
+  folder.write(kManifestName, fmt::format(R"({{"checksum":"{:016x}{})", hash_bytes(rest), rest));
+  EXPECT_THAT([&] { read_manifest(folder.path()); },
+              testing::ThrowsMessage<DamagedCheckpoint>(testing::HasSubstr("no number")));
+}
+
 TEST(Manifest, ALaterFormatIsNoDamage) {
   const ScratchFolder folder;
   const std::string rest = R"(", "format": 2})";

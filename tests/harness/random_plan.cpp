@@ -55,6 +55,7 @@ Parallel draw_parallel(Dice& dice, int most_ranks, int64_t rows) {
   const bool interleaves = parallel.schedule == PipelineSchedule::interleaved ||
                            (parallel.schedule == PipelineSchedule::gpipe && dice.one_in(3));
   parallel.virtual_stages = interleaves ? dice.between(2, 3) : 1;
+  if (interleaves && rows >= 10) parallel.micro_batch_size = 1;  // its steady state takes the most turns to reach
   parallel.offload = dice.one_in(8);
   parallel.overlap = dice.one_in(2);
   return parallel;

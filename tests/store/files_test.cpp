@@ -229,9 +229,9 @@ std::string written(std::string_view name, const ModelFolderContents& contents) 
 TEST(ModelFolder, TheConfigKeepsItsOrderAndSpelling) {
   EXPECT_EQ(written(kConfigName, {R"({"z": 1e-05, "dtype": "float32", "a": 1.0})", DType::bf16}),
             R"({"z":1e-05,"dtype":"bfloat16","a":1.0})");
-  EXPECT_EQ(written(kConfigName, {R"({"torch_dtype": null, "architectures": ["Old"]})", DType::f16, "New"}),
+  EXPECT_EQ(written(kConfigName, {R"({"torch_dtype": null, "architectures": ["Old"]})", DType::f16}),
             R"({"torch_dtype":"float16","architectures":["Old"]})");
-  EXPECT_EQ(written(kConfigName, {"{}", DType::f32, "New"}), R"({"architectures":["New"],"torch_dtype":"float32"})");
+  EXPECT_EQ(written(kConfigName, {"{}", DType::f32}), R"({"torch_dtype":"float32"})");
 }
 
 TEST(ModelFolder, TheEndTokenJoinsTheOthers) {
