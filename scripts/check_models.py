@@ -180,8 +180,9 @@ def main() -> int:
     parser.add_argument("--speed", action="store_true", help="time greedy generation, in place of the comparisons")
     parser.add_argument("models", nargs="*", help="parts of the names of the models to check; by default, all")
     arguments = parser.parse_args()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    logging: Any = transformers.logging
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
     torch.set_grad_enabled(False)
     checks = dict.fromkeys(ENCODER_DECODERS + DECODERS, time_generator if arguments.speed else check_generator)
     if not arguments.speed:

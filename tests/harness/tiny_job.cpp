@@ -147,7 +147,7 @@ std::vector<float> run_companions(const TinyJob& job, const RunForward& run) {
   const Collation collation = collation_of(job, prediction_shape_of(job));
   task_of(task_in(job))
       .predict(std::span(tiny.rows).first(collation.shape.rows), collation, [&](int pass, const Batch& batch) {
-        const std::vector<float> scores = run(2 + pass, batch).scores;
+        std::vector<float> scores = run(2 + pass, batch).scores;
         found.insert(found.end(), scores.begin(), scores.end());
         return scores;
       });
