@@ -48,7 +48,7 @@ constexpr auto kIsBetter = [](const ScoredToken& a, const ScoredToken& b) {
 // Those of the top_k, with any that tie with the last. Their scores are weights, proportional to their probabilities.
 std::vector<ScoredToken> weigh_tokens(const DecodingRules& rules, std::span<const float> scores) {
   const bool keeps_all = rules.top_k == 0 || rules.top_k >= std::ssize(scores);
-  const std::vector<ScoredToken> best = best_tokens(scores, keeps_all ? 1 : rules.top_k);
+  std::vector<ScoredToken> best = best_tokens(scores, keeps_all ? 1 : rules.top_k);
   if (best.empty() || best[0].score == INFINITY) return best;
   const float least = keeps_all ? std::numeric_limits<float>::lowest() : best.back().score;
   const auto temperature = static_cast<float>(rules.temperature);
