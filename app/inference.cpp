@@ -15,6 +15,7 @@
 #include "core/run/run_folder.h"
 #include "core/runtime/initial_states.h"
 #include "core/runtime/rank.h"
+#include "core/runtime/state_pieces.h"
 #include "core/spec/yaml.h"
 
 namespace redco {
@@ -38,12 +39,12 @@ void note_unused(const JobSpec& spec, std::initializer_list<std::string_view> ke
 
 void choose_model(JobSpec& spec, bool reads_data, const Reporter& reporter) {
   note_unused(spec,
-              {"lora", "tactics", "plan", "parallel.context", "parallel.zero", "parallel.sequence",
+              {"lora", "model.freeze", "tactics", "plan", "parallel.context", "parallel.zero", "parallel.sequence",
                "parallel.recompute", "parallel.micro_batch_size", "parallel.schedule", "parallel.virtual_stages",
                "parallel.offload", "parallel.overlap"},
               "since only training does", reporter.note);
   spec.lora = {};
-  spec.tactics.clear();
+  spec.model.freeze.clear();
   std::erase_if(spec.origins.places, [](const auto& entry) { return entry.first.starts_with("lora"); });
   const Path trained = spec.output_dir / kModelFolderName;
   std::error_code ignored;
@@ -52,7 +53,8 @@ void choose_model(JobSpec& spec, bool reads_data, const Reporter& reporter) {
     spec = inherit_reading(spec, reads_data && !is_on_command_line(spec, "dataset"), reporter.io().hub);
     spec.model = {.path = trained,
                   .config_json = is_on_command_line(spec, "model.config") ? spec.model.config_json : "{}",
-                  .as_is = spec.model.as_is};
+                  .as_is = spec.model.as_is,
+                  .quantize = is_on_command_line(spec, "model.quantize") ? spec.model.quantize : std::nullopt};
     reporter.status(fmt::format("using the trained model in {}", trained.string()));
   } else if (spec.model.init == WeightInit::random) {
     reporter.status(fmt::format("using random weights, since {} holds no trained model", spec.output_dir.string()));
@@ -65,6 +67,7 @@ Cluster settle_inference(JobSpec& spec, bool reads_data, const std::optional<Giv
                          const Reporter& reporter) {
   spec.plan.clear();  // it would fix the number of devices
   spec.parallel.offload.reset();
+  spec.tactics.clear();
   Cluster cluster = settle_machine(spec, given, reporter.note);
   choose_model(spec, reads_data, reporter);
   return cluster;
@@ -112,7 +115,7 @@ NewPlan plan_inference_again(const Path& input, const Notify& status, LoadedJob 
                                          : planned_prediction(std::move(sent), input, cluster, ignore_note);
   require_fit(job, plan);
   status(describe_inference(job, plan));
-  return {rank_plan_of(job, plan), input.empty() ? std::nullopt : job.shapes.prediction};
+  return {rank_plan_of(job, plan), input.empty() ? std::vector<PredictionShape>() : job.shapes.prediction};
 }
 
 }  // namespace
@@ -144,7 +147,7 @@ void run_inference(std::string_view payload, const RankSetting& setting,
     Runner runner(job.workload, compile_and_connect(job.workload, strategy, rank), rank);
     Executor& executor = runner.executor();
     const auto following = setting.watchdog.follow(executor);
-    initialize_states(job, job.workload.states(), executor, rank.device.target().threads,
+    initialize_states(job, job.workload.states(), executor, loading_threads(rank.device.target()),
                       [](const StateInfo&) { return true; });
     setting.world.barrier();
     setting.watchdog.enter(Watchdog::Stage::stepping, 1);

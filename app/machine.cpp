@@ -108,9 +108,11 @@ Cluster gpu_machine(JobSpec& spec, const GpuSurvey& survey, const std::optional<
 }
 
 Cluster cpu_machine(JobSpec& spec, const std::optional<GivenRanks>& given) {
-  if (spec.parallel.offload.value_or(false)) {
+  const auto tactic = std::ranges::find(spec.tactics, TacticKind::offload, &TacticSpec::kind);
+  if (spec.parallel.offload.value_or(false) || tactic != spec.tactics.end()) {
     fail_input("{}offload moves state from a GPU to its host, and this job runs on the CPU; remove it",
-               spec.at("parallel.offload"));
+               spec.at(tactic == spec.tactics.end() ? "parallel.offload"
+                                                    : fmt::format("tactics.{}", tactic - spec.tactics.begin())));
   }
   const int devices = settle_device_count(spec, spec.fewest_devices ? threads_per_rank(1) : socket_count());
   return given ? cpu_cluster(given->on_this_host, given->threads, free_host_memory_bytes())

@@ -8,7 +8,7 @@
 namespace redco {
 
 RankPlan rank_plan_of(const LoadedJob& job, const Plan& plan, int64_t snapshot_bytes) {
-  return {to_json(plan, job.spec.precision.value_or(DType::f32), job.data.size), snapshot_bytes};
+  return {to_json(plan, job.spec.precision.value_or(DType::f32), job.data.size), plan.steps, snapshot_bytes};
 }
 
 std::string to_bytes(const JobPayload& payload) { return serialize(payload); }

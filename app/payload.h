@@ -7,7 +7,8 @@ namespace redco {
 
 // As much of a plan as a rank needs.
 struct RankPlan {
-  std::string json;            // each rank compiles its own programs from the strategy in this
+  std::string json;  // each rank compiles its own programs from the strategy in this
+  std::vector<StepShape> steps;
   int64_t snapshot_bytes = 0;  // of host memory, set aside for saving
 };
 

@@ -50,6 +50,10 @@ void require_room(Device& gpu, std::span<const Program> programs, World& world, 
 
 // The ranks are there already, so the plan is for all of them, whatever chose their number.
 NewPlan plan_for_ranks(LoadedJob job, const RankSetting& setting, int64_t device_bytes, const PlanAgain& plan_again) {
+  if (!job.shapes.steps.empty()) {
+    const StepShape largest{job.data.shape};
+    job = with_planned_steps(std::move(job), {largest});
+  }
   job.spec.fewest_devices = false;
   job.spec.deadline_seconds.reset();
   job.spec.devices = setting.world.size();
@@ -77,6 +81,7 @@ void run_with_replanning(LoadedJob job, RankPlan plan, const RankSetting& settin
   const Backend backend = backend_of(job.spec);
   int64_t loaded_bytes = 0;
   for (int plans = 1;; ++plans) {
+    job = with_planned_steps(std::move(job), plan.steps);
     const Strategy strategy = read_strategy(plan.json, kPlanName, job.workload.main(), backend);
     Hardware hardware(job.spec, setting, strategy.overlap);
     Rank rank{world, hardware.device(), hardware.communicator(), plan.snapshot_bytes};
@@ -94,7 +99,7 @@ void run_with_replanning(LoadedJob job, RankPlan plan, const RankSetting& settin
       const NewPlan next = broadcast_value(
           world, world.rank() == 0 ? plan_for_ranks(job, setting, shortage.device_bytes, plan_again) : NewPlan{});
       plan = next.plan;
-      if (next.prediction_shape) job = with_prediction_shape(std::move(job), *next.prediction_shape);
+      if (!next.prediction_shapes.empty()) job = with_prediction_shapes(std::move(job), next.prediction_shapes);
     }
   }
 }

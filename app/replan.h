@@ -9,7 +9,7 @@ namespace redco {
 
 struct NewPlan {
   RankPlan plan;
-  std::optional<BatchShape> prediction_shape;  // `redco predict` may take fewer rows at a time
+  std::vector<PredictionShape> prediction_shapes;  // `redco predict` may take fewer rows at a time
 };
 
 // Runs on rank 0, and throws if no plan fits that hardware.

@@ -54,7 +54,7 @@ std::set<KernelKind> kinds_in(const Target& target, std::span<const Program> pro
         if (launch == nullptr) continue;
         KernelKind kind = *kinds.insert(kind_of(target, *launch->call)).first;
         // cuDNN may take the cases, and refuse the job's own shape.
-        if (std::exchange(kind.path, AttentionPath::flash) == AttentionPath::cudnn) kinds.insert(kind);
+        if (is_cudnn(std::exchange(kind.path, AttentionPath::flash))) kinds.insert(kind);
       }
     }
   }
@@ -63,7 +63,8 @@ std::set<KernelKind> kinds_in(const Target& target, std::span<const Program> pro
 
 // cuBLASLt picks another kernel for each case of a product, so all of those are tried, and so are those of our fused
 // attention, whose loops they take different ways through. For other ops the first two will do. cuDNN takes a second to
-// compile each case, so it gets only two more, for which it has kernels of their own: a sliding window, and wide heads.
+// compile each case, so it gets only those for which it has kernels of their own: a sliding window, wide heads, and
+// only some of the queries.
 std::vector<KernelCase> cases_of(const Target& target, const KernelKind& kind, std::span<const KernelCase> all) {
   constexpr size_t kFew = 2;
   std::vector<KernelCase> cases;
@@ -73,7 +74,8 @@ std::vector<KernelCase> cases_of(const Target& target, const KernelKind& kind, s
     const auto is_named = [&](std::string_view name) { return test.name.find(name) != std::string::npos; };
     const bool has_own_kernel =
         kind.is_product() || (kind.path == AttentionPath::flash && test.aligned) ||
-        (kind.path == AttentionPath::cudnn && (is_named("/causal_window/") || is_named("/full_wide_heads/")));
+        (kind.path == AttentionPath::cudnn &&
+         (is_named("/causal_window/") || is_named("/full_wide_heads/") || is_named("_some_queries/")));
     if (has_own_kernel || taken[test.aligned]++ < kFew) cases.push_back(test);
   }
   // Some ops have cases in fp32 alone.
@@ -84,7 +86,7 @@ std::vector<KernelCase> cases_of(const Target& target, const KernelKind& kind, s
 
 // Falls back to the next slower way of running that kind of kernel. Returns false if there is none.
 bool slow_down(KernelWays& ways, const KernelKind& kind) {
-  if (kind.path == AttentionPath::cudnn && !ways.avoids_cudnn) return ways.avoids_cudnn = true;
+  if (is_cudnn(kind.path) && !ways.avoids_cudnn) return ways.avoids_cudnn = true;
   if (kind.path != AttentionPath::tiled && !ways.avoids_flash) return ways.avoids_flash = true;
   if (!kind.is_product() && !kind.is_attention) return false;
   ProductWay& way = kind.is_product() ? ways.products : ways.tile_products;

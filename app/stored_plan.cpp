@@ -1,6 +1,7 @@
 #include "app/stored_plan.h"
 
 #include "core/plan/provision.h"
+#include "core/plan/smaller_steps.h"
 #include "core/run/run_folder.h"
 
 namespace redco {

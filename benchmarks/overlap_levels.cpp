@@ -50,7 +50,7 @@ double seconds_up_to(Level level, const Graph& graph, Strategy strategy, const C
   for (int stage = 0; stage < strategy.mesh.stages; ++stage) {
     Program& program = stages.emplace_back(emit_program(step.sharded, step.agenda, step.storage, strategy,
                                                         cluster.target, strategy.mesh.rank_of({stage})));
-    if (strategy.offload) offload(program, step.sharded.graph);
+    offload(program, step.sharded.graph, step.strategy, step.host_states);
     overlap_streams(program, step.sharded);
     block_bulk_traffic(program, step);
   }

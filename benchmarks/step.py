@@ -115,13 +115,15 @@ def take_turn(match: Match, name: str, contender: Contender, folder: Path) -> No
 
 def token_flops(folder: Path) -> float:
     """Two for each weight in each pass. A frozen weight has no pass for its own gradient, and a table that is only
-    looked up has none at all."""
+    looked up has none at all. Of a mixture's experts, only a token's own count."""
     plan = json.loads((folder / "plan.json").read_text())
     if (folder / "model/adapter_config.json").exists():
         return 4.0 * int(plan["parameters"])
     config = json.loads((folder / "model/config.json").read_text())
     table = config["vocab_size"] * config["hidden_size"] if config["model_type"] == "bert" else 0
-    return 6.0 * int(plan["parameters"] - table)
+    idle_experts = config.get("num_experts", 0) - config.get("num_experts_per_tok", 0)
+    expert = 3 * config.get("hidden_size", 0) * config.get("moe_intermediate_size", 0)
+    return 6.0 * int(plan["parameters"] - table - config.get("num_hidden_layers", 0) * idle_experts * expert)
 
 
 def play(redco: Path, benchmark: Benchmark, job: Job, rounds: int, folder: Path) -> Match:

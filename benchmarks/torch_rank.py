@@ -117,6 +117,7 @@ def main() -> None:
         dist.destroy_process_group()
     if rank == 0:
         (folder / "summary.json").write_text(json.dumps({"peak_bytes": peaks}))
+    os._exit(0)  # Gloo's threads can abort an orderly exit
 
 
 if __name__ == "__main__":

@@ -57,8 +57,7 @@ Memory ProgressThread::guarded(Memory memory) {
 }
 
 void ProgressThread::launch(Stream stream, const KernelCall& call) {
-  if (stream == Stream::communication)
-    return submit(stream, [this, stream, call] { side_device_->launch(stream, call); });
+  if (carries_traffic(stream)) return submit(stream, [this, stream, call] { side_device_->launch(stream, call); });
   if (std::exchange(announced_, submitted_) < submitted_) changed_.notify_all();
   device_.launch(stream, call);
 }
@@ -73,12 +72,12 @@ void ProgressThread::download(Stream stream, std::byte* target, const std::byte*
 
 void ProgressThread::record(Stream stream, Event event) {
   if (event >= std::ssize(events_)) events_.resize(event + 1);
-  events_[event] = stream == Stream::communication ? submitted_ : 0;
+  events_[event] = carries_traffic(stream) ? submitted_ : 0;
 }
 
-// The communication stream never has to wait: what the other streams were given has run already.
+// Traffic never has to wait: its streams share one queue, and what the others were given has run already.
 void ProgressThread::wait(Stream stream, Event event) {
-  if (stream != Stream::communication) wait_until_done(events_.at(event));
+  if (!carries_traffic(stream)) wait_until_done(events_.at(event));
 }
 
 void ProgressThread::synchronize() { wait_until_done(submitted_); }
@@ -94,7 +93,7 @@ void ProgressThread::exchange(Stream stream, std::span<const Message> sends, std
 
 // The thread is woken only once there is a kernel for it to run beside.
 void ProgressThread::submit(Stream stream, std::function<void()> work) {
-  if (stream != Stream::communication) return work();
+  if (!carries_traffic(stream)) return work();
   const std::lock_guard lock(mutex_);
   queue_.push_back(std::move(work));
   ++submitted_;

@@ -81,7 +81,7 @@ class CudaDevice final : public Device {
       notify_("attention is tiled, which is slower, since its operands are not aligned.");
       path = AttentionPath::tiled;
     }
-    if (path == AttentionPath::cudnn && !ways_.avoids_cudnn && fused_.run(queue, call)) return;
+    if (is_cudnn(path) && !ways_.avoids_cudnn && fused_.run(queue, call)) return;
     if (path != AttentionPath::tiled && !ways_.avoids_flash) return run_flash_attention(queue, call);
     run_tiled_attention(queue, call, products_, ways_.tile_products);
   }

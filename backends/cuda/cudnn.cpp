@@ -18,7 +18,23 @@ using fe::graph::Graph;
 using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 using Sizes = std::vector<int64_t>;
 
-enum Uid : int64_t { kQ = 1, kK, kV, kOutput, kStatistics, kDoutput, kDq, kDk, kDv };
+enum Uid : int64_t {
+  kQ = 1,
+  kK,
+  kV,
+  kOutput,
+  kStatistics,
+  kDoutput,
+  kDq,
+  kDk,
+  kDv,
+  kQueryLengths,
+  kKeyLengths,
+  kFirstOffsets
+};
+
+// Each tensor of a ragged graph has its offsets under a number of their own.
+constexpr int64_t offsets_of(Uid uid) { return int64_t{kFirstOffsets} + uid; }
 
 struct TensorShape {
   Sizes sizes, strides;
@@ -27,18 +43,22 @@ struct TensorShape {
 
 // cuDNN lists dimensions as (batch, head, position, feature), whatever their order in memory.
 TensorShape shape_of(const FusedProblem& p, Uid uid) {
-  const auto by_token = [&](int64_t heads, int64_t positions) -> TensorShape {
-    return {{p.batch, heads, positions, p.head_dim},
-            {positions * heads * p.head_dim, p.head_dim, heads * p.head_dim, 1}};
+  const auto by_token = [&](int64_t heads, int64_t positions, int64_t in_row) -> TensorShape {
+    return {{p.batch, heads, positions, p.head_dim}, {in_row * heads * p.head_dim, p.head_dim, heads * p.head_dim, 1}};
   };
   switch (uid) {
     case kK:
     case kV:
     case kDk:
-    case kDv: return by_token(p.kv_heads, p.keys);
+    case kDv: return by_token(p.kv_heads, p.keys, p.row_keys);
+    case kQueryLengths:
+    case kKeyLengths: return {{p.batch, 1, 1, 1}, {1, 1, 1, 1}, fe::DataType_t::INT32};
+    case kFirstOffsets: return {{p.batch + 1, 1, 1, 1}, {1, 1, 1, 1}, fe::DataType_t::INT64};
     case kStatistics:
+      if (p.is_ragged)
+        return {{p.batch, p.heads, p.queries, 1}, {p.heads * p.queries, 1, p.heads, 1}, fe::DataType_t::FLOAT};
       return {{p.batch, p.heads, p.queries, 1}, {p.heads * p.queries, p.queries, 1, 1}, fe::DataType_t::FLOAT};
-    default: return by_token(p.heads, p.queries);
+    default: return by_token(p.heads, p.queries, p.queries);
   }
 }
 
@@ -48,20 +68,39 @@ void describe(fe::graph::Tensor_attributes& tensor, const FusedProblem& problem,
 }
 
 void add_attention(Graph& graph, const FusedProblem& problem) {
-  const auto input = [&](Uid uid) {
+  const auto add = [&](Uid like, int64_t uid) {
     fe::graph::Tensor_attributes tensor;
-    describe(tensor, problem, uid);
-    return graph.tensor(tensor);
+    describe(tensor, problem, like);
+    return graph.tensor(tensor.set_uid(uid));
   };
-  const auto output = [&](const Tensor& tensor, Uid uid) { describe(tensor->set_output(true), problem, uid); };
+  const auto placed = [&](const Tensor& tensor, Uid uid) {
+    if (problem.is_ragged) tensor->set_ragged_offset(add(kFirstOffsets, offsets_of(uid)));
+    return tensor;
+  };
+  const auto input = [&](Uid uid) { return placed(add(uid, uid), uid); };
+  const auto output = [&](const Tensor& tensor, Uid uid) {
+    describe(placed(tensor, uid)->set_output(true), problem, uid);
+  };
   const auto configure = [&](auto attributes) {
-    attributes.set_attn_scale(problem.scale).set_causal_mask(problem.causal);
+    attributes.set_attn_scale(problem.scale);
+    if (problem.keys == problem.queries) {
+      attributes.set_causal_mask(problem.causal);
+    } else {
+      attributes.set_causal_mask_bottom_right(problem.causal);
+    }
     if (problem.window > 0) attributes.set_diagonal_band_left_bound(static_cast<int>(problem.window));
+    if (problem.is_ragged) {
+      attributes.set_padding_mask(true)
+          .set_seq_len_q(add(kQueryLengths, kQueryLengths))
+          .set_seq_len_kv(add(kKeyLengths, kKeyLengths));
+    }
     return attributes;
   };
   if (problem.backward) {
+    fe::graph::SDPA_backward_attributes attributes = configure(fe::graph::SDPA_backward_attributes());
+    if (problem.is_ragged) attributes.set_max_total_seq_len_q(problem.queries).set_max_total_seq_len_kv(problem.keys);
     const auto [dq, dk, dv] = graph.sdpa_backward(input(kQ), input(kK), input(kV), input(kOutput), input(kDoutput),
-                                                  input(kStatistics), configure(fe::graph::SDPA_backward_attributes()));
+                                                  input(kStatistics), attributes);
     output(dq, kDq);
     output(dk, kDk);
     output(dv, kDv);
@@ -91,7 +130,8 @@ class CudnnPlan final : public FusedPlan {
 
   int64_t workspace_bytes() const override { return graph_->get_workspace_size(); }
 
-  void run(cudaStream_t stream, const AttentionGeometry& g, std::byte* workspace) const override {
+  void run(cudaStream_t stream, const AttentionGeometry& g, const SegmentTable& segments,
+           std::byte* workspace) const override {
     const auto operand = [](const std::byte* data) { return const_cast<std::byte*>(data); };
     // The graph takes those that it has.
     std::unordered_map<int64_t, void*> pointers{{kQ, operand(g.q)},
@@ -102,7 +142,12 @@ class CudnnPlan final : public FusedPlan {
                                                 {kDq, g.dq},
                                                 {kDk, g.dk},
                                                 {kDv, g.dv},
-                                                {kDoutput, operand(g.doutput)}};
+                                                {kDoutput, operand(g.doutput)},
+                                                {kQueryLengths, segments.lengths},
+                                                {kKeyLengths, segments.lengths},
+                                                {offsets_of(kStatistics), segments.statistic_offsets}};
+    for (const Uid uid : {kQ, kOutput, kDoutput, kDq}) pointers.emplace(offsets_of(uid), segments.q_offsets);
+    for (const Uid uid : {kK, kV, kDk, kDv}) pointers.emplace(offsets_of(uid), segments.k_offsets);
     check_cudnn(fe::detail::set_stream(handle_, stream), "choosing a stream");
     fe::error_t status = graph_->execute(handle_, pointers, workspace);
     if (status.is_bad()) fail_run("cuDNN failed while running attention: {}", status.get_message());

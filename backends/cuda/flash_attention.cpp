@@ -26,6 +26,7 @@ void run_flash_attention(Queue queue, const KernelCall& call) {
                                       .key_spans = reinterpret_cast<TokenSpan*>(call.workspace + layout.key_spans),
                                       .query_spans = reinterpret_cast<TokenSpan*>(call.workspace + layout.query_spans),
                                       .row_means = reinterpret_cast<float*>(call.workspace + layout.row_means),
+                                      .score_keys = reinterpret_cast<uint64_t*>(call.workspace + layout.score_keys),
                                       .drop_threshold = drop_threshold(attention.op.dropout),
                                       .kept_factor = 1 / (1 - attention.op.dropout)});
 }

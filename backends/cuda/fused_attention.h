@@ -18,7 +18,9 @@ class FusedPlan {
   virtual ~FusedPlan() = default;
 
   virtual int64_t workspace_bytes() const = 0;
-  virtual void run(cudaStream_t stream, const AttentionGeometry& attention, std::byte* workspace) const = 0;
+  // Only a ragged problem reads `segments`.
+  virtual void run(cudaStream_t stream, const AttentionGeometry& attention, const SegmentTable& segments,
+                   std::byte* workspace) const = 0;
 };
 
 struct FusedAnswer {

@@ -28,7 +28,7 @@ Gpu::Gpu(ChosenGpu chosen, bool deterministic)
   check(runtime_.priority_range(&lowest, &highest), "opening the GPU");
   for (int index = 0; index < kStreamCount; ++index) {
     // Other ranks wait for a collective, so its blocks go ahead of a running product's remaining ones.
-    const int priority = static_cast<Stream>(index) == Stream::communication ? highest : lowest;
+    const int priority = carries_traffic(static_cast<Stream>(index)) ? highest : lowest;
     cudaStream_t stream = nullptr;
     check(runtime_.create_stream(&stream, cudaStreamNonBlocking, priority), "making a stream");
     streams_.emplace_back(stream, runtime_.destroy_stream);

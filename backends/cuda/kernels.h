@@ -37,6 +37,7 @@ struct FlashInputs {
   bool backward;
   TokenSpan *key_spans, *query_spans;
   float* row_means;
+  uint64_t* score_keys;
   uint32_t drop_threshold;
   float kept_factor;
 };
@@ -51,6 +52,8 @@ struct Kernels {
   void (*softmax)(Queue, const ScoreTile&);
   // Scores and dprobabilities become probabilities and dscores, and the tile's rows of the call's dbias are written.
   void (*softmax_grad)(Queue, const ScoreTile&);
+
+  void (*list_segments)(Queue, const AttentionGeometry&, const SegmentTable&);
 
   // Its operands start on multiples of 16 bytes.
   void (*flash_attention)(Queue, const FlashInputs&);

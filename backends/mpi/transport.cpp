@@ -11,7 +11,11 @@ namespace redco {
 namespace {
 
 constexpr int64_t kChunkBytes = 512 * kKiB;
-constexpr int kSlotsPerPeerQueue = 4;
+constexpr int64_t kBytesInFlight = 2 * kMiB;  // to one peer, or from it
+
+// MPI sends so much over TCP without waiting for the receiver. The kernel then keeps the link busy by itself, while the
+// thread that polls sleeps beside the computation.
+constexpr int64_t kEagerChunkBytes = 60 * kKiB;
 
 }  // namespace
 
@@ -19,7 +23,8 @@ void MpiTransport::exchange(std::span<const Message> sends, std::span<const Mess
   queues_.clear();
   add_queues(false, receives);
   add_queues(true, sends);
-  const int slots = static_cast<int>(queues_.size()) * kSlotsPerPeerQueue;
+  add_slots();
+  const int slots = static_cast<int>(queue_of_slot_.size());
   if (slots == 0) return;
   requests_.assign(slots, MPI_REQUEST_NULL);
   statuses_.resize(slots);
@@ -84,15 +89,35 @@ void MpiTransport::add_queues(bool sending, std::span<const Message> messages) {
   }
 }
 
+// What a receiver has not asked for takes its memory. So chunks are eager only in a small swap, after which each side
+// waits for the other, and cannot run ahead.
+void MpiTransport::add_slots() {
+  const auto bytes_of = [](const PeerQueue& queue) {
+    int64_t bytes = 0;
+    for (const Message& message : queue.rest) bytes += message.peer == queue.peer ? message.bytes : 0;
+    return bytes;
+  };
+  queue_of_slot_.clear();
+  for (int index = 0; index < std::ssize(queues_); ++index) {
+    PeerQueue& queue = queues_[index];
+    const auto small_directions = std::ranges::count_if(
+        queues_, [&](const PeerQueue& each) { return each.peer == queue.peer && bytes_of(each) <= kBytesInFlight; });
+    queue.chunk_bytes = small_directions == 2 ? kEagerChunkBytes : kChunkBytes;
+    constexpr int64_t kFewestSlots = 4;
+    const int64_t slots = ceil_div(std::min(bytes_of(queue), kBytesInFlight), queue.chunk_bytes);
+    queue_of_slot_.insert(queue_of_slot_.end(), std::max(slots, kFewestSlots), index);
+  }
+}
+
 void MpiTransport::start_next_chunk(int slot) {
-  PeerQueue& queue = queues_[slot / kSlotsPerPeerQueue];
+  PeerQueue& queue = queues_[queue_of_slot_[slot]];
   while (!queue.rest.empty() && (queue.rest.front().peer != queue.peer || queue.offset == queue.rest.front().bytes)) {
     queue.rest = queue.rest.subspan(1);
     queue.offset = 0;
   }
   if (queue.rest.empty()) return;
   std::byte* data = queue.rest.front().data + queue.offset;
-  const int bytes = static_cast<int>(std::min(kChunkBytes, queue.rest.front().bytes - queue.offset));
+  const int bytes = static_cast<int>(std::min(queue.chunk_bytes, queue.rest.front().bytes - queue.offset));
   queue.offset += bytes;
   chunk_bytes_[slot] = bytes;
   check_mpi(queue.sending ? MPI_Isend(data, bytes, MPI_BYTE, queue.peer, 0, comm_.get(), &requests_[slot])
@@ -100,7 +125,7 @@ void MpiTransport::start_next_chunk(int slot) {
 }
 
 void MpiTransport::finish_chunk(int slot, const MPI_Status& status) const {
-  const PeerQueue& queue = queues_[slot / kSlotsPerPeerQueue];
+  const PeerQueue& queue = queues_[queue_of_slot_[slot]];
   if (queue.sending) return;
   int bytes = 0;
   check_mpi(MPI_Get_count(&status, MPI_BYTE, &bytes));

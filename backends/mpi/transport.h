@@ -33,9 +33,11 @@ class MpiTransport final : public Transport {
     int peer = 0;
     std::span<const Message> rest;  // not yet started; those of other peers are skipped
     int64_t offset = 0;             // in the first of `rest`
+    int64_t chunk_bytes = 0;
   };
 
   void add_queues(bool sending, std::span<const Message> messages);
+  void add_slots();
   void start_next_chunk(int slot);
   void finish_chunk(int slot, const MPI_Status& status) const;
 
@@ -45,7 +47,7 @@ class MpiTransport final : public Transport {
   // nothing.
   std::vector<MPI_Request> requests_;
   std::vector<MPI_Status> statuses_;
-  std::vector<int> chunk_bytes_, finished_;
+  std::vector<int> queue_of_slot_, chunk_bytes_, finished_;
 };
 
 }  // namespace redco

@@ -10,6 +10,13 @@ BERT = "google-bert/bert-base-uncased"
 CLASSES = 4
 TRAINING: Job = {"learning_rate": 5e-5, "lr_scheduler_type": "constant", "warmup_steps": 0, "dataset.shuffle": False}
 
+SMALL: Job = {"vocab_size": 257, "hidden_size": 512, "num_hidden_layers": 4, "num_attention_heads": 8}
+SMALL |= {"num_key_value_heads": 2, "head_dim": 64, "intermediate_size": 1536}
+MIXTURE: Job = {"model_type": "qwen3_moe", "num_experts": 32, "num_experts_per_tok": 4, "moe_intermediate_size": 256}
+# Three layers in four have linear attention.
+QWEN3_5: Job = {"model_type": "qwen3_5_text", "linear_num_key_heads": 4, "linear_num_value_heads": 8}
+QWEN3_5 |= {"head_dim": 256, "num_attention_heads": 2, "num_key_value_heads": 1}
+
 
 @dataclass(frozen=True)
 class Benchmark:
@@ -37,6 +44,8 @@ BENCHMARKS = {
     "long-row": Benchmark({"model": SMOLLM2}, 1, 2048),
     "bert-mixed": Benchmark({"model": BERT}, 32),
     "smollm2-lora": Benchmark({"model": SMOLLM2, "lora": {"r": 16}}, 4, 128),
+    "small-mixture": Benchmark({"model": {"config": SMALL | MIXTURE}, "tokenizer": "bytes"}, 8, 256),
+    "small-qwen3.5": Benchmark({"model": {"config": SMALL | QWEN3_5}, "tokenizer": "bytes"}, 4, 512),
     "distilgpt2-2048": Benchmark({"model": DISTILGPT2}, 16, 128, wanted_share=0.8, has_rival=False),
     "smollm2-2048": Benchmark({"model": SMOLLM2}, 16, 128, wanted_share=0.8, has_rival=False),
 }

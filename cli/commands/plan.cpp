@@ -18,7 +18,8 @@ namespace {
 // The training step, in each of its shapes.
 std::string list_programs(const LoadedJob& job, const Plan& plan) {
   const Target target = plan.cluster.target;
-  const std::vector<CompiledStep> later = compile_later_graphs(plan.step, job.workload, target.backend);
+  const std::vector<CompiledStep> later =
+      compile_later_graphs(plan.step, with_step_shapes(job.workload, plan.steps), target.backend);
   const std::vector<int> like_ranks = find_like_ranks(plan.step, later);
   std::string text;
   for (int rank = 0; rank < plan.devices(); ++rank) {
@@ -27,9 +28,9 @@ std::string list_programs(const LoadedJob& job, const Plan& plan) {
       continue;
     }
     const std::vector<Program> programs = link_programs(plan.step, later, target, rank);
-    for (size_t index = 0; index < job.shapes.steps.size(); ++index) {
-      const StepShape& each = job.shapes.steps[index];
-      if (job.shapes.steps.size() > 1) {
+    for (size_t index = 0; index < plan.steps.size(); ++index) {
+      const StepShape& each = plan.steps[index];
+      if (plan.steps.size() > 1) {
         text += fmt::format("{} x {} tokens, in {:.0f}% of the steps: ", each.shape.rows, each.shape.length,
                             100 * each.share);
       }
@@ -64,6 +65,7 @@ int run_plan(const JobArguments& arguments, const PlanOptions& options, const St
   }
   if (!plan.fits()) refuse_plan(job, plan);
   note_idle_devices(job, plan);
+  if (!options.json) note_savings(job, plan);
   return 0;
 }
 

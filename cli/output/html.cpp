@@ -140,7 +140,7 @@ std::string timeline_chart(const Timeline& timeline, double step_seconds) {
     }
   }
 
-  constexpr std::array kStreams = {"compute", "network", "copy"};
+  constexpr std::array kStreams = {"compute", "network", "copy", "hosts"};
   Chart chart(kinds);
   for (const auto& [row, columns] : rows) {
     std::vector<int> shown;

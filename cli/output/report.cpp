@@ -10,6 +10,7 @@
 #include "core/data/length_losses.h"
 #include "core/plan/provision.h"
 #include "core/plan/remedies.h"
+#include "core/plan/smaller_steps.h"
 #include "core/plan/tensor_plans.h"
 #include "core/plan/user_tactics.h"
 #include "core/tasks/task.h"
@@ -46,15 +47,15 @@ std::string describe_mesh(const Plan& plan) {
                      parallel.micro_batch_size == 1 ? "" : "up to ", counted(parallel.micro_batch_size, "row"));
 }
 
-std::string describe_data(const LoadedJob& job) {
+std::string describe_data(const LoadedJob& job, const Plan& plan) {
   std::string batch = fmt::format("{} of up to {} in a step", counted(job.data.shape.rows, "row"),
                                   counted(job.data.shape.length, "token"));
-  if (job.shapes.steps.size() > 1) {
-    batch += fmt::format(", which takes one of {} shapes and on average {:.2g}% of the largest one's work",
-                         job.shapes.steps.size(), std::min(99.0, 100 * mean_work(job.shapes.steps)));
+  if (plan.steps.size() > 1) {
+    batch += fmt::format(", which takes one of {} shapes and on average {:.2g}% of the largest one's time",
+                         plan.steps.size(), std::min(99.0, 100 * plan.step_seconds / plan.programs[0].seconds));
   }
   if (!job.data.has_rows()) return "none given; " + batch;
-  if (const double padding = job.data.size.padding_share; padding >= 0.005)
+  if (const double padding = plan.padding_share; padding >= 0.005)
     batch += fmt::format("; {:.0f}% of a step is padding", 100 * padding);
   const DatasetSummary& data = job.data.summary;
   const std::string held_out =
@@ -66,13 +67,17 @@ std::string describe_data(const LoadedJob& job) {
 }
 
 std::string describe_weights(const LoadedJob& job) {
-  if (!job.spec.lora.is_on()) return job.spec.model.init == WeightInit::random ? ", from random weights" : "";
+  if (!job.spec.lora.is_on() && job.spec.model.freeze.empty())
+    return job.spec.model.init == WeightInit::random ? ", from random weights" : "";
   int64_t trained = 0;
   for (const Node& node : job.workload.main().nodes) {
     const StateInfo* state = job.workload.main().state_of(node);
     if (state != nullptr && state->is_trained()) trained += element_count(job.workload.main().shape(node.outputs[0]));
   }
-  return fmt::format("; LoRA of rank {} trains {}", job.spec.lora.r.value_or(0), counted(trained, "parameter"));
+  if (!job.spec.lora.is_on()) return "; it trains " + counted(trained, "parameter");
+  return fmt::format("{}; {} of rank {} trains {}", job.model.nf4 ? ", frozen in NF4" : "",
+                     job.spec.lora.use_dora == true ? "DoRA" : "LoRA", job.spec.lora.r.value_or(0),
+                     counted(trained, "parameter"));
 }
 
 std::string describe_time(const LoadedJob& job, const Plan& plan) {
@@ -114,6 +119,7 @@ Table block_lines(const Plan& plan) {
     const bool is_layer = graph.blocks[block].kind == Block::Kind::layer;
     BlockParallel common = plan.parallel.block;
     if (!is_layer) common.recompute = parallel.recompute;
+    if (!is_layer) common.offload.activations = parallel.offload.activations;
     layer += is_layer ? 1 : 0;
     if (parallel == common) continue;
     auto way = std::ranges::find(ways, parallel, &Way::parallel);
@@ -125,9 +131,10 @@ Table block_lines(const Plan& plan) {
     const bool lacks_recompute =
         !layers.empty() && parallel.recompute == Recompute::none && plan.parallel.block.recompute != Recompute::none;
     if (!layers.empty()) names.push_back((layers.size() == 1 ? "layer " : "layers ") + format_numbers(layers));
-    lines.push_back(
-        {lines.empty() ? "except" : "", fmt::format("{}: {}{}", join(names, ", "), describe_parallel({parallel}),
-                                                    lacks_recompute ? ", no recomputation" : "")});
+    lines.push_back({lines.empty() ? "except" : "",
+                     fmt::format("{}: {}{}{}", join(names, ", "), describe_parallel({parallel}),
+                                 lacks_recompute ? ", no recomputation" : "",
+                                 plan.parallel.block.offload.any() && !parallel.offload.any() ? ", no offload" : "")});
   }
   return lines;
 }
@@ -142,10 +149,10 @@ Table job_lines(const LoadedJob& job, const Plan& plan) {
     task += "; ignoring " + join(job.data.summary.ignored_columns, ", ");
   Table lines{{"model", fmt::format("{}, {}, {}{}",
                                     spec.model.path.empty() ? architecture_of(job.task(), job.model) : spec.model.path,
-                                    counted(parameter_count(job.workload.main()), "parameter"),
-                                    name_of(spec.precision.value_or(DType::f32)), describe_weights(job))},
+                                    counted(parameter_count(job.workload.main()), "parameter"), spec.precision_name(),
+                                    describe_weights(job))},
               {"task", task},
-              {"data", describe_data(job)},
+              {"data", describe_data(job, plan)},
               {"mesh", fmt::format("{} x {}: {}", plan.devices(), plan.cluster.device_name, describe_mesh(plan))}};
   std::ranges::move(block_lines(plan), std::back_inserter(lines));
   return lines;
@@ -235,7 +242,7 @@ std::string describe_cost(const LoadedJob& job, const Plan& plan, double price) 
 // Against the same plan on devices with room for everything.
 std::string describe_offload(const LoadedJob& job, const Plan& plan) {
   Strategy without = plan.step.strategy;
-  without.offload = false;
+  for (Tactic& tactic : without.tactics) tactic.what = {};
   const double seconds = price(job.workload, std::move(without), plan.cluster).step_seconds;
   int64_t host_bytes = 0;
   for (const Footprint& footprint : plan.footprints) host_bytes += footprint.host_bytes;
@@ -278,6 +285,7 @@ std::string describe_parallel(const Parallel& parallel) {
     parts.push_back(fmt::format("pipeline {} ({}{})", parallel.pipeline, name_of(parallel.schedule), shares));
   }
   if (parallel.block.data > 1) parts.push_back(fmt::format("data {} (d)", parallel.block.data));
+  if (parallel.block.expert > 1) parts.push_back(fmt::format("expert {}", parallel.block.expert));
   if (parallel.context > 1) parts.push_back(fmt::format("context {} (x)", parallel.context));
   if (parallel.block.tensor > 1) parts.push_back(fmt::format("tensor {} (t)", parallel.block.tensor));
   if (parts.empty()) parts.emplace_back("no split");
@@ -286,7 +294,7 @@ std::string describe_parallel(const Parallel& parallel) {
   if (parallel.block.recompute != Recompute::none) {
     parts.push_back(fmt::format("{} recomputation", name_of(parallel.block.recompute)));
   }
-  if (parallel.offload) parts.emplace_back("offload");
+  if (parallel.block.offload.any()) parts.push_back("offload (" + join(parallel.block.offload.words(), ", ") + ")");
   if (parallel.overlap) parts.emplace_back("overlap");
   return join(parts, ", ");
 }
@@ -389,12 +397,23 @@ void note_idle_devices(const LoadedJob& job, const Plan& plan) {
                   counted(rows, "row"), 100 * (1 - busy), better));
 }
 
+void note_savings(const LoadedJob& job, const Plan& plan) {
+  if (!plan.parallel.offload || job.spec.parallel.offload) return;
+  std::vector<std::string> offers;
+  for (const Remedy& saving : find_savings(job.model, job.data.shape, job.workload, job.spec, plan))
+    offers.push_back(fmt::format("{:.1f} times as fast with {}",
+                                 plan.programs[0].seconds / saving.step_seconds.value_or(1), saving.change));
+  if (!offers.empty())
+    print_note(fmt::format("this job is offloaded. For a little precision, it would be {}", join(offers, ", or ")));
+}
+
 void refuse_plan(const LoadedJob& job, const Plan& plan) {
   std::vector<std::string> changes;
   int64_t shortest = kShortestRemedy;
-  for (const auto& [change, peak_bytes, max_length] :
+  for (const auto& [change, peak_bytes, max_length, step_seconds] :
        find_remedies(job.model, job.data.shape, job.workload, job.spec, plan)) {
-    changes.push_back(fmt::format("with {} ({})", change, format_bytes(peak_bytes)));
+    changes.push_back(fmt::format("with {} ({}{})", change, format_bytes(peak_bytes),
+                                  step_seconds ? ", " + format_duration(*step_seconds) + " a step" : ""));
     shortest = max_length.value_or(shortest);
   }
   std::vector<std::string> lines{"this job needs " + describe_shortfall(plan),

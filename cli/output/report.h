@@ -31,6 +31,9 @@ std::string describe_run(const LoadedJob& job, const Plan& plan);
 // Names a better global_batch_size if this one leaves data ranks short of rows, or a pipeline short of micro-batches.
 void note_idle_devices(const LoadedJob& job, const Plan& plan);
 
+// Says what the keys that shrink the states would gain, if the planner had to offload.
+void note_savings(const LoadedJob& job, const Plan& plan);
+
 // The error for a plan that does not fit.
 [[noreturn]] void refuse_plan(const LoadedJob& job, const Plan& plan);
 

@@ -1,14 +1,21 @@
 #include "core/base/box.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/base/units.h"
 
 namespace redco {
+namespace {
+
+constexpr int64_t kGranule = 8;
+
+bool is_cut_in_granules(Range whole, int ways) { return whole.size >= kGranule * kGranule * ways; }
+
+}  // namespace
 
 Range piece_of(Range whole, int ways, int index) {
-  constexpr int64_t kGranule = 8;
-  const bool is_long = whole.size >= kGranule * kGranule * ways;
+  const bool is_long = is_cut_in_granules(whole, ways);
   const int64_t granules = is_long ? ceil_div(whole.size, kGranule) : whole.size;
   // Most axes have two ways, and division is slow.
   const int64_t each = ways <= 2 ? granules >> (ways - 1) : granules / ways;
@@ -16,6 +23,24 @@ Range piece_of(Range whole, int ways, int index) {
     return std::min(whole.size, (is_long ? kGranule : 1) * (piece * each + std::min(piece, granules - each * ways)));
   };
   return {whole.begin + start(index), start(index + 1) - start(index)};
+}
+
+Range piece_of_ramp(Range whole, int ways, int index, int64_t ramp) {
+  const auto top = static_cast<double>(ramp);
+  const auto weight_before = [&](int64_t place) {
+    const auto at = static_cast<double>(place);
+    return place <= ramp ? at * at / 2 : top * (at - top / 2);
+  };
+  const int64_t granule = is_cut_in_granules(whole, ways) ? kGranule : 1;
+  const auto start = [&](int piece) {
+    if (piece == ways) return whole.end();
+    const double weight =
+        std::lerp(weight_before(whole.begin), weight_before(whole.end()), static_cast<double>(piece) / ways);
+    const double place = weight <= top * top / 2 ? std::sqrt(2 * weight) : weight / top + top / 2;
+    const int64_t granules = std::llround((place - static_cast<double>(whole.begin)) / static_cast<double>(granule));
+    return std::min(whole.begin + granule * granules, whole.end());
+  };
+  return {start(index), start(index + 1) - start(index)};
 }
 
 Box whole_box(std::span<const int64_t> sizes) {

@@ -21,6 +21,9 @@ struct Range {
 // cores need.
 Range piece_of(Range whole, int ways, int index);
 
+// The same, into pieces of equal weight, where element i weighs min(i, ramp).
+Range piece_of_ramp(Range whole, int ways, int index, int64_t ramp);
+
 // One range for each dimension.
 using Box = std::vector<Range>;
 

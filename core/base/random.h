@@ -8,7 +8,7 @@
 namespace redco {
 
 // Each use of the job's seed derives a key of its own from it, so that the uses are independent.
-enum class RandomUse : uint64_t { initial_weights = 1, dropout, data_order, masking, sampling, rounding };
+enum class RandomUse : uint64_t { initial_weights = 1, dropout, data_order, masking, sampling, rounding, updates };
 
 // A new key from a key and one coordinate: a SplitMix64 step.
 REDCO_PORTABLE uint64_t fold(uint64_t key, uint64_t coordinate) {

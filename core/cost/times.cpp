@@ -5,6 +5,8 @@
 #include "core/base/units.h"
 #include "core/device/cuda_attention.h"
 #include "core/device/cuda_memory.h"
+#include "core/device/delta_steps.h"
+#include "core/device/expert_steps.h"
 #include "core/ir/ops/contract.h"
 #include "core/ir/ops/fused/attention.h"
 
@@ -33,17 +35,10 @@ KernelWork unfused(KernelWork work, const KernelCall& call) {
   return work;
 }
 
-// Our fused kernels against cuDNN's, as an estimate. They pad a head to whole slices, make the scores again for each
-// slice, and take seven products in the backward pass where five would do. From the H100 on, the instruction that all
-// GPUs share reaches only a part of the tensor cores' rate.
-double flash_slowdown(const Target& target, const KernelCall& call) {
-  const int64_t head_dim = attention_geometry(call).head_dim;
-  const int64_t width = flash_slice_width(head_dim);
-  const auto slices = static_cast<double>(ceil_div(head_dim, width));
-  const double products = call.op.is<Attention>() ? (slices + 1) / 2 : (4 * slices + 3) / 5;
+// From the H100 on, the instruction that all GPUs share reaches only a part of the tensor cores' rate.
+double reach_of_own_kernels(const Target& target) {
   const int generation = target.compute_capability / 10;
-  const double reach = generation == 9 ? 0.62 : (generation == 10 ? 0.3 : 1);
-  return products * slices * static_cast<double>(width) / static_cast<double>(head_dim) / reach;
+  return generation == 9 ? 0.62 : (generation == 10 ? 0.3 : 1);
 }
 
 double gpu_seconds(const Cluster& cluster, const KernelCall& call, KernelWork work) {
@@ -54,11 +49,19 @@ double gpu_seconds(const Cluster& cluster, const KernelCall& call, KernelWork wo
   if (call.op.is<Contract>()) {
     return std::max(occupied_flops(cluster, product_of(call)) / (peak * efficiency.product), work.bytes / bandwidth);
   }
+  if (is_experts(call)) {
+    constexpr double kShareOfLibrary = 0.85;
+    return work.flops / (peak * efficiency.product * kShareOfLibrary * reach_of_own_kernels(cluster.target)) +
+           work.bytes / bandwidth;
+  }
+  // Its warps spend most of their instructions on adding up across their lanes.
+  if (is_delta_rule(call)) return work.flops / (0.2 * cluster.f32_flops_per_second) + work.bytes / bandwidth;
   if (!is_attention(call)) return work.bytes / bandwidth;
   const AttentionPath path = cuda_attention_choice(cluster.target, call).path;
   if (cluster.fuses_attention && path != AttentionPath::tiled) {
     const double slowdown = path == AttentionPath::flash ? flash_slowdown(cluster.target, call) : 1;
-    return slowdown * work.flops / (peak * efficiency.attention) + work.bytes / bandwidth;
+    const double passes = path == AttentionPath::ragged ? 1.4 : 1;  // its results are cleared first
+    return slowdown * work.flops / (peak * efficiency.attention) + passes * work.bytes / bandwidth;
   }
   work = unfused(work, call);
   return work.flops / (peak * efficiency.product) + work.bytes / bandwidth;
@@ -74,6 +77,16 @@ Link far_link(const Cluster& cluster) { return as_reached(cluster, cluster.betwe
 
 }  // namespace
 
+// They pad a head to whole slices, make the scores again for each slice, and take seven products in the backward pass
+// where five would do.
+double flash_slowdown(const Target& target, const KernelCall& call) {
+  const int64_t head_dim = attention_geometry(call).head_dim;
+  const int64_t width = flash_slice_width(head_dim);
+  const auto slices = static_cast<double>(ceil_div(head_dim, width));
+  const double products = call.op.is<Attention>() ? (slices + 1) / 2 : (4 * slices + 3) / 5;
+  return products * slices * static_cast<double>(width) / static_cast<double>(head_dim) / reach_of_own_kernels(target);
+}
+
 KernelWork work_of(const KernelCall& call) {
   const Op& op = call.op;
   KernelWork work{op.name(), (call.inputs.empty() ? call.outputs : call.inputs)[0].dtype};
@@ -81,7 +94,12 @@ KernelWork work_of(const KernelCall& call) {
     return static_cast<double>(view.element_count() * element_bytes(view.dtype));
   };
   // Building a signature is dear, and most ops have no FLOPs to count.
-  if (op.has_flops()) work.flops = op.flops(call.signature());
+  if (is_attention(call)) {
+    const Attention shard = attention_geometry(call).op;
+    work.flops = op.is<Attention>() ? shard.flops(call.signature()) : AttentionGrad{shard}.flops(call.signature());
+  } else if (op.has_flops()) {
+    work.flops = op.flops(call.signature());
+  }
   if (op.has_bytes()) {
     OperandBytes operands{.accumulates = call.outputs[0].accumulate};
     for (const TensorView& view : call.inputs) operands.inputs.push_back(bytes_of(view));
@@ -95,7 +113,12 @@ KernelWork work_of(const KernelCall& call) {
 }
 
 double kernel_seconds(const Cluster& cluster, const KernelCall& call) {
-  const KernelWork work = work_of(call);
+  KernelWork work = work_of(call);
+  if (is_experts(call)) {
+    const ExpertOverhead overhead = expert_overhead(call, cluster.target.backend);
+    work.flops += overhead.flops;
+    work.bytes += overhead.bytes;
+  }
   if (!cluster.measured.empty()) {
     if (const auto rate = cluster.measured.find({std::string(work.op), work.dtype}); rate != cluster.measured.end()) {
       return cluster.launch_seconds + work.flops * rate->second.seconds_per_flop +

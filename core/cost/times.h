@@ -18,6 +18,9 @@ struct KernelWork {
 
 KernelWork work_of(const KernelCall& call);
 
+// The time of our fused attention kernels over that of cuDNN's, as an estimate.
+double flash_slowdown(const Target& target, const KernelCall& call);
+
 double kernel_seconds(const Cluster& cluster, const KernelCall& call);
 
 // `bytes` is the size of the whole tensor.

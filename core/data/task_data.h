@@ -46,6 +46,8 @@ struct TaskData {
   bool suits(ModelKind model) const { return std::ranges::count(models, model) > 0; }
   bool reads_images() const { return input.type == FieldType::image; }
   bool reads_plain_text() const { return finish_passage != nullptr; }
+  // Only a head as wide as the vocabulary costs enough to be spared the untrained tokens.
+  bool has_wide_head() const { return labels.type == FieldType::token_id; }
   bool has_classes() const { return labels.type == FieldType::class_id; }
   bool has_targets() const { return labels.per == Per::target_token; }  // a second sequence, with its own length
 

@@ -4,6 +4,8 @@
 #include <numeric>
 
 #include "core/base/units.h"
+#include "core/device/delta_steps.h"
+#include "core/device/expert_steps.h"
 #include "core/ir/ops/contract.h"
 #include "core/ir/ops/fused/attention.h"
 #include "core/ir/ops/fused/cache.h"
@@ -30,6 +32,8 @@ AttentionScratch attention_scratch(const KernelCall& call, int threads) {
   const AttentionGeometry g = attention_geometry(call);
   AttentionScratch scratch{.width = round_up(g.head_dim, kMaxLanes), .wave_rows = g.batch, .parts = 1};
   scratch.tile_floats = (5 * kTileQueries + 2 * kTileKeys) * scratch.width + 3 * kTileKeys * kTileQueries;
+  if (g.dtype == DType::bf16)
+    scratch.tile_floats += kTileQueries * round_up(std::max(g.head_dim, kTileQueries), 2 * kMaxLanes);
   if (!call.op.is<AttentionGrad>()) return scratch;
 
   // All rows add to the bias's gradient, so they take turns.
@@ -60,6 +64,8 @@ int64_t workspace_bytes(const KernelCall& call, int threads) {
     const CachedAttentionGeometry g = cached_attention_geometry(call);
     return threads * g.kv * g.group * cached_head_floats(g.head_dim) * kFloatBytes;
   }
+  if (is_experts(call)) return expert_steps_bytes(call, Backend::cpu) + threads * kMostProductFloats * kFloatBytes;
+  if (is_delta_rule(call)) return delta_steps_bytes(call);
   if (call.op.is<NormGrad>()) {
     return threads * 2 * round_up(call.inputs[2].element_count(), kMaxLanes) * kFloatBytes;
   }

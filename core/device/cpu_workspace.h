@@ -24,6 +24,9 @@ struct ProductScratch {
 
 ProductScratch product_scratch(const Product& product);
 
+// The most for any product, which is what a thread gets for those of experts.
+constexpr int64_t kMostProductFloats = kBlockRows * (kBlockDepth + kSummedColumns) + kPackedFloats;
+
 // What oneDNN may take for a product. None for a small one, which our own kernel does.
 int64_t library_scratch_bytes(const Product& product, int threads);
 

@@ -7,6 +7,15 @@
 
 namespace redco {
 
+// A block of CachedAttention takes so many heads, and so many slots at a time. `cuda_slot_shares` blocks share one
+// query's slots.
+constexpr int64_t kCudaCachedHeads = 8;
+constexpr int64_t kCudaCachedSlots = 256;
+int64_t cuda_slot_shares(const CachedAttentionGeometry& geometry);
+
+// The gradient of a convolution's taps is first summed over so many slices of the tokens.
+int64_t cuda_tap_slices(const ConvolutionGeometry& geometry);
+
 int64_t cuda_workspace_bytes(const Target& target, const KernelCall& call);
 
 // What cuBLASLt may use.

@@ -10,8 +10,14 @@
 namespace redco {
 
 // Work on one stream runs in order. Only events order the work of two.
-enum class Stream : uint8_t { compute, communication, copy };
-constexpr int kStreamCount = 3;
+// `between_hosts` is for a GPU's traffic that leaves its host, which would hold up the faster traffic within it.
+// `copy_back` takes what is offloaded to the host, while `copy` brings more.
+enum class Stream : uint8_t { compute, communication, copy, between_hosts, copy_back };
+constexpr int kStreamCount = 5;
+
+constexpr bool carries_traffic(Stream stream) {
+  return stream == Stream::communication || stream == Stream::between_hosts;
+}
 
 // A small number. Waiting for it waits for its latest `record`.
 using Event = int;

@@ -1,8 +1,11 @@
 #include "core/device/geometry.h"
 
+#include <array>
+
 #include "core/base/error.h"
 #include "core/ir/ops/fused/attention.h"
 #include "core/ir/ops/fused/cache.h"
+#include "core/ir/ops/fused/short_convolution.h"
 
 namespace redco {
 namespace {
@@ -124,14 +127,22 @@ GatherGeometry gather_geometry(const TensorView& table, const TensorView& ids, c
           .ids = ids.as<int32_t>()};
 }
 
-RowCoordinates row_coordinates(const TensorView& view) {
-  RowCoordinates coordinates{static_cast<int>(view.extents.size()) - 1, {}, {}};
-  ensure(coordinates.rank >= 0 && coordinates.rank <= kMaxRank, "rows of {} dimensions", coordinates.rank);
-  for (int dim = 0; dim < coordinates.rank; ++dim) {
-    coordinates.sizes[dim] = view.extents[dim].size;
-    coordinates.origins[dim] = view.extents[dim].origin;
+RowKeys row_keys(std::span<const Extent> rows, const TensorView& key, uint64_t site) {
+  RowKeys keys{.rank = static_cast<int>(rows.size()), .key = key.as<int32_t>(), .site = site};
+  ensure(keys.rank <= kMaxRank, "rows of {} dimensions", keys.rank);
+  for (int dim = 0; dim < keys.rank; ++dim) {
+    keys.sizes[dim] = rows[dim].size;
+    keys.origins[dim] = rows[dim].origin;
+    const Extent* in_key = find_extent(key, rows[dim].name);
+    if (in_key == nullptr) continue;
+    keys.key_strides[dim] = in_key->stride;
+    keys.words[dim] = 2 + static_cast<int>(in_key - key.extents.data());
   }
-  return coordinates;
+  return keys;
+}
+
+RowKeys row_keys(const TensorView& drawn, const TensorView& key, uint64_t site) {
+  return row_keys(std::span(drawn.extents).first(drawn.extents.size() - 1), key, site);
 }
 
 AttentionGeometry attention_geometry(const KernelCall& attention) {
@@ -149,15 +160,17 @@ AttentionGeometry attention_geometry(const KernelCall& attention) {
       .kv = q[2].size,
       .group = q[3].size,
       .head_dim = q[4].size,
-      .score_rows = {4, {q[0].size, q[2].size, q[3].size, q[1].size}, {q[0].origin, q[2].origin, q[3].origin, 0}},
       .q = inputs[0].data,
       .k = inputs[1].data,
       .v = inputs[2].data,
       .bias = op.biased ? inputs[op.bias_position()].data : nullptr,
       .query_segments = op.segmented ? inputs[3].as<int32_t>() : nullptr,
       .key_segments = op.segmented ? inputs[4].as<int32_t>() : nullptr,
-      .dropout_key = op.dropout > 0 ? inputs[op.input_count() - 1].as<int32_t>() : nullptr,
   };
+  if (op.has_sinks) geometry.sinks = inputs[op.sinks_position()].as<float>();
+  geometry.op.mask.query_offset += q[1].origin;
+  if (op.dropout > 0)
+    geometry.score_keys = row_keys(std::array{q[0], q[2], q[3], q[1]}, inputs[op.input_count() - 1], op.site);
   if (backward == nullptr) {
     geometry.output = outputs[0].data;
     geometry.log_sum_exp = outputs[1].as<float>();
@@ -184,7 +197,8 @@ CacheWriteGeometry cache_write_geometry(const KernelCall& writing) {
 CachedAttentionGeometry cached_attention_geometry(const KernelCall& cached) {
   const std::vector<TensorView>& inputs = cached.inputs;
   const std::vector<Extent>& q = inputs[0].extents;
-  return {.op = cached.op.get<CachedAttention>(),
+  const auto& op = cached.op.get<CachedAttention>();
+  return {.op = op,
           .dtype = inputs[0].dtype,
           .batch = q[0].size,
           .queries = q[1].size,
@@ -196,9 +210,22 @@ CachedAttentionGeometry cached_attention_geometry(const KernelCall& cached) {
           .q = inputs[0].data,
           .keys = inputs[1].data,
           .values = inputs[2].data,
-          .bias = inputs.size() == 5 ? inputs[4].data : nullptr,
+          .bias = op.is_biased(inputs.size()) ? inputs[4].data : nullptr,
           .output = cached.outputs[0].data,
-          .seen = inputs[3].as<int32_t>()};
+          .seen = inputs[3].as<int32_t>(),
+          .sinks = op.has_sinks ? inputs.back().as<float>() : nullptr};
+}
+
+ConvolutionGeometry convolution_geometry(const KernelCall& convolution) {
+  const auto* forward = convolution.op.get_if<ShortConvolution>();
+  const TensorView& weights = forward != nullptr ? convolution.inputs[1] : convolution.outputs[0];
+  return {.x = as_matrix(convolution.inputs[0], 2),
+          .other = as_matrix(forward != nullptr ? convolution.outputs[0] : convolution.inputs[1], 2),
+          .length = convolution.inputs[0].extents[1].size,
+          .taps = weights.extents[0].size,
+          .positions = convolution.inputs[2].as<int32_t>(),
+          .weights = weights.as<float>(),
+          .transposed = forward != nullptr && forward->transposed};
 }
 
 std::vector<int64_t> element_offsets(const TensorView& view, const Shape& dims) {

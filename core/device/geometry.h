@@ -1,6 +1,9 @@
 // Kernel calls read as plain sizes and pointers, once for all back ends. The structs can be passed to a GPU kernel.
 #pragma once
 
+#include <cmath>
+#include <span>
+
 #include "core/base/random.h"
 #include "core/device/kernel_call.h"
 #include "core/ir/ops/fused/attention.h"
@@ -70,25 +73,33 @@ REDCO_PORTABLE int64_t gathered_row(const GatherGeometry& gather, int64_t token)
   return gather.tables == 1 ? row : token / gather.tokens_per_table * gather.rows_per_table + row;
 }
 
-// The global coordinates of a shard's rows.
-struct RowCoordinates {
+// What gives each of a shard's rows its key for random draws; see Random.
+struct RowKeys {
   int rank;
   int64_t sizes[kMaxRank], origins[kMaxRank];
+  int64_t key_strides[kMaxRank];  // 0 in a dimension that the key lacks
+  int words[kMaxRank];            // where the key has the dimension's coordinate, or 0
+  const int32_t* key;
+  uint64_t site;
 };
 
-// For all dimensions of `view` but the last.
-RowCoordinates row_coordinates(const TensorView& view);
+RowKeys row_keys(std::span<const Extent> rows, const TensorView& key, uint64_t site);
 
-REDCO_PORTABLE uint64_t site_key(const int32_t* step_key, uint64_t site) {
-  return fold(uint64_t{static_cast<uint32_t>(step_key[0])} | uint64_t{static_cast<uint32_t>(step_key[1])} << 32, site);
-}
+// For all dimensions of `drawn` but the last.
+RowKeys row_keys(const TensorView& drawn, const TensorView& key, uint64_t site);
 
-REDCO_PORTABLE uint64_t row_key(uint64_t key, const RowCoordinates& coordinates, int64_t row) {
+REDCO_PORTABLE uint64_t row_key(const RowKeys& keys, int64_t row) {
+  const int32_t* words = keys.key;
   int64_t below = 1;
-  for (int dim = 0; dim < coordinates.rank; ++dim) below *= coordinates.sizes[dim];
-  for (int dim = 0; dim < coordinates.rank; ++dim) {
-    below /= coordinates.sizes[dim];
-    key = fold(key, coordinates.origins[dim] + row / below);
+  for (int dim = keys.rank - 1; dim >= 0; below *= keys.sizes[dim--]) {
+    if (keys.words[dim] != 0) words += row / below % keys.sizes[dim] * keys.key_strides[dim];
+  }
+  uint64_t key =
+      fold(uint64_t{static_cast<uint32_t>(words[0])} | uint64_t{static_cast<uint32_t>(words[1])} << 32, keys.site);
+  for (int dim = 0; dim < keys.rank; ++dim) {
+    below /= keys.sizes[dim];
+    const int64_t coordinate = keys.words[dim] != 0 ? words[keys.words[dim]] : keys.origins[dim] + row / below;
+    if (coordinate >= 0) key = fold(key, coordinate);
     row %= below;
   }
   return key;
@@ -96,17 +107,46 @@ REDCO_PORTABLE uint64_t row_key(uint64_t key, const RowCoordinates& coordinates,
 
 // The operands of Attention or AttentionGrad. Those that the call lacks are null.
 struct AttentionGeometry {
-  Attention op;
+  Attention op;  // its mask counts from the shard's first query
   DType dtype;
   int64_t batch, queries, keys, kv, group, head_dim;
-  RowCoordinates score_rows;  // (batch, kv, group, query), as in log_sum_exp
+  RowKeys score_keys;  // with dropout, for (batch, kv, group, query), as in log_sum_exp
   const std::byte *q, *k, *v, *bias, *doutput;
-  const int32_t *query_segments, *key_segments, *dropout_key;
+  const int32_t *query_segments, *key_segments;
   std::byte *output, *dq, *dk, *dv;
   float *log_sum_exp, *dbias;
+  const float* sinks;
 };
 
 AttentionGeometry attention_geometry(const KernelCall& attention);
+
+// A cap of 0 is none.
+REDCO_PORTABLE float capped_score(float score, float cap) { return cap > 0 ? cap * tanhf(score / cap) : score; }
+
+// The first of `count` tokens whose segment is not below this one. Padding, which is 0, comes after all others.
+REDCO_PORTABLE int64_t first_in_segment(const int32_t* segments, int64_t count, int32_t segment) {
+  int64_t begin = 0;
+  for (int64_t end = count; begin < end;) {
+    const int64_t middle = begin + (end - begin) / 2;
+    if (segments[middle] != 0 && segments[middle] < segment) {
+      begin = middle + 1;
+    } else {
+      end = middle;
+    }
+  }
+  return begin;
+}
+
+// The row key for a row of log_sum_exp, to which a key's index is the column. `random_bits` adds the column to the low
+// half, so taking the segment's start from that half makes the columns count from there.
+REDCO_PORTABLE uint64_t score_key(const AttentionGeometry& g, int64_t row) {
+  const uint64_t key = row_key(g.score_keys, row);
+  if (!g.op.segmented) return key;
+  const int64_t batch = row / (g.kv * g.group * g.queries);
+  const int32_t segment = g.query_segments[batch * g.queries + row % g.queries];
+  const int64_t start = first_in_segment(g.key_segments + batch * g.keys, g.keys, segment);
+  return key >> 32 << 32 | static_cast<uint32_t>(key - start);
+}
 
 // Row r of `x` goes to row r of `cache`, from column *first_slot * slot_width on.
 struct CacheWriteGeometry {
@@ -123,6 +163,7 @@ struct CachedAttentionGeometry {
   int64_t batch, queries, slots, places, kv, group, head_dim;
   std::byte *q, *keys, *values, *bias, *output;  // `bias` may be null
   const int32_t* seen;
+  const float* sinks;  // may be null
 };
 
 CachedAttentionGeometry cached_attention_geometry(const KernelCall& cached);
@@ -130,6 +171,25 @@ CachedAttentionGeometry cached_attention_geometry(const KernelCall& cached);
 // The first place in the window, of a query that lists so many slots.
 REDCO_PORTABLE int64_t first_in_window(const CachedAttention& op, int64_t listed) {
   return op.window > 0 && listed > op.window ? listed - op.window : 0;
+}
+
+// A ShortConvolution, whose `other` is its output, or its gradient, whose `other` is dy.
+struct ConvolutionGeometry {
+  Matrix x, other;  // a row for each token
+  int64_t length, taps;
+  const int32_t* positions;
+  float* weights;  // the taps, or their gradient
+  bool transposed;
+};
+
+ConvolutionGeometry convolution_geometry(const KernelCall& convolution);
+
+// The token that a tap joins with this one, or -1.
+REDCO_PORTABLE int64_t tapped_token(const ConvolutionGeometry& g, int64_t token, int64_t tap) {
+  const int64_t lag = g.taps - 1 - tap;
+  const int64_t place = token % g.length;
+  if (g.transposed) return place + lag < g.length && g.positions[token + lag] >= lag ? token + lag : -1;
+  return place >= lag && g.positions[token] >= lag ? token - lag : -1;
 }
 
 // For slow, plain code. Row-major in the order of `dims`, and repeated along those that the view lacks.

@@ -11,9 +11,13 @@
 #include "core/ir/ops/fused/attention.h"
 #include "core/ir/ops/fused/cache.h"
 #include "core/ir/ops/fused/cross_entropy.h"
+#include "core/ir/ops/fused/delta_rule.h"
+#include "core/ir/ops/fused/dequantize.h"
 #include "core/ir/ops/fused/dropout.h"
+#include "core/ir/ops/fused/experts.h"
 #include "core/ir/ops/fused/norm.h"
 #include "core/ir/ops/fused/rotary.h"
+#include "core/ir/ops/fused/short_convolution.h"
 #include "core/ir/ops/fused/update.h"
 #include "core/ir/ops/gather.h"
 #include "core/ir/ops/movement.h"
@@ -39,8 +43,10 @@ struct OpList {
   }
 };
 
-using KernelOps = OpList<Fill, Copy, Add, Pointwise, Reduce, Contract, Gather, Scatter, Scan, TopK, Random,  //
-                         Activation, ActivationGrad, Norm, NormGrad, Rotary, Dropout, Attention, AttentionGrad,
-                         SoftmaxSums, SoftmaxSumsGrad, SumSquares, Update, CacheWrite, CachedAttention>;
+using KernelOps =
+    OpList<Fill, Copy, Add, Pointwise, Reduce, Contract, Gather, Scatter, Scan, TopK, Random,  //
+           Activation, ActivationGrad, Norm, NormGrad, Rotary, Dropout, Attention, AttentionGrad, SoftmaxSums,
+           SoftmaxSumsGrad, SumSquares, Update, CacheWrite, CachedAttention, Experts, ExpertsGrad, DeltaRule,
+           DeltaRuleGrad, ShortConvolution, ShortConvolutionGrad, Dequantize, CompactUpdate>;
 
 }  // namespace redco

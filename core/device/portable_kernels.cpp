@@ -72,9 +72,7 @@ RandomWork work_items(const Random& op, const KernelCall& call) {
   return {.count = matrix.rows * ceil_div(matrix.columns, RandomWork::item_size),
           .columns = matrix.columns,
           .first_column = y.extents.back().origin,
-          .rows = row_coordinates(y),
-          .step_key = call.inputs[0].as<int32_t>(),
-          .site = op.site,
+          .keys = row_keys(y, call.inputs[0], op.site),
           .bits = y.as<uint32_t>()};
 }
 

@@ -175,25 +175,28 @@ struct TopKWork {
 
 TopKWork work_items(const TopK& op, const KernelCall& call);
 
-// Each pass finds the best of the elements that come after the last one found.
+struct Choice {
+  float value;
+  int64_t index;  // -1 if there is none
+};
+
+// Of every `step`th element of a row from `first` on, the best that ranks after `last`.
+REDCO_PORTABLE Choice next_best(const TopKWork& top, int64_t row, Choice last, int64_t first, int64_t step) {
+  Choice best{0, -1};
+  for (int64_t index = first; index < top.choices; index += step) {
+    const float loaded = as_real(load_word(top.x, row * top.choices + index));
+    const float value = loaded < INFINITY ? loaded : INFINITY;
+    const bool is_left = value < last.value || (value == last.value && index > last.index);
+    if (is_left && (best.index < 0 || value > best.value)) best = {value, index};
+  }
+  return best;
+}
+
 REDCO_PORTABLE void run_item(const TopKWork& top, int64_t row) {
-  float last = INFINITY;
-  int64_t last_index = -1;
+  Choice last{INFINITY, -1};
   for (int64_t place = 0; place < top.k; ++place) {
-    float best = 0;
-    int64_t best_index = -1;
-    for (int64_t index = 0; index < top.choices; ++index) {
-      const float loaded = as_real(load_word(top.x, row * top.choices + index));
-      const float value = loaded < INFINITY ? loaded : INFINITY;
-      const bool is_left = value < last || (value == last && index > last_index);
-      if (is_left && (best_index < 0 || value > best)) {
-        best = value;
-        best_index = index;
-      }
-    }
-    last = best;
-    last_index = best_index;
-    top.indices[row * top.k + place] = static_cast<int32_t>(best_index);
+    last = next_best(top, row, last, 0, 1);
+    top.indices[row * top.k + place] = static_cast<int32_t>(last.index);
   }
 }
 
@@ -201,9 +204,7 @@ REDCO_PORTABLE void run_item(const TopKWork& top, int64_t row) {
 struct RandomWork {
   static constexpr int64_t item_size = 16;
   int64_t count, columns, first_column;
-  RowCoordinates rows;
-  const int32_t* step_key;
-  uint64_t site;
+  RowKeys keys;
   uint32_t* bits;
 };
 
@@ -213,7 +214,7 @@ REDCO_PORTABLE void run_item(const RandomWork& random, int64_t item) {
   const int64_t runs = (random.columns + RandomWork::item_size - 1) / RandomWork::item_size;
   const int64_t row = item / runs;
   const int64_t first = item % runs * RandomWork::item_size;
-  const uint64_t key = row_key(site_key(random.step_key, random.site), random.rows, row);
+  const uint64_t key = row_key(random.keys, row);
   for (int64_t column = first; column < first + RandomWork::item_size && column < random.columns; ++column) {
     random.bits[row * random.columns + column] =
         random_bits(key, static_cast<uint32_t>(random.first_column + column)) ^ 0x80000000U;

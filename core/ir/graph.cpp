@@ -140,7 +140,10 @@ std::vector<const Node*> parameter_nodes(const Graph& graph) {
 
 int64_t parameter_count(const Graph& graph) {
   int64_t count = 0;
-  for (const Node* node : parameter_nodes(graph)) count += element_count(graph.shape(node->outputs[0]));
+  for (const Node* node : parameter_nodes(graph)) {
+    const StateInfo& state = *graph.state_of(*node);
+    if (!state.is_buffer) count += element_count(state.nf4 ? state.nf4->shape : graph.shape(node->outputs[0]));
+  }
   return count;
 }
 

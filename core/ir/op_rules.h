@@ -52,10 +52,19 @@ struct Overwrite {
   int input = 0;
 };
 
+// Along `dim`, the work for an element rises evenly over the first `length`, and then stays level. So it is under a
+// causal mask. A split of that dimension cuts it into pieces of equal work.
+struct Ramp {
+  Symbol dim;
+  int64_t length = 0;
+};
+
 // Operands share a dimension by name. A split dimension passes through to the outputs that have it, and leaves the
 // others partial.
 struct OpRules {
-  std::vector<Symbol> whole;             // dimensions that cannot be split
+  std::vector<Symbol> whole;  // dimensions that cannot be split
+  std::vector<Symbol> heads;  // if it mixes a sequence's positions: what context parallelism would rather split
+  Ramp ramp;
   Reduction reduction = Reduction::sum;  // what completes a partial output
   Operands linear;                       // inputs in each of which the op is linear
   Operands mutated;                      // inputs that it updates in place
@@ -79,6 +88,8 @@ struct OpRules {
   bool rearranges = false;   // whether it only moves, converts or adds up its inputs' elements
   bool renames = false;      // whether its operands' dimensions match by position, not by name
   bool is_norm = false;      // sequence parallelism starts from these
+  // Its output is too large to keep, so each node that reads it gets a new one.
+  bool is_made_at_use = false;
   // If set, one kernel can do several such nodes at once, and they all have these first inputs in common.
   std::optional<int> common_inputs;
 };

@@ -9,7 +9,7 @@ namespace redco {
 namespace {
 
 // A state that no update needs the precision of, and that is only ever read narrow.
-std::vector<bool> find_narrow_states(const Graph& graph) {
+std::vector<bool> find_narrow_states(const Graph& graph, bool has_masters) {
   std::vector<bool> is_narrow(graph.values.size());
   for (const Node& node : graph.nodes) {
     const StateInfo* state = graph.state_of(node);
@@ -20,14 +20,18 @@ std::vector<bool> find_narrow_states(const Graph& graph) {
       if (!node.rules.narrow_inputs.has(index) || node.rules.follows_inputs) is_narrow[node.inputs[index]] = false;
     }
   }
+  for (const Node& node : graph.nodes) {
+    if (!has_masters && graph.state_of(node) != nullptr && graph.state_of(node)->may_lack_master())
+      is_narrow[node.outputs[0]] = true;
+  }
   return is_narrow;
 }
 
 class MixedPrecision {
  public:
-  explicit MixedPrecision(const Graph& graph)
+  MixedPrecision(const Graph& graph, bool has_masters)
       : graph_(graph),
-        is_narrow_state_(find_narrow_states(graph)),
+        is_narrow_state_(find_narrow_states(graph, has_masters)),
         is_gradient_(find_parameter_gradients(graph)),
         mixed_(without_nodes(graph)),
         values_(graph.values.size()),
@@ -104,6 +108,6 @@ class MixedPrecision {
 
 }  // namespace
 
-Graph to_mixed_precision(const Graph& graph) { return MixedPrecision(graph).run(); }
+Graph to_mixed_precision(const Graph& graph, bool has_masters) { return MixedPrecision(graph, has_masters).run(); }
 
 }  // namespace redco

@@ -27,6 +27,19 @@ const Dim& dim_named(const Shape& shape, Symbol name) {
   return shape[position];
 }
 
+const Dim& steadiest_dim(const Shape& weight) {
+  for (const Symbol name : {Symbol("hidden"), Symbol("rank")}) {
+    if (has_dim(weight, name)) return dim_named(weight, name);
+  }
+  return weight.back();
+}
+
+std::vector<int64_t> dense_strides(const Shape& shape) {
+  std::vector<int64_t> strides(shape.size(), 1);
+  for (size_t index = shape.size(); index-- > 1;) strides[index - 1] = strides[index] * shape[index].size;
+  return strides;
+}
+
 Shape concat(Shape outer, const Shape& inner) {
   outer.insert(outer.end(), inner.begin(), inner.end());
   return outer;

@@ -10,9 +10,11 @@
 
 namespace redco {
 
-// The dimensions that passes know by name: tactics the first two, and LoRA the third, which marks a head.
+// The dimensions that passes know by name: tactics the first four, and LoRA the next, which marks a head.
 constexpr const char* kBatchDim = "batch";
 constexpr const char* kSequenceDim = "seq";
+constexpr const char* kExpertDim = "expert";
+constexpr const char* kFeedForwardDim = "ffn";
 constexpr const char* kVocabDim = "vocab";
 
 struct Dim {
@@ -31,6 +33,7 @@ struct TensorType {
 };
 
 int64_t element_count(const Shape& shape);
+std::vector<int64_t> dense_strides(const Shape& shape);
 
 // The position of the dimension called `name`, or -1.
 int find_dim(const Shape& shape, Symbol name);
@@ -48,6 +51,9 @@ bool ends_with(const Shape& shape, const Shape& suffix);
 // The same sizes, with `suffix` after each name.
 Shape with_suffix(Shape shape, std::string_view suffix);
 std::vector<Symbol> names_of(const Shape& shape);
+
+// The dimension of a weight that tensor parallelism is least likely to want. What must stay whole runs along it.
+const Dim& steadiest_dim(const Shape& weight);
 
 std::string to_string(const Shape& shape);      // batch=8 seq=128
 std::string to_string(const TensorType& type);  // f32[batch=8 seq=128]

@@ -9,6 +9,8 @@
 #include <variant>
 #include <vector>
 
+#include "core/ir/shape.h"
+
 namespace redco {
 
 struct ConstantInit {
@@ -33,9 +35,22 @@ struct StoredAs {
   std::vector<int64_t> tensor_sizes;
   int64_t offset = 0;            // in elements
   std::vector<int64_t> strides;  // for each of the parameter's dimensions
+  bool stays_f32 = false;        // whatever type the model is saved in
 };
 
-// A cache holds keys or values from one step of generation to the next.
+// A weight in NF4 is two or three states; see Dequantize. Each has this, and the weight's own StoredAs.
+struct Nf4State {
+  enum class Part : uint8_t { codes, scales, group_scales };
+  Part part = Part::codes;
+  Shape shape;  // the weight's
+  bool has_byte_scales = true;
+  bool is_transposed = false;  // its blocks run down the columns of the files' matrix
+  // The weight's place in the order of the blocks.
+  int64_t offset = 0;
+  std::vector<int64_t> strides;
+};
+
+// A cache holds keys, values or a recurrent state from one step of generation to the next.
 enum class StateKind : uint8_t { parameter, optimizer, constant, cache };
 
 struct StateInfo {
@@ -45,10 +60,14 @@ struct StateInfo {
   std::optional<StoredAs> stored;
   bool decays = false;      // whether weight decay applies
   bool is_frozen = false;   // a parameter with no gradient, optimizer state or fp32 copy
-  bool is_base = false;     // of the model under an adapter, so it is never saved
+  bool is_base = false;     // frozen as the model's source has it, so that no checkpoint or adapter holds it
   bool may_be_new = false;  // part of a head or an adapter, which a model's files may lack
+  bool is_bare = false;     // in PyTorch it is no weight of an nn.Linear, so LoRA passes over it
+  bool is_buffer = false;   // nor is it a parameter there, so it is not counted as one
+  std::optional<Nf4State> nf4;
 
   bool is_trained() const { return kind == StateKind::parameter && !is_frozen; }
+  bool may_lack_master() const { return is_trained() && !(stored && stored->stays_f32); }
   // Whether checkpoints hold it. The other states never change, and are made as in a new run.
   bool is_checkpointed() const { return kind == StateKind::optimizer || (kind == StateKind::parameter && !is_base); }
 };

@@ -16,7 +16,8 @@ namespace {
 constexpr std::array kIdleTensors{".rotary_emb.",       ".position_ids", ".token_type_ids",
                                   ".attn.bias",         ".masked_bias",  "attn.embed_positions",
                                   "._float_tensor",     "coder.version", "pooler.",
-                                  ".seq_relationship.", ".mask_token",   "EncDecAttention.relative_attention_bias."};
+                                  ".seq_relationship.", ".mask_token",   "EncDecAttention.relative_attention_bias.",
+                                  ".activation_scale"};
 
 std::vector<std::string> spellings_of(const Model& model, const std::string& name) {
   std::vector<std::string> spellings{name};
@@ -25,7 +26,11 @@ std::vector<std::string> spellings_of(const Model& model, const std::string& nam
        {std::pair{"LayerNorm.weight", "LayerNorm.gamma"}, {"LayerNorm.bias", "LayerNorm.beta"}}) {
     if (name.ends_with(ours)) spellings.push_back(name.substr(0, name.size() - std::strlen(ours)) + theirs);
   }
+  if (const std::string loaded = model.name_once_loaded(name); loaded != name) spellings.push_back(loaded);
   for (const std::string& spelling : std::vector(spellings)) {
+    for (const auto& [ours, theirs] : model.other_prefixes) {
+      if (spelling.starts_with(ours)) spellings.push_back(theirs + spelling.substr(ours.size()));
+    }
     if (spelling.starts_with(model.base_prefix)) spellings.push_back(spelling.substr(model.base_prefix.size()));
   }
   return spellings;
@@ -124,7 +129,7 @@ void refuse_unread_tensors(const Model& model, const WeightFiles& files, const s
   for (const StoredTensor& tensor : files.tensors()) {
     const auto names_it = [&](const char* part) { return tensor.name.find(part) != std::string::npos; };
     if (known.contains(tensor.name) || !roots.contains(root_of(tensor.name))) continue;
-    if (std::ranges::any_of(kIdleTensors, names_it)) continue;
+    if (std::ranges::any_of(kIdleTensors, names_it) || model.carries(tensor.name)) continue;
     fail_input(
         "{}: the weights have a '{}', which the config gives no place. Check that the config is this model's. If the "
         "model does not need that tensor, set model.as_is: true.",

@@ -1,6 +1,7 @@
 // What a pretrained model's tensors say that its config does not.
 #pragma once
 
+#include "core/job/model_sources.h"
 #include "core/models/model.h"
 #include "core/store/weight_files.h"
 

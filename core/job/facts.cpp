@@ -36,7 +36,27 @@ void refuse_idle_keys(const JobSpec& spec, TaskKind task) {
   }
 }
 
-void refuse_lora_on_random_weights(const JobSpec& spec) {
+void refuse_router_loss_without_experts(const JobSpec& spec, const Model& model) {
+  if (spec.router_aux_loss_coef > 0 && !model.router_aux_loss_coef)
+    fail_input("{}this model has no experts to balance; remove router_aux_loss_coef", spec.at("router_aux_loss_coef"));
+}
+
+void check_what_is_trained(const JobSpec& spec) {
+  if (spec.model.quantize && !spec.lora.is_on())
+    fail_input("{}quantized weights cannot be trained, only adapted; add lora: {{r: 16}}, or remove the key",
+               spec.at("model.quantize"));
+  if (!spec.model.freeze.empty() && spec.lora.is_on())
+    fail_input(
+        "{}LoRA freezes the whole model already. Remove model.freeze, and choose what is adapted with "
+        "lora.target_modules or lora.layers_to_transform.",
+        spec.at("model.freeze"));
+}
+
+void check_frozen_weights(const JobSpec& spec) {
+  if (spec.model.quantize && spec.model.init == WeightInit::random)
+    fail_input("{}only pretrained weights are quantized, and these are random; remove it", spec.at("model.quantize"));
+  if (!spec.model.freeze.empty() && spec.model.init == WeightInit::random)
+    fail_input("{}frozen weights would stay random; remove model.freeze", spec.at("model.freeze"));
   if (!spec.lora.is_on() || spec.model.init != WeightInit::random) return;
   fail_input("{}LoRA adapts pretrained weights, and these are random; remove 'lora'", spec.at("lora"));
 }
@@ -92,7 +112,7 @@ std::optional<WeightFiles> weights_at_hand(const JobModel& model) {
 
 JobFacts with_fetched_weights(JobFacts facts) {
   const JobModel& model = facts.model;
-  refuse_lora_on_random_weights(model.spec);
+  check_frozen_weights(model.spec);
   if (model.may_untie_head && has_pretrained_weights(model.spec, model.sources)) model.sources.base->fetch_weights();
   facts.weights = examine_weights(facts);
   return facts;
@@ -117,7 +137,9 @@ JobFacts gather_for_training(JobSpec spec, DataDepth depth, const JobSpec* froze
     const std::vector<std::string>& own = model.config.class_names;
     adopt_task(model, task_without_data(model), own.empty() ? two_classes : own);
   }
-  if (depth == DataDepth::whole) refuse_lora_on_random_weights(model.spec);
+  refuse_router_loss_without_experts(model.spec, model.model);
+  check_what_is_trained(model.spec);
+  if (depth == DataDepth::whole) check_frozen_weights(model.spec);
   facts.added_tokens_in_data = find_added_tokens(model, facts.data.rows);
   facts.weights = examine_weights(facts);
   return facts;

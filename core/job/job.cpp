@@ -10,6 +10,9 @@ namespace {
 // Its file as JSON, and the tables made from that. Those of BERT, RoBERTa, T5 and SmolLM2 take 10 to 16.
 constexpr int64_t kTokenizerBytesPerFileByte = 20;
 
+// The lists of a batch's rows, their sizes and their places, with room to grow.
+constexpr int64_t kBytesPerPackedRow = 3 * sizeof(Row) + 2 * sizeof(RowSize) + 3 * sizeof(RowPlace);
+
 int64_t loaded_tokenizer_bytes(const TokenizerSource& tokenizer) {
   std::error_code error;
   const auto file_bytes = static_cast<int64_t>(std::filesystem::file_size(tokenizer.folder / kPipelineFile, error));
@@ -31,11 +34,8 @@ DatasetOptions options_without_files(const LoadedJob& job) {
 }
 
 DecodingRules decoding_rules(const LoadedJob& job) {
-  const Path folder = job.sources.folder_with(kGenerationConfigName);
-  const Path file = folder / (folder.empty() ? kConfigName : kGenerationConfigName);
-  DecodingRules rules =
-      read_decoding_rules(job.spec.generation, folder.empty() ? job.config.json : read_text_file(file), file);
-  rules.max_new_tokens = job.shapes.prediction.value_or(BatchShape{}).target_length;
+  DecodingRules rules = stated_decoding_rules(job);
+  rules.max_new_tokens = job.shapes.prediction[0].shape.target_length;
   if (const ListedToken* end = job.text.tokenizer_settings.find(job.text.tokenizer.eos_token))
     rules.end_tokens.push_back(end->id);
   // As the saved model will have them.
@@ -63,12 +63,20 @@ LoadedJob load_job(ResolvedJob resolved, const HubSettings& hub) {
 Workload workload_of(const ResolvedJob& job, const Model& model) {
   Workload workload = build_workload(model, job.spec, job.shapes);
   // Rank 0 turns predicted ids into text.
-  if (job.shapes.prediction) workload.host_bytes = loaded_tokenizer_bytes(job.text.tokenizer);
+  if (!job.shapes.prediction.empty()) workload.host_bytes = loaded_tokenizer_bytes(job.text.tokenizer);
+  if (job.shapes.evaluation)
+    workload.host_bytes += job.shapes.evaluation->rows * job.shapes.evaluation->examples * kBytesPerPackedRow;
   return workload;
 }
 
 Queries read_queries(const LoadedJob& job, const Path& input, const Notify& notify) {
   return read_queries(options_without_files(job), input, notify);
+}
+
+DecodingRules stated_decoding_rules(const LoadedJob& job) {
+  const Path folder = job.sources.folder_with(kGenerationConfigName);
+  const Path file = folder / (folder.empty() ? kConfigName : kGenerationConfigName);
+  return read_decoding_rules(job.spec.generation, folder.empty() ? job.config.json : read_text_file(file), file);
 }
 
 Collation collation_of(const LoadedJob& job, BatchShape shape) {
@@ -86,7 +94,7 @@ Collation collation_of(const LoadedJob& job, BatchShape shape) {
   }
   collation.mask_token = job.data.summary.mask_token;
   collation.special_tokens = job.data.summary.special_tokens;
-  if (job.shapes.prediction && generates(job.task())) collation.decoding = decoding_rules(job);
+  if (!job.shapes.prediction.empty() && generates(job.task())) collation.decoding = decoding_rules(job);
   return collation;
 }
 

@@ -24,6 +24,9 @@ Workload workload_of(const ResolvedJob& job, const Model& model);
 
 Queries read_queries(const LoadedJob& job, const Path& input, const Notify& notify);
 
+// By the job and the model's own settings, without what its tokenizer and its shapes add.
+DecodingRules stated_decoding_rules(const LoadedJob& job);
+
 Collation collation_of(const LoadedJob& job, BatchShape shape);
 
 }  // namespace redco

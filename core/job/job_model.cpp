@@ -16,12 +16,15 @@ namespace redco {
 namespace {
 
 // The low-rank matrices that the job's adapter would have with these targets.
-std::set<std::string> matrices_for(const JobModel& job, std::vector<std::string> targets) {
+std::set<std::string> matrices_for(const JobModel& job, const LoraSpec& targets) {
   const TaskKind task = task_without_data(job);
   JobSpec spec{.task = task};
-  spec.lora =
-      with_defaults({.target_modules = std::move(targets), .modules_to_save = job.config.adapter.lora.modules_to_save},
-                    takes_classes(task));
+  spec.lora = with_defaults({.target_modules = targets.target_modules,
+                             .modules_to_save = job.config.adapter.lora.modules_to_save,
+                             .target_parameters = targets.target_parameters,
+                             .use_dora = job.config.adapter.lora.use_dora,
+                             .layers_to_transform = job.config.adapter.lora.layers_to_transform},
+                            takes_classes(task));
   const BatchShape any_shape{.rows = 1, .length = 1, .target_length = 1, .classes = 2};
   std::set<std::string> names;
   for (const StateInfo& state : build_evaluation(job.model, any_shape, spec, WeightsAre::fixed).states) {
@@ -30,12 +33,13 @@ std::set<std::string> matrices_for(const JobModel& job, std::vector<std::string>
   return names;
 }
 
-// A saved adapter spells all-linear out as a list of names.
+// A saved adapter may spell its targets out in other words.
 bool has_own_targets(const JobModel& job) {
-  const std::vector<std::string>& asked = job.spec.lora.target_modules;
-  const std::vector<std::string>& own = job.config.adapter.lora.target_modules;
-  if (asked != std::vector<std::string>{LoraSpec::kAllLinear}) return std::ranges::is_permutation(asked, own);
-  return matrices_for(job, asked) == matrices_for(job, own);
+  const LoraSpec& asked = job.spec.lora;
+  const LoraSpec& own = job.config.adapter.lora;
+  return (std::ranges::is_permutation(asked.target_modules, own.target_modules) &&
+          asked.target_parameters == own.target_parameters) ||
+         matrices_for(job, asked) == matrices_for(job, own);
 }
 
 // An adapter that is trained on keeps its own settings. The job may repeat its rank, scale and targets, but not change
@@ -52,7 +56,11 @@ void adopt_adapter(JobModel& job, const Path& folder) {
   };
   refuse_other(spec.lora.r != own.r, "lora.r");
   refuse_other(spec.lora.lora_alpha != own.lora_alpha, "lora.lora_alpha");
-  refuse_other(!has_own_targets(job), "lora.target_modules");
+  refuse_other(spec.lora.use_rslora.value_or(false) != own.use_rslora.value_or(false), "lora.use_rslora");
+  refuse_other(spec.lora.use_dora.value_or(false) != own.use_dora.value_or(false), "lora.use_dora");
+  refuse_other(spec.lora.layers_to_transform != own.layers_to_transform, "lora.layers_to_transform");
+  for (const char* key : {"lora.target_modules", "lora.target_parameters"})
+    refuse_other(!spec.where(key).empty() && !has_own_targets(job), key);
   refuse_other(
       !std::ranges::all_of(spec.lora.modules_to_save,
                            [&](const std::string& name) { return std::ranges::count(own.modules_to_save, name) > 0; }),
@@ -121,6 +129,11 @@ void read_config(JobModel& job, const HubSettings& hub, bool reads_text) {
   Config config = open_config(job);
   if (!job.spec.model.as_is) config.merge_rotary_overrides();
   job.model = read_model(config);
+  // Weights that bitsandbytes saved stay as it quantized them.
+  if (job.spec.model.quantize && !job.model.nf4) {
+    config.update(kNf4ConfigJson);
+    job.model = read_model(config);
+  }
   read_head(job, config);
   config.refuse_misspelt_overrides();
   if (!is_settled) config.refuse_unknown_keys();

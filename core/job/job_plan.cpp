@@ -24,11 +24,19 @@ Plan plan_job(const LoadedJob& job, const Cluster& cluster) {
 }
 
 PlannedJob plan_prediction(LoadedJob job, const Queries& queries, const Cluster& cluster) {
-  for (BatchShape shape = shape_of_queries(job, queries);; shape.rows = ceil_div(shape.rows, 2)) {
-    job = with_prediction_shape(std::move(job), shape);
+  std::vector<PredictionShape> shapes = shapes_for_queries(job, queries);
+  // The shape with the most tokens gives up half of its rows, until all fit.
+  const auto spare_tokens = [](const PredictionShape& each) {
+    return (each.shape.rows - 1) * (each.shape.length + each.shape.target_length);
+  };
+  while (true) {
+    job = with_prediction_shapes(std::move(job), shapes);
     job.workload.host_bytes += bytes_of(queries);
     Plan plan = plan_job(job, cluster);
-    if (plan.fits() || shape.rows == 1) return {std::move(job), std::move(plan)};
+    PredictionShape& fullest = *std::ranges::max_element(shapes, {}, spare_tokens);
+    if (plan.fits() || fullest.shape.rows == 1) return {std::move(job), std::move(plan)};
+    fullest.shape.rows = ceil_div(fullest.shape.rows, 2);
+    fullest.share *= 2;
   }
 }
 

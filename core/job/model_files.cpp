@@ -2,28 +2,40 @@
 
 #include <set>
 
+#include "core/ir/ops/fused/experts.h"
 #include "core/tasks/task.h"
 #include "core/text/saved_tokenizer.h"
 
 namespace redco {
 namespace {
 
+bool is_experts_module(const std::string& module) {
+  return module.ends_with(".experts") || module.ends_with(kInnerWrapperSuffix);
+}
+
 AdapterConfig adapter_config_of(const LoadedJob& job) {
   AdapterConfig config = job.config.adapter;
   config.task_type = task_of(job.task()).peft_type;
   config.lora = job.spec.lora;
-  std::set<std::string> last_words;
+  std::vector<std::string> modules;
   for (const StateInfo& state : job.workload.states()) {
     if (state.name.ends_with(kTokenRowsSuffix)) {
       config.token_modules.push_back(state.name.substr(0, state.name.size() - kTokenRowsSuffix.size()));
     }
-    if (!state.name.ends_with(kLoraASuffix)) continue;
-    const std::string module = state.name.substr(0, state.name.size() - kLoraASuffix.size());
-    last_words.insert(module.substr(module.rfind('.') + 1));
+    if (state.name.ends_with(kLoraASuffix))
+      modules.push_back(state.name.substr(0, state.name.size() - kLoraASuffix.size()));
   }
-  // Programs that serve adapters know only lists of names.
-  if (std::ranges::count(config.lora.target_modules, LoraSpec::kAllLinear) > 0) {
-    config.lora.target_modules.assign(last_words.begin(), last_words.end());
+  // Programs that serve adapters know only lists of names. In a mixture, PEFT would take a last word such as down_proj
+  // for the experts', and in a multimodal model for those of the other parts too.
+  const bool needs_paths = config.lora.layers_to_transform || job.model.router_aux_loss_coef ||
+                           job.model.embedding.starts_with("model.language_model.");
+  if (needs_paths || std::ranges::count(config.lora.target_modules, LoraSpec::kAllLinear) > 0) {
+    std::set<std::string> names;
+    for (const std::string& module : modules) {
+      if (!is_experts_module(module)) names.insert(needs_paths ? module : module.substr(module.rfind('.') + 1));
+    }
+    config.lora.target_modules.assign(names.begin(), names.end());
+    config.lora.target_parameters = adapted_stacks(job);
   }
   config.has_inputs_first = job.model.stores_inputs_first;
   return config;
@@ -38,6 +50,22 @@ std::optional<int64_t> padding_token_of(const LoadedJob& job, const Config& conf
 }
 
 }  // namespace
+
+std::vector<std::string> adapted_stacks(const LoadedJob& job) {
+  const Graph& graph = job.workload.main();
+  std::vector<std::string> stacks;
+  for (const Node& node : graph.nodes) {
+    const auto* op = node.op.get_if<Experts>();
+    if (op == nullptr) continue;
+    for (const auto& [is_adapted, position] :
+         {std::pair{op->adapts_in, Experts::kInPosition}, {op->adapts_out, Experts::kOutPosition}}) {
+      const Node& maker = graph.producer(node.inputs[position]);
+      const Node& held = maker.inputs.empty() ? maker : graph.producer(maker.inputs[0]);
+      if (is_adapted) stacks.push_back(job.model.name_once_loaded(graph.state_of(held)->name));
+    }
+  }
+  return stacks;
+}
 
 DType model_dtype(const LoadedJob& job) { return job.spec.save_dtype.value_or(DType::f32); }
 

@@ -12,4 +12,7 @@ DType model_dtype(const LoadedJob& job);
 ModelFolderContents model_files(const LoadedJob& job);
 void write_model_files(const LoadedJob& job, const Path& folder);
 
+// The stacks of experts that the job's LoRA adapts, by their whole names in transformers.
+std::vector<std::string> adapted_stacks(const LoadedJob& job);
+
 }  // namespace redco

@@ -54,7 +54,8 @@ BatchShape generation_shape(const LoadedJob& job, int64_t rows, int64_t length) 
   return {.rows = rows,
           .length = length,
           .target_length = std::min(new_tokens, job.model.max_positions),
-          .beams = generation.num_beams.value_or(1)};
+          .beams = generation.num_beams.value_or(1),
+          .chooses_tokens = stated_decoding_rules(job).is_plain_greedy()};
 }
 
 // A batch holds at most `rows`.
@@ -64,11 +65,8 @@ void size_by_data(LoadedJob& job, const DataFacts& facts, int64_t rows) {
   if (job.model.kind != ModelKind::vision) spec.max_length = data.max_length;
   if (data.has_targets()) spec.max_target_length = data.max_target_length;
   BatchShape shape{std::min(spec.global_batch_size, rows), data.longest_row, spec.dataset.packing, data.longest_target};
-  BatchShape training{shape.rows, facts.rows.longest_row, spec.dataset.packing, facts.rows.longest_target};
-  shape.packed = training.packed = spec.dataset.packing || pays_to_pack(training, data);
-  if (shape.packed) shape.usual_example = training.usual_example = usual_example_length(data);
+  if (shape.packed) shape.usual_example = usual_example_length(data);
   job.data.shape = with_model_sizes(job, shape);
-  job.data.training_shape = with_model_sizes(job, training);
   const int64_t tokens = data.totals.tokens;
   const BatchOrder order = batch_order(spec, data.totals.rows);
   job.data.size = {
@@ -84,7 +82,7 @@ void size_by_full_rows(LoadedJob& job) {
   BatchShape shape{spec.global_batch_size, *spec.max_length};
   if (task_of(job.task()).data.has_targets()) shape.target_length = spec.max_target_length.value_or(shape.length);
   const int64_t tokens = shape.rows * (shape.length + shape.target_length);
-  job.data.shape = job.data.training_shape = with_model_sizes(job, shape);
+  job.data.shape = with_model_sizes(job, shape);
   job.data.size = {.tokens_per_step = static_cast<double>(tokens), .steps = spec.max_steps};
   if (spec.max_tokens) {
     const int64_t steps = ceil_div(*spec.max_tokens, tokens);
@@ -92,24 +90,20 @@ void size_by_full_rows(LoadedJob& job) {
   }
 }
 
-std::vector<StepShape> step_shapes_for(const LoadedJob& job, const RowSource& rows) {
-  const BatchShape largest = job.data.shape;
-  const std::vector<BatchShape> needs = sample_needs(job, rows);
-  std::vector<StepShape> shapes{{largest}};
-  if (!needs.empty()) shapes = choose_step_shapes(build_training_step(job.model, largest, job.spec), largest, needs);
-  // The whole data may get more shapes than its sample, and each takes some memory.
-  if (job.data.size.is_estimated && (largest.packed || shapes.size() > 1)) {
-    shapes.resize(kMostStepShapes, {.shape = largest, .share = 0});
-  }
-  return shapes;
-}
-
-WorkloadShapes evaluation_shapes(const LoadedJob& job) {
+// The prompts of an evaluation are taken to be about as long as some of the rows.
+WorkloadShapes evaluation_shapes(const LoadedJob& job, const RowSource& rows) {
+  constexpr int64_t kMostSampledRows = 256;
+  WorkloadShapes shapes{.evaluation = evaluation_shape(job)};
+  if (!job.spec.predict_with_generate.value_or(job.spec.generation.is_set())) return shapes;
   const BatchShape shape = job.data.shape;
-  WorkloadShapes shapes{.evaluation = shape};
-  if (job.spec.predict_with_generate.value_or(job.spec.generation.is_set())) {
-    shapes.prediction = generation_shape(job, std::min(shape.rows, kMostEvaluatedGenerations), shape.length);
-  }
+  const BatchShape largest = generation_shape(job, std::min(shape.rows, kMostEvaluatedGenerations), shape.length);
+  shapes.prediction = {{largest}};
+  if (shape.packed || job.data.summary.estimated) return shapes;
+  std::vector<int64_t> lengths(largest.rows, shape.length);
+  const int64_t count = std::min(rows.count, kMostSampledRows);
+  for (int64_t index = 0; index < count; ++index)
+    lengths.push_back(std::ssize(rows.at(index * rows.count / count).input_ids));
+  shapes.prediction = choose_prediction_shapes(std::move(lengths), largest, largest.target_length);
   return shapes;
 }
 
@@ -135,10 +129,11 @@ LoadedJob resolve_training(const JobFacts& facts) {
   } else {
     size_by_data(job, facts.data, facts.data.summary.totals.rows);
   }
-  WorkloadShapes shapes = job.spec.dataset.holds_out() ? evaluation_shapes(job) : WorkloadShapes{};
-  shapes.steps = step_shapes_for(job, rows);
-  if (job.model.kind != ModelKind::vision)
-    job.data.size.padding_share = std::max(0.0, 1 - job.data.size.tokens_per_step / mean_token_places(shapes.steps));
+  WorkloadShapes shapes = job.spec.dataset.holds_out() ? evaluation_shapes(job, rows) : WorkloadShapes{};
+  shapes.steps = {{job.data.shape}};
+  shapes.sample = sample_batches(job, rows);
+  // A short run sees only some of the data.
+  if (!shapes.sample.batches.empty()) job.data.size.tokens_per_step = shapes.sample.scale * shapes.sample.mean_tokens();
   return with_programs(std::move(job), std::move(shapes));
 }
 
@@ -146,25 +141,35 @@ LoadedJob resolve_evaluation(const JobFacts& facts) {
   LoadedJob job = resolve_model(facts.model, facts, {});
   const DatasetSummary& data = facts.data.summary;
   size_by_data(job, facts.data, data.held_out.rows > 0 ? data.held_out.rows : data.totals.rows);
-  WorkloadShapes shapes = evaluation_shapes(job);
+  WorkloadShapes shapes = evaluation_shapes(job, facts.data.rows);
   return with_programs(std::move(job), std::move(shapes));
 }
 
 LoadedJob resolve_prediction(const JobFacts& facts) { return with_programs(resolve_model(facts.model, facts, {}), {}); }
 
-BatchShape shape_of_queries(const LoadedJob& job, const Queries& queries) {
-  BatchShape shape{.rows = std::min(job.spec.global_batch_size, std::ssize(queries.queries)), .target_length = 1};
+std::vector<PredictionShape> shapes_for_queries(const LoadedJob& job, const Queries& queries) {
+  BatchShape shape{.rows = job.spec.global_batch_size, .target_length = 1};
+  std::vector<int64_t> lengths;
   for (const Query& query : queries.queries) {
-    shape.length = std::max(shape.length, std::ssize(query.input_ids));
+    lengths.push_back(with_model_sizes(job, {.length = std::ssize(query.input_ids)}).length);
     shape.target_length =
         std::max(shape.target_length, std::ranges::count(query.input_ids, queries.mask_token.value_or(-1)));
   }
-  return generates(job.task()) ? generation_shape(job, shape.rows, shape.length) : with_model_sizes(job, shape);
+  if (!generates(job.task())) return choose_prediction_shapes(std::move(lengths), with_model_sizes(job, shape), 0);
+  shape = generation_shape(job, shape.rows, 0);
+  return choose_prediction_shapes(std::move(lengths), shape, shape.target_length);
 }
 
-LoadedJob with_prediction_shape(LoadedJob job, BatchShape shape) {
-  job.data.shape = shape;
-  return with_programs(std::move(job), {.prediction = shape});
+LoadedJob with_prediction_shapes(LoadedJob job, std::vector<PredictionShape> shapes) {
+  job.data.shape = shapes[0].shape;
+  return with_programs(std::move(job), {.prediction = std::move(shapes)});
+}
+
+LoadedJob with_planned_steps(LoadedJob job, std::vector<StepShape> steps) {
+  if (steps.empty()) return job;
+  job.shapes.steps = steps;
+  job.workload = with_step_shapes(std::move(job.workload), std::move(steps));
+  return job;
 }
 
 LoadedJob with_weights(LoadedJob job, const Notify& notify) {
@@ -182,8 +187,8 @@ LoadedJob with_weights(LoadedJob job, const Notify& notify) {
   return job;
 }
 
-LoadedJob load_model_alone(const Path& folder, const HubSettings& hub) {
-  LoadedJob job = resolve_prediction(gather_for_prediction({.model = {std::filesystem::absolute(folder)}}, {hub}));
+LoadedJob load_model_alone(const JobSpec& spec, const HubSettings& hub) {
+  LoadedJob job = resolve_prediction(gather_for_prediction(spec, {hub}));
   const BatchShape any_shape{.rows = 1, .length = 1, .target_length = 1, .classes = std::ssize(job.config.class_names)};
   return with_weights(with_programs(std::move(job), {.evaluation = any_shape}), ignore_note);
 }

@@ -13,15 +13,17 @@ LoadedJob resolve_evaluation(const JobFacts& facts);
 // This one has no programs yet, since their shape depends on the input and on what fits.
 LoadedJob resolve_prediction(const JobFacts& facts);
 
-// The largest batch that these need.
-BatchShape shape_of_queries(const LoadedJob& job, const Queries& queries);
-LoadedJob with_prediction_shape(LoadedJob job, BatchShape shape);
+std::vector<PredictionShape> shapes_for_queries(const LoadedJob& job, const Queries& queries);
+LoadedJob with_prediction_shapes(LoadedJob job, std::vector<PredictionShape> shapes);
+
+// With a program for each of a plan's steps.
+LoadedJob with_planned_steps(LoadedJob job, std::vector<StepShape> steps);
 
 // The last step, once the job is known to fit. It fetches and checks any pretrained weights, and settles what they
 // tell: `save_dtype`, and the digest of an adapter's base. `notify` hears of a new head.
 LoadedJob with_weights(LoadedJob job, const Notify& notify);
 
 // A trained model or adapter with no job around it, and a graph that names all of its tensors.
-LoadedJob load_model_alone(const Path& folder, const HubSettings& hub);
+LoadedJob load_model_alone(const JobSpec& spec, const HubSettings& hub);
 
 }  // namespace redco

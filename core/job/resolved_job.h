@@ -41,11 +41,10 @@ struct DataRequest {
 
 struct DataConfig {
   DataRequest request;
-  DatasetSummary summary;     // empty for a job that reads no dataset
-  bool is_prepared = false;   // all the rows are in the token cache; a dry run has only a sample
-  uint64_t digest = 0;        // of the prepared rows
-  BatchShape shape;           // the largest batch
-  BatchShape training_shape;  // without the room that only held-out files need, so those cannot change the training
+  DatasetSummary summary;    // empty for a job that reads no dataset
+  bool is_prepared = false;  // all the rows are in the token cache; a dry run has only a sample
+  uint64_t digest = 0;       // of the prepared rows
+  BatchShape shape;          // the largest batch
   RunSize size;
 
   bool has_rows() const { return summary.totals.rows > 0; }

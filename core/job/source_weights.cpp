@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 #include <utility>
 
@@ -69,13 +70,15 @@ void check_tensor(const Path& folder, const StoredTensor* tensor, const StoredAs
 
 }  // namespace
 
-SourceWeights::SourceWeights(const LoadedJob& job, const std::vector<StateInfo>& states) {
+SourceWeights::SourceWeights(const LoadedJob& job, const std::vector<StateInfo>& states)
+    : stores_inputs_first_(job.model.stores_inputs_first) {
   if (!job.sources.base) fail_internal("a model without files has no weights to read");
   base_ = std::make_unique<WeightFiles>(job.sources.base->folder());
   if (job.sources.adapter) adapter_ = std::make_unique<WeightFiles>(job.sources.adapter->folder());
   tokens_ = job.spec.lora.trainable_token_indices.value_or(std::vector<int64_t>());
   for (const int64_t token : tokens_) token_indices_.emplace(token, token_indices_.size());
   std::map<DType, int64_t> bytes_by_dtype;
+  std::map<std::string, std::string> weights_of_modules;  // by the modules' names in an adapter
   for (const StateInfo& state : states) {
     if (!state.stored || has(state.stored->tensor)) continue;
     const StoredAs& stored = *state.stored;
@@ -83,12 +86,25 @@ SourceWeights::SourceWeights(const LoadedJob& job, const std::vector<StateInfo>&
       add_token_rows(job, state);
       continue;
     }
+    const auto module_of = [](const std::string& tensor) { return tensor.substr(0, tensor.rfind('.')); };
+    if (is_row_norms(stored.tensor) && (!adapter_ || state.is_base)) {
+      row_norms_[stored.tensor] = weights_of_modules.at(module_of(stored.tensor));
+      continue;
+    }
+    if (stored.tensor_sizes.size() == 2)
+      weights_of_modules[std::string(kAdapterPrefix) + module_of(job.model.name_once_loaded(stored.tensor))] =
+          stored.tensor;
+    if (state.nf4) nf4_forms_[stored.tensor] = *state.nf4;
     const Place place = find(job.model, stored.tensor, without_part(state.name));
     const std::optional<int64_t> rows = rows_before_growth(job, place.tensor, stored);
     if (rows) tables_.try_emplace(stored.tensor, *place.files, *place.tensor, *rows);
-    const bool is_adapters = is_low_rank(stored.tensor);
+    const bool is_adapters = is_low_rank(stored.tensor) || is_row_norms(stored.tensor);
     const bool suits = place.tensor != nullptr && (rows || place.tensor->shape == stored.tensor_sizes);
     if (!suits && state.may_be_new && !(is_adapters && adapter_)) {
+      if (state.is_base && !job.spec.lora.is_on()) {
+        fail_input("{}the weights lack '{}', which would stay as it starts; do not freeze it",
+                   job.spec.at("model.freeze"), state.name);
+      }
       if (state.is_base && std::holds_alternative<NormalInit>(state.start)) {
         fail_input(
             "{}: the weights lack '{}', and LoRA would leave it random. Add '{}' to lora.modules_to_save, to train it "
@@ -143,6 +159,31 @@ void SourceWeights::refuse_unread_adapters(const std::vector<StateInfo>& states)
   }
 }
 
+std::optional<Nf4Weight> SourceWeights::quantized(const std::string& tensor) const {
+  const auto form = nf4_forms_.find(tensor);
+  if (form == nf4_forms_.end() || !places_.contains(tensor)) return std::nullopt;
+  return Nf4Weight(*places_.at(tensor).files, *places_.at(tensor).tensor, form->second);
+}
+
+void SourceWeights::read_row_norms(const std::string& weight, const Region& region, std::span<float> values) const {
+  const std::optional<Nf4Weight> nf4 = quantized(weight);
+  const std::vector<int64_t>& shape = places_.at(weight).tensor->shape;
+  std::vector<float> row(shape[1]);
+  std::vector<double> squares(stores_inputs_first_ ? shape[1] : shape[0]);
+  const auto add_row = [&](int64_t index) {
+    const Region whole{index * shape[1], {shape[1]}, {1}};
+    nf4 ? nf4->read(whole, row) : read(weight, whole, row);
+    for (int64_t column = 0; column < shape[1]; ++column)
+      squares[stores_inputs_first_ ? column : index] += double{row[column]} * row[column];
+  };
+  for (int64_t index = 0; stores_inputs_first_ && index < shape[0]; ++index) add_row(index);
+  for_each_element(region, [&](int64_t place, int64_t output) {
+    squares.resize(std::max(std::ssize(squares), output + 1));  // a head may have grown
+    if (!stores_inputs_first_) add_row(output);
+    values[place] = static_cast<float>(std::sqrt(squares[output]));
+  });
+}
+
 void SourceWeights::read_token_row(const TokenRows& rows, int64_t index, int64_t first_column,
                                    std::span<float> values) const {
   const TokenTable& table = tables_.at(rows.table);
@@ -157,6 +198,8 @@ void SourceWeights::read(const std::string& tensor, const Region& region, std::s
     return for_each_row_piece(region, tables_.at(rows->second.table).width(), values,
                               std::bind_front(&SourceWeights::read_token_row, this, rows->second));
   }
+  if (const auto norms = row_norms_.find(tensor); norms != row_norms_.end())
+    return read_row_norms(norms->second, region, values);
   const auto table = tables_.find(tensor);
   if (table == tables_.end()) return places_.at(tensor).files->read(places_.at(tensor).tensor->name, region, values);
   const auto rows = std::ranges::find(token_rows_, tensor, [](const auto& entry) { return entry.second.table; });
@@ -177,6 +220,36 @@ void SourceWeights::read(const std::string& tensor, const Region& region, std::s
 
 void SourceWeights::read_for_device(const std::string& tensor, const Region& region, std::span<float> values) const {
   read(tensor, region, values, /*zeroes_replaced=*/true);
+}
+
+CarriedTensors carried_tensors(const LoadedJob& job, DType dtype) {
+  const std::vector<StateInfo>& states = job.workload.states();
+  std::vector<StoredAs> frozen;
+  for (const StateInfo& state : states) {
+    if (state.is_base && state.stored && !job.spec.lora.is_on()) frozen.push_back(*state.stored);
+  }
+  if ((frozen.empty() && job.model.carried_prefixes.empty()) || !has_pretrained_weights(job.spec, job.sources))
+    return {};
+  job.sources.base->fetch_weights();
+  const auto source = std::make_shared<const SourceWeights>(job, states);
+  CarriedTensors carried{tensors_to_save(frozen, dtype), [source](const TensorToSave& tensor, const WeightSink& sink) {
+                           constexpr int64_t kPieceElements = 512 * kKiB;
+                           if (!source->has(tensor.name))
+                             return source->base().read_in_pieces(*source->base().find(tensor.name), kPieceElements,
+                                                                  sink);
+                           std::vector<float> values;
+                           for_each_run(whole_box(tensor.shape), kPieceElements, [&](const Box& box) {
+                             const Region region = region_of({.strides = whole_region(tensor.shape).strides}, box);
+                             values.resize(element_count(region));
+                             source->read(tensor.name, region, values);
+                             sink(region, values);
+                           });
+                         }};
+  for (const StoredTensor& tensor : source->base().tensors()) {
+    if (tensor.dtype && job.model.carries(tensor.name))
+      carried.tensors.push_back({tensor.name, *tensor.dtype, tensor.shape});
+  }
+  return carried;
 }
 
 std::optional<WeightSummary> fetch_checked_weights(const LoadedJob& job) {

@@ -21,11 +21,18 @@ std::optional<RefusedStart> refuse_changes(const JobSpec& spec, std::vector<Spec
     lines += fmt::format("\n         {}{} was {}, and is now {}", spec.at(key), key,
                          before.empty() ? "not set" : before, after.empty() ? "not set" : after);
   }
+  // A checkpoint's states are those of its model, adapter, optimizer and precision.
+  const bool has_other_states = std::ranges::any_of(changes, [](const SpecChange& change) {
+    const std::string both = change.before + change.after;
+    return change.key == "model.freeze" || change.key == "lora.r" || change.key == "optim" ||
+           (change.key == "precision" && both.find("bf16_true") != kNowhere);
+  });
   RefusedStart refused = refusal(
       "{} holds a run that this job differs from:{}\n"
       "       Change that back to resume it, add --restart to rename it and start again, or branch off in another\n"
-      "       output_dir with --resume-from.",
-      spec.output_dir.string(), lines);
+      "       output_dir {}.",
+      spec.output_dir.string(), lines,
+      has_other_states ? "from the model that `redco export` makes of it" : "with --resume-from");
   refused.changes = std::move(changes);
   return refused;
 }
@@ -71,7 +78,7 @@ std::string describe_other_states(const JobOutline& job, const Manifest& manifes
                        fmt::join(state.shape, ", "));
   }
   for (const auto& [name, state] : unused) {
-    if (state.stored) return fmt::format("it has a '{}', which the job's model has not", name);
+    if (state.stored) return fmt::format("it has a '{}', which the job does not train", name);
   }
   return "";
 }

@@ -12,17 +12,14 @@ namespace {
 Value cached(const Scope& scope, Value x, const Caching& caching) {
   Shape shape = x.shape();
   shape[1] = {"slot", caching.slots};
-  const Value cache = state(scope.graph(), {scope.path(), StateKind::cache}, shape);
+  const Value cache = cache_state(scope, shape);
   return caching.first_slot ? write_cache(cache, x, caching.first_slot) : cache;
 }
 
 Value attend_or_recall(const Scope& scope, AttentionInputs inputs, const Caching& caching, Attention attention) {
-  if (caching.slots > 0) {
-    const Value keys = cached(scope / "keys", inputs.k, caching);
-    const Value values = cached(scope / "values", inputs.v, caching);
-    if (caching.seen)
-      return attend_to_cache({attention.scale, attention.mask.window}, inputs.q, keys, values, caching.seen,
-                             inputs.bias);
+  if (caching.seen) {
+    return attend_to_cache({attention.scale, attention.mask.window, attention.soft_cap}, inputs.q, inputs.k, inputs.v,
+                           caching.seen, inputs.bias, inputs.sinks);
   }
   attention.site = scope.random_site();
   if (!scope.is_training()) attention.dropout = 0;
@@ -46,10 +43,29 @@ Value close(const MultiHeadAttention& layer, const Scope& scope, Value mixed) {
 
 }  // namespace
 
+// Graphs share states by name, and each shape has a cache of its own.
+Value cache_state(const Scope& scope, const Shape& shape) {
+  return state(scope.graph(), {scope.path() + ":" + to_string(shape), StateKind::cache}, shape);
+}
+
+KeysAndValues keep_for_generation(const Scope& scope, Value k, Value v, const Caching& caching) {
+  if (caching.slots == 0) return {k, v};
+  const KeysAndValues caches{cached(scope / "keys", k, caching), cached(scope / "values", v, caching)};
+  return caching.seen ? caches : KeysAndValues{k, v};
+}
+
 Value self_attention(const Scope& scope, Value q, Value k, Value v, const Tokens& tokens, Attention attention,
                      Value bias) {
+  return attend_to_kept(scope, q, keep_for_generation(scope, k, v, tokens.caching), tokens, attention, bias);
+}
+
+Value attend_to_kept(const Scope& scope, Value q, const KeysAndValues& kept, const Tokens& tokens, Attention attention,
+                     Value bias, Value sinks) {
   attention.usual_segment = tokens.usual_segment;
-  return attend_or_recall(scope, {q, k, v, tokens.segments, tokens.segments, bias}, tokens.caching, attention);
+  attention.most_segments = tokens.most_segments;
+  if (attention.mask.window >= tokens.position_count) attention.mask.window = 0;
+  return attend_or_recall(scope, {q, kept.k, kept.v, tokens.segments, tokens.key_segments, bias, {}, sinks},
+                          tokens.caching, attention);
 }
 
 Value MultiHeadAttention::to_self(const Scope& scope, Value x, const Tokens& tokens, bool is_causal, Value bias) const {
@@ -60,9 +76,14 @@ Value MultiHeadAttention::to_self(const Scope& scope, Value x, const Tokens& tok
 
 Value MultiHeadAttention::to_source(const Scope& scope, Value x, const Tokens& tokens, const Source& source) const {
   AttentionInputs inputs = project(*this, scope, x, source.hidden);
+  const KeysAndValues kept = keep_for_generation(scope, inputs.k, inputs.v, source.caching);
+  inputs.k = kept.k;
+  inputs.v = kept.v;
   inputs.query_segments = tokens.segments;
   inputs.key_segments = source.segments;
-  return close(*this, scope, attend_or_recall(scope, inputs, source.caching, {.scale = scale, .dropout = dropout}));
+  return close(*this, scope,
+               attend_or_recall(scope, inputs, source.caching,
+                                {.scale = scale, .dropout = dropout, .usual_segment = source.usual_segment}));
 }
 
 MultiHeadAttention plain_attention(std::array<std::string_view, 4> names, const LinearStyle& style, Dim hidden,

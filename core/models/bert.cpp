@@ -1,4 +1,5 @@
 // BERT (Devlin and others, 2018), and RoBERTa (Liu and others, 2019), which differs in its positions and heads.
+// XLM-RoBERTa differs from that only in its name.
 #include "core/ir/ops/contract.h"
 #include "core/ir/ops/fused/activation.h"
 #include "core/models/model.h"
@@ -97,6 +98,23 @@ Model model_of(const std::string& family, const Bert& bert, int64_t first_positi
           .classify_tokens = std::bind_front(&Bert::token_class_scores, bert)};
 }
 
+Model read_roberta_as(const std::string& family, const Config& config, int64_t default_vocab) {
+  Bert roberta = read_bert_sizes(config, "roberta", default_vocab, 1);
+  roberta.positions.padding_row = roberta.words.padding_row;
+  Model model = model_of(family, roberta, roberta.positions.padding_row + 1);
+  model.tied_names = {{"lm_head.bias", "lm_head.decoder.bias"}, {model.embedding, "lm_head.decoder.weight"}};
+  model.logits = [roberta](const Scope& root, Value x) {
+    const Scope head = (root / "lm_head").as_new_head();
+    x = activate(Nonlinearity::gelu, square_linear(head / "dense", x, roberta.style));
+    return roberta.word_scores(root, head, layer_norm(head / "layer_norm", x, roberta.norm_epsilon));
+  };
+  model.classify = [roberta](const Scope& root, Value x, Dim classes) {
+    const Scope head = (root / "classifier").as_new_head();
+    return roberta.class_scores(head / "dense", head / "out_proj", dropout(head, x, roberta.head_dropout), classes);
+  };
+  return model;
+}
+
 }  // namespace
 
 Model read_bert(const Config& config) {
@@ -116,21 +134,7 @@ Model read_bert(const Config& config) {
   return model;
 }
 
-Model read_roberta(const Config& config) {
-  Bert roberta = read_bert_sizes(config, "roberta", 50265, 1);
-  roberta.positions.padding_row = roberta.words.padding_row;
-  Model model = model_of("Roberta", roberta, roberta.positions.padding_row + 1);
-  model.tied_names = {{"lm_head.bias", "lm_head.decoder.bias"}, {model.embedding, "lm_head.decoder.weight"}};
-  model.logits = [roberta](const Scope& root, Value x) {
-    const Scope head = (root / "lm_head").as_new_head();
-    x = activate(Nonlinearity::gelu, square_linear(head / "dense", x, roberta.style));
-    return roberta.word_scores(root, head, layer_norm(head / "layer_norm", x, roberta.norm_epsilon));
-  };
-  model.classify = [roberta](const Scope& root, Value x, Dim classes) {
-    const Scope head = (root / "classifier").as_new_head();
-    return roberta.class_scores(head / "dense", head / "out_proj", dropout(head, x, roberta.head_dropout), classes);
-  };
-  return model;
-}
+Model read_roberta(const Config& config) { return read_roberta_as("Roberta", config, 50265); }
+Model read_xlm_roberta(const Config& config) { return read_roberta_as("XLMRoberta", config, 30522); }
 
 }  // namespace redco

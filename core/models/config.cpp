@@ -14,6 +14,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+constexpr const char* kTextSection = "text_config";
 constexpr int64_t kLargestSize = int64_t{1} << 30;
 
 Json parse_object(std::string_view text, const std::string& file) {
@@ -58,6 +59,32 @@ struct Config::Source {  // NOLINT(bugprone-exception-escape)
 
   bool was_read(const std::string& key) const { return std::ranges::count(keys_read, key) > 0; }
 
+  bool was_entered(const std::string& section) const {
+    return std::ranges::any_of(keys_read, [&](const std::string& key) { return key.starts_with(section + "."); });
+  }
+
+  // Null if it is absent.
+  const Json* object_at(const std::vector<std::string>& section) const {
+    const Json* object = &merged;
+    for (const std::string& key : section)
+      object = object != nullptr && object->contains(key) ? &(*object)[key] : nullptr;
+    return object != nullptr && object->is_object() ? object : nullptr;
+  }
+
+  void refuse_unknown_keys(const Json& object, const std::string& prefix) const {
+    for (const auto& [name, value] : object.items()) {
+      const std::string key = prefix + name;
+      if (value.is_object() && was_entered(key)) refuse_unknown_keys(value, key + ".");
+      if (is_inert(value) || was_read(key) || is_harmless_key(name)) continue;
+      if (!overrides.contains(key) && is_harmless_leftover(name)) continue;
+      fail_input(
+          "{}: '{}' is {}, {} may change what the model computes. If it does not, set it to null under model.config.",
+          where(key.substr(0, key.find('.'))), key, dump_json(value),
+          key == "auto_map" ? "and redco does not run a model's own code, which"
+                            : "and redco does not know that key, which");
+    }
+  }
+
   std::string where(const std::string& key) const {
     for (const auto& [written, value] : overrides.items()) {
       const bool names_it = written == key || (written.starts_with("rope_") && key.starts_with("rope_"));
@@ -81,19 +108,23 @@ Config::Config(std::string_view text, std::string file, std::string_view overrid
   source_->locate = std::move(locate);
 }
 
-Config::Config(std::shared_ptr<Source> source, std::string section)
+Config::Config(std::shared_ptr<Source> source, std::vector<std::string> section)
     : source_(std::move(source)), section_(std::move(section)) {}
 
 std::string Config::json() const { return dump_json(source_->merged, 2); }
 
+std::string Config::dotted(std::string_view name) const {
+  return section_.empty() ? std::string(name) : fmt::format("{}.{}", join(section_, "."), name);
+}
+
 Config::Member Config::find(const ConfigKey& key) const {
   ignore(key);
-  const Json& top = source_->merged;
-  if (section_.empty() || top.contains(section_)) {
-    const Json& object = section_.empty() ? top : top[section_];
+  for (const Json* object :
+       {source_->object_at(section_), section_.empty() ? source_->object_at({kTextSection}) : nullptr}) {
     for (const std::string_view name : key.names()) {
-      const auto found = object.find(name);
-      if (found != object.end() && !found->is_null()) return {&*found, std::string(name)};
+      if (object == nullptr) continue;
+      const auto found = object->find(name);
+      if (found != object->end() && !found->is_null()) return {&*found, std::string(name)};
     }
   }
   return {nullptr, std::string(key.names().back())};
@@ -101,14 +132,16 @@ Config::Member Config::find(const ConfigKey& key) const {
 
 void Config::refuse(const ConfigKey& key, std::string_view complaint) const {
   const Member member = find(key);
-  fail_input("{}: '{}{}' is {}, {}", source_->where(section_.empty() ? member.name : section_),
-             section_.empty() ? "" : section_ + ".", member.name,
+  fail_input("{}: '{}' is {}, {}", source_->where(section_.empty() ? member.name : section_[0]), dotted(member.name),
              member.value == nullptr ? "not set" : member.value->dump(), complaint);
 }
 
 bool Config::has(const ConfigKey& key) const { return find(key).value != nullptr; }
 
-bool Config::is_null(const char* key) const { return !has(key) && source_->merged.contains(key); }
+bool Config::is_null(const char* key) const {
+  const Json* object = source_->object_at(section_);
+  return !has(key) && object != nullptr && object->contains(key);
+}
 
 int64_t Config::size(const ConfigKey& key, int64_t fallback) const {
   const Json* value = find(key).value;
@@ -188,10 +221,39 @@ std::vector<int64_t> Config::tokens(const ConfigKey& key) const {
   return ids;
 }
 
+std::vector<double> Config::numbers(const ConfigKey& key) const {
+  const Json* value = find(key).value;
+  if (value == nullptr) return {};
+  if (!value->is_array() ||
+      !std::all_of(value->begin(), value->end(), [](const Json& item) { return item.is_number(); }))
+    refuse(key, "and must be a list of numbers.");
+  return value->get<std::vector<double>>();
+}
+
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> names;
+  if (const Json* object = source_->object_at(section_)) {
+    for (const auto& item : object->items()) names.push_back(item.key());
+  }
+  return names;
+}
+
+Config Config::text_section(bool tied_by_default) const {
+  for (const std::string& key : keys()) ignore({key});
+  Config text = section(kTextSection);
+  if (!has(kTextSection)) refuse(kTextSection, "and must describe the text model.");
+  // The whole model's setting is the one that transformers goes by.
+  const bool is_tied = flag("tie_word_embeddings", tied_by_default);
+  source_->merged[kTextSection]["tie_word_embeddings"] = is_tied;
+  return text;
+}
+
 Config Config::section(const ConfigKey& key) const {
   const Member member = find(key);
   if (member.value != nullptr && !member.value->is_object()) refuse(key, "and must be a map.");
-  return {source_, member.name};
+  Config inner(source_, section_);
+  inner.section_.push_back(member.name);
+  return inner;
 }
 
 void Config::require_flag(const ConfigKey& key, bool supported) const {
@@ -203,9 +265,7 @@ void Config::require_zero(const ConfigKey& key) const {
 }
 
 void Config::ignore(const ConfigKey& keys) const {
-  for (const std::string_view name : keys.names()) {
-    source_->keys_read.push_back(section_.empty() ? std::string(name) : fmt::format("{}.{}", section_, name));
-  }
+  for (const std::string_view name : keys.names()) source_->keys_read.push_back(dotted(name));
 }
 
 void Config::join_names(const char* alias, const char* name) const {
@@ -223,7 +283,12 @@ bool Config::overrides(std::string_view part) const {
   return false;
 }
 
-void Config::update(std::string_view json) { source_->merged.update(parse_ordered_json(json)); }
+void Config::update(std::string_view json) {
+  Json members = parse_ordered_json(json);
+  source_->merged.update(members);
+  members.erase("quantization_config");  // it is the whole model's
+  if (source_->object_at({kTextSection}) != nullptr) source_->merged[kTextSection].update(members);
+}
 
 void Config::merge_rotary_overrides() {
   const Json& file = source_->original;
@@ -275,27 +340,11 @@ void Config::refuse_misspelt_overrides() const {
   }
 }
 
-void Config::refuse_unknown_keys() const {
-  const auto check = [&](const std::string& top, const std::string& key, const Json& value) {
-    if (is_inert(value) || source_->was_read(key) || is_harmless_key(key)) return;
-    if (!source_->overrides.contains(key) && is_harmless_leftover(key)) return;
-    fail_input(
-        "{}: '{}' is {}, {} may change what the model computes. If it does not, set it to null under model.config.",
-        source_->where(top), key, dump_json(value),
-        key == "auto_map" ? "and redco does not run a model's own code, which"
-                          : "and redco does not know that key, which");
-  };
-  for (const auto& [key, value] : source_->merged.items()) {
-    check(key, key, value);
-    if (!value.is_object() || !source_->was_read(key + ".rope_type")) continue;
-    for (const auto& [inner, setting] : value.items()) check(key, fmt::format("{}.{}", key, inner), setting);
-  }
-}
+void Config::refuse_unknown_keys() const { source_->refuse_unknown_keys(source_->merged, ""); }
 
 void Config::drop_disabled_keys() {
   for (const auto& [key, value] : source_->overrides.items()) {
-    const bool has_meaning = source_->was_read(key) && key != "quantization_config";
-    if (value.is_null() && !has_meaning && !is_harmless_key(key)) source_->merged.erase(key);
+    if (value.is_null() && !source_->was_read(key) && !is_harmless_key(key)) source_->merged.erase(key);
   }
   // transformers refuses a list that an override of the depth has left too long or short, and can make its own.
   const Json depth = source_->overrides.value("num_hidden_layers", Json());

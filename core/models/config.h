@@ -23,7 +23,7 @@ class ConfigKey {
   std::vector<std::string_view> names_;
 };
 
-// A key that is null counts as absent.
+// A key that is null counts as absent. One that a multimodal config lacks is looked for in its `text_config`.
 class Config {
  public:
   // Where the user wrote an override, by its dotted key: "job.yaml:7".
@@ -45,7 +45,13 @@ class Config {
   std::vector<std::string> texts(const ConfigKey& key) const;  // a list's, or those of a map from "0", "1"...
   std::optional<int64_t> token(const ConfigKey& key) const;    // the first, if it lists several
   std::vector<int64_t> tokens(const ConfigKey& key) const;
-  Config section(const ConfigKey& key) const;  // empty if absent
+  std::vector<double> numbers(const ConfigKey& key) const;  // a list's
+  Config section(const ConfigKey& key) const;               // empty if absent
+  std::vector<std::string> keys() const;
+
+  // The text model's part of a multimodal config. The rest describes parts that are never run.
+  Config text_section(bool tied_by_default) const;
+  bool is_section() const { return !section_.empty(); }
 
   // "config.json: 'n_head' is 7, `complaint`".
   [[noreturn]] void refuse(const ConfigKey& key, std::string_view complaint) const;
@@ -63,7 +69,7 @@ class Config {
   // Whether the job overrides a key that has this text in its name.
   bool overrides(std::string_view part) const;
 
-  // Replaces the members that this JSON object has.
+  // Replaces the members that this JSON object has, in a `text_config` too.
   void update(std::string_view json);
 
   // The rotary settings have two spellings, of which transformers takes one whole. This puts the overrides, in
@@ -85,11 +91,12 @@ class Config {
   struct Source;
   struct Member;
 
-  Config(std::shared_ptr<Source> source, std::string section);
+  Config(std::shared_ptr<Source> source, std::vector<std::string> section);
+  std::string dotted(std::string_view name) const;
   Member find(const ConfigKey& key) const;
 
   std::shared_ptr<Source> source_;
-  std::string section_;  // empty at the top
+  std::vector<std::string> section_;  // the keys that lead to it
 };
 
 }  // namespace redco

@@ -3,7 +3,6 @@
 
 #include "core/ir/ops/contract.h"
 #include "core/ir/ops/fused/activation.h"
-#include "core/ir/ops/fused/rotary.h"
 #include "core/models/model.h"
 #include "core/models/rope.h"
 
@@ -16,13 +15,13 @@ struct GptJ {
   Embedding words;
   LinearStyle plain, biased;
   Nonlinearity activation;
-  std::vector<float> rope_frequencies;
+  Rope rope;
   float norm_epsilon, embedding_dropout, attention_dropout, residual_dropout;
   bool tied;
 
-  Value attention(const Scope& scope, Value x, const Tokens& tokens, Value angles) const {
+  Value attention(const Scope& scope, Value x, const Tokens& tokens) const {
     const auto placed = [&](std::string_view name, const Shape& shape) {
-      return rotate({.interleaved = true}, linear(scope / name, x, {hidden}, shape, plain), tokens.positions, angles);
+      return rope(scope, linear(scope / name, x, {hidden}, shape, plain), tokens);
     };
     const Shape queries{heads, {"group", 1}, head_dim};
     const Value q = placed("q_proj", queries);
@@ -44,11 +43,10 @@ struct GptJ {
     const Scope model = root / "transformer";
     Value x = embed((model / "wte").begin_block(Block::Kind::input), tokens.ids, words);
     x = dropout(model / "drop", x, embedding_dropout);
-    const Value angles = rope_table(model / "embed_positions", rope_frequencies, tokens.position_count);
     for (int64_t index = 0; index < layers; ++index) {
       const Scope layer = (model / "h" / index).begin_block(Block::Kind::layer);
       const Value normed = layer_norm(layer / "ln_1", x, norm_epsilon);
-      x = add({x, attention(layer / "attn", normed, tokens, angles), feed_forward(layer / "mlp", normed)});
+      x = add({x, attention(layer / "attn", normed, tokens), feed_forward(layer / "mlp", normed)});
     }
     return layer_norm((model / "ln_f").begin_block(Block::Kind::output), x, norm_epsilon);
   }
@@ -82,7 +80,7 @@ Model read_gptj(const Config& config) {
       .plain = {deviation},
       .biased = {deviation, /*bias=*/true},
       .activation = read_nonlinearity(config, "activation_function", "gelu_new"),
-      .rope_frequencies = plain_rope_frequencies(10000, rotated),
+      .rope = {.frequencies = plain_rope_frequencies(10000, rotated), .interleaved = true},
       .norm_epsilon = static_cast<float>(config.number("layer_norm_epsilon", 1e-5)),
       .embedding_dropout = config.probability("embd_pdrop", 0),
       .attention_dropout = config.probability("attn_pdrop", 0),

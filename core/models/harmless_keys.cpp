@@ -19,7 +19,9 @@ constexpr std::array kPatterns{
     "predict_special_tokens", "replacing_rate", "student_*_layers", "save_step",
     // How PyTorch runs it.
     "dtype", "torch_dtype", "use_cache", "cache_implementation", "gradient_checkpointing*", "attn_implementation",
-    "use_flash_attn", "use_flash_attention*", "pretraining_tp", "chunk_size_feed_forward", "return_dict*", "output_attentions",
+    "use_flash_attn", "use_flash_attention*", "pretraining_tp",
+    "deterministic_flash_attn", "reference_compile", "sparse_pred*", "repad_logits_with_grad", "output_router_logits", "ep_size",
+    "chunk_size_feed_forward", "return_dict*", "output_attentions",
     "output_hidden_states", "output_scores", "output_past", "torchscript", "use_bfloat16",
     "tf_legacy_loss", "keys_to_ignore_at_inference",
     // Tokens and lengths, which the tokenizer and the job decide.

@@ -9,6 +9,7 @@
 #include "core/ir/ops/fused/norm.h"
 #include "core/ir/ops/gather.h"
 #include "core/ir/ops/movement.h"
+#include "core/ir/ops/sources.h"
 
 namespace redco {
 namespace {
@@ -61,14 +62,32 @@ Value embed(const Scope& scope, Value ids, const Embedding& embedding) {
   return lookup(embedding_table(scope, embedding), ids, embedding.padding_row);
 }
 
-Value layer_norm(const Scope& scope, Value x, float epsilon) {
+Value layer_norm(const Scope& scope, Value x, float epsilon, bool has_bias) {
   const Value weight = (scope / "weight").parameter({x.shape().back()}, ConstantInit{1});
-  const Value bias = (scope / "bias").parameter({x.shape().back()}, ConstantInit{0});
+  const Value bias = has_bias ? (scope / "bias").parameter({x.shape().back()}, ConstantInit{0}) : Value{};
   return normalize({.centered = true, .epsilon = epsilon}, x, weight, bias);
 }
 
 Value rms_norm(const Scope& scope, Value x, float epsilon) {
   return normalize({.epsilon = epsilon}, x, (scope / "weight").parameter({x.shape().back()}, ConstantInit{1}));
+}
+
+Value unscaled_rms_norm(Value x, float epsilon, float weight) {
+  return normalize({.epsilon = epsilon}, x, fill(*x.graph, weight, {DType::f32, {x.shape().back()}}));
+}
+
+Value RmsNorm::operator()(const Scope& scope, Value x) const {
+  if (!is_offset) return rms_norm(scope, x, epsilon);
+  const Value weight = (scope / "weight").parameter({x.shape().back()}, ConstantInit{0});
+  return normalize({.epsilon = epsilon}, x, weight + fill(scope.graph(), 1, weight.type()));
+}
+
+Value FeedForward::operator()(const Scope& scope, Value x) const {
+  const std::vector<Value> halves =
+      is_fused ? fused_linear(scope / "gate_up_proj", x, {hidden}, {{"gate", {ffn}}, {"up", {ffn}}}, style)
+               : std::vector{linear(scope / "gate_proj", x, {hidden}, {ffn}, style),
+                             linear(scope / "up_proj", x, {hidden}, {ffn}, style)};
+  return linear(scope / "down_proj", activate(activation, halves[0], halves[1]), {ffn}, {hidden}, style);
 }
 
 Value dropout(const Scope& scope, Value x, float probability) {
@@ -84,7 +103,7 @@ Value square_linear(const Scope& scope, Value x, const LinearStyle& style) {
 
 int64_t read_padding_row(const Config& config, int64_t vocab_size, int64_t fallback) {
   const std::optional<int64_t> row = config.token("pad_token_id");
-  if (!row) return config.is_null("pad_token_id") ? -1 : fallback;
+  if (!row) return config.is_null("pad_token_id") || fallback >= vocab_size ? -1 : fallback;
   if (*row >= vocab_size || *row < -vocab_size) config.refuse("pad_token_id", "which is outside the vocabulary.");
   return (*row + vocab_size) % vocab_size;
 }

@@ -35,8 +35,28 @@ struct Embedding {
 Value embedding_table(const Scope& scope, const Embedding& embedding);
 Value embed(const Scope& scope, Value ids, const Embedding& embedding);
 
-Value layer_norm(const Scope& scope, Value x, float epsilon);
+Value layer_norm(const Scope& scope, Value x, float epsilon, bool has_bias = true);
 Value rms_norm(const Scope& scope, Value x, float epsilon);
+// With `weight` in the place of a parameter.
+Value unscaled_rms_norm(Value x, float epsilon, float weight = 1);
+
+struct RmsNorm {
+  float epsilon = 0;
+  bool is_offset = false;  // it multiplies by one more than its weight, which starts at zero
+
+  Value operator()(const Scope& scope, Value x) const;
+};
+
+// A gated feed-forward network: down_proj(f(gate_proj(x)) * up_proj(x)).
+struct FeedForward {
+  Dim hidden, ffn;
+  LinearStyle style;
+  Nonlinearity activation = Nonlinearity::silu;
+  bool is_fused = false;  // the files keep the first two as one gate_up_proj
+
+  Value operator()(const Scope& scope, Value x) const;
+  FeedForward with_size(int64_t size) const { return {hidden, {ffn.name, size}, style, activation, is_fused}; }
+};
 
 Value dropout(const Scope& scope, Value x, float probability);
 

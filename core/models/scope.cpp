@@ -13,6 +13,18 @@ Scope Scope::operator/(std::string_view name) const {
   return child;
 }
 
+Scope Scope::root() const {
+  Scope top = *this;
+  top.path_.clear();
+  return top;
+}
+
+Scope Scope::as_bare() const {
+  Scope bare = *this;
+  bare.is_bare_ = true;
+  return bare;
+}
+
 Scope Scope::as_new_head() const {
   Scope head = *this;
   head.may_be_new_ = true;
@@ -35,11 +47,15 @@ Value Scope::parameter_part(std::string_view part, const Shape& shape, const Ini
   const std::string name = part.empty() ? path_ : path_ + ":" + std::string(part);
   Value& parameter = shared_->parameters[name];
   if (!parameter) {
-    const bool is_matrix = stored.tensor_sizes.size() > 1;
-    parameter = state(
-        graph(),
-        {.name = name, .start = start, .stored = std::move(stored), .decays = is_matrix, .may_be_new = may_be_new_},
-        shape);
+    const bool is_matrix = stored.tensor_sizes.size() > 1 && !path_.ends_with("_bias");
+    parameter = state(graph(),
+                      {.name = name,
+                       .start = start,
+                       .stored = std::move(stored),
+                       .decays = is_matrix,
+                       .may_be_new = may_be_new_,
+                       .is_bare = is_bare_},
+                      shape);
   }
   return parameter;
 }
@@ -49,9 +65,18 @@ Value Scope::fixed_row(Dim dim) const {
   return state(graph(), {.name = path_, .stored = stored, .is_frozen = true, .may_be_new = true}, {dim});
 }
 
+Value Scope::buffer(Dim dim, float start) const {
+  const StoredAs stored{.tensor = path_, .tensor_sizes = {dim.size}, .strides = {1}, .stays_f32 = true};
+  return state(graph(),
+               {.name = path_, .start = ConstantInit{start}, .stored = stored, .is_frozen = true, .is_buffer = true},
+               {dim});
+}
+
 Value Scope::constant(const TensorType& type, FormulaInit formula) const {
-  return state(graph(), {path_ + ":" + to_string(type), StateKind::constant, std::move(formula)}, type.shape,
-               type.dtype);
+  const std::string name = path_ + ":" + to_string(type);
+  Value& made = shared_->parameters[name];
+  if (!made) made = state(graph(), {name, StateKind::constant, std::move(formula)}, type.shape, type.dtype);
+  return made;
 }
 
 Value add_dropout_key(Graph& graph) { return input(graph, kDropoutKeyInput, {DType::i32, {{"half", 2}}}); }
@@ -62,11 +87,5 @@ Value Scope::dropout_key() const {
 }
 
 uint64_t Scope::random_site() const { return hash_bytes(path_); }
-
-std::vector<int64_t> dense_strides(const Shape& shape) {
-  std::vector<int64_t> strides(shape.size(), 1);
-  for (size_t index = shape.size(); index-- > 1;) strides[index - 1] = strides[index] * shape[index].size;
-  return strides;
-}
 
 }  // namespace redco

@@ -15,6 +15,16 @@ namespace redco {
 constexpr const char* kDropoutKeyInput = "dropout_key";
 Value add_dropout_key(Graph& graph);
 
+// What a mixture's routers leave for the end of a training step.
+struct RouterTally {
+  bool wants_balance = false;
+  // With that, for each token and expert: how many layers chose it, and the sum of their probabilities of it.
+  Value choices, probabilities;
+  int64_t choices_of_token = 0;
+  std::vector<Value> loads;       // for each layer: the tokens of each expert, over the whole batch
+  Value balance_loss, imbalance;  // made from those
+};
+
 class Scope {
  public:
   // Outside training, there is no dropout.
@@ -23,6 +33,8 @@ class Scope {
   Scope operator/(std::string_view name) const;
   Scope operator/(int64_t index) const { return *this / std::to_string(index); }
 
+  Scope root() const;
+  RouterTally& routers() const { return shared_->routers; }
   Graph& graph() const { return *shared_->graph; }
   const std::string& path() const { return path_; }
 
@@ -30,6 +42,9 @@ class Scope {
 
   // The same scope, for a head whose parameters a model's files may lack.
   Scope as_new_head() const;
+
+  // The same scope, for weights that are no nn.Linear's.
+  Scope as_bare() const;
 
   // Starts a block with this scope's name, and returns the scope.
   Scope begin_block(Block::Kind kind) const;
@@ -42,7 +57,11 @@ class Scope {
   // A parameter that is never trained. The files keep it as a matrix of one row, or lack it, and then it is zeros.
   Value fixed_row(Dim dim) const;
 
-  // A tensor that is a function of its coordinates. Its name has its sizes, since graphs share states by name.
+  // A vector that is never trained. It is saved in fp32, since it may not survive a rounding.
+  Value buffer(Dim dim, float start) const;
+
+  // A tensor that is a function of its coordinates, made once. Its name has its sizes, since graphs share states by
+  // name.
   Value constant(const TensorType& type, FormulaInit formula) const;
 
   // Made on first use.
@@ -57,14 +76,15 @@ class Scope {
     bool is_training = false;
     std::map<std::string, Value> parameters;
     Value dropout_key;
+    RouterTally routers;
   };
 
   std::shared_ptr<Shared> shared_;
   std::string path_;
   bool may_be_new_ = false;
+  bool is_bare_ = false;
 };
 
 // Row-major.
-std::vector<int64_t> dense_strides(const Shape& shape);
 
 }  // namespace redco

@@ -173,6 +173,7 @@ Model read_t5(const Config& config) {
           .tied_names = {{"shared.weight", "encoder.embed_tokens.weight"},
                          {"shared.weight", "decoder.embed_tokens.weight"},
                          {t5.tied ? "shared.weight" : kHeadTensor, t5.tied ? kHeadTensor : "shared.weight"}},
+          .never_quantized = "wo",
           .body = std::bind_front(&T5::encoder, t5),
           .decoder = std::bind_front(&T5::decoder, t5),
           .logits = std::bind_front(&T5::logits, t5)};

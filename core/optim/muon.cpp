@@ -89,11 +89,9 @@ void update_matrix(const MatrixParts& parts, const StepScalars& scalars, const J
   directions = orthogonalized(directions, short_side(parts[0]));
 
   const double gain = 0.2 * std::sqrt(std::ranges::max(parts[0].info.stored.value().tensor_sizes));
-  for (size_t at = 0; at < parts.size(); ++at) {
-    const Value weight = parts[at].parameter;
-    const Expr decayed = weight * (1 - scalars.learning_rate * (parts[at].info.decays ? spec.weight_decay : 0));
-    assign(weight, where(is_applied, decayed - scalars.learning_rate * gain * directions[at], weight));
-  }
+  const StepScalars scaled{where(is_applied, gain, NAN), scalars.learning_rate, scalars.step};
+  for (size_t at = 0; at < parts.size(); ++at)
+    add_update({parts[at].parameter, directions[at], parts[at].info, parts[at].site}, Update::Rule::sgd, scaled, spec);
 }
 
 }  // namespace

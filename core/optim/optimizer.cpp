@@ -1,7 +1,11 @@
 #include "core/optim/optimizer.h"
 
+#include <fmt/core.h>
+
 #include <cmath>
 
+#include "core/base/hash.h"
+#include "core/base/random.h"
 #include "core/ir/autodiff.h"
 #include "core/ir/ops/arithmetic.h"
 #include "core/ir/ops/fused/update.h"
@@ -25,22 +29,40 @@ Value clip_factor(Value norm, double limit) {
   return where(less(norm, HUGE_VAL), limit > 0 ? minimum(1, limit / (norm + 1e-6)) : 1, NAN);
 }
 
-void add_update(const Trained& trained, const StepScalars& scalars, const JobSpec& spec) {
+// Few moments save nothing worth their rounding, and short blocks nothing at all.
+bool suits_byte_moments(const Shape& shape) {
+  constexpr int64_t kFewestElements = 4096;
+  constexpr int64_t kShortestBlock = 16;
+  return shape.size() > 1 && element_count(shape) >= kFewestElements && steadiest_dim(shape).size >= kShortestBlock;
+}
+
+}  // namespace
+
+void add_update(const Trained& trained, Update::Rule rule, const StepScalars& scalars, const JobSpec& spec) {
   Graph& graph = *trained.parameter.graph;
-  const Update update{.rule = spec.optim == OptimizerKind::sgd ? Update::Rule::sgd : Update::Rule::adamw,
+  const Shape shape = trained.parameter.shape();
+  const Update update{.rule = rule,
                       .beta1 = spec.adam_beta1,
                       .beta2 = spec.adam_beta2,
                       .epsilon = static_cast<float>(spec.adam_epsilon),
                       .weight_decay = trained.info.decays ? static_cast<float>(spec.weight_decay) : 0};
   Inputs inputs{scalars.learning_rate, scalars.step, scalars.gradient_factor, trained.gradient, trained.parameter};
-  for (int moment = 1; moment <= update.moment_count(); ++moment) {
-    inputs.push_back(state(graph, {trained.info.name + "/moment" + std::to_string(moment), StateKind::optimizer},
-                           trained.parameter.shape()));
+  const auto add_moments = [&](std::string_view suffix, const Shape& own, DType dtype) {
+    for (int moment = 1; moment <= update.moment_count(); ++moment)
+      inputs.push_back(state(
+          graph, {fmt::format("{}/moment{}{}", trained.info.name, moment, suffix), StateKind::optimizer}, own, dtype));
+  };
+  const bool has_bytes = spec.optim == OptimizerKind::adamw_8bit && suits_byte_moments(shape);
+  add_moments("", shape, has_bytes ? DType::i8 : DType::f32);
+  if (!has_bytes && !(spec.has_bf16_weights && trained.info.may_lack_master())) {
+    graph.add_node(update, inputs, {});
+    return;
   }
-  graph.add_node(update, inputs, {});
+  const uint64_t key = fold(random_key(spec.seed, RandomUse::updates), hash_bytes(trained.info.name));
+  const CompactUpdate compact{update, steadiest_dim(shape).name, has_bytes, key, dense_strides(shape)};
+  if (has_bytes) add_moments("/scales", compact.scales_shape(shape), DType::f32);
+  graph.add_node(compact, inputs, {});
 }
-
-}  // namespace
 
 void minimize(Value loss, const JobSpec& spec) {
   Graph& graph = *loss.graph;
@@ -65,9 +87,10 @@ void minimize(Value loss, const JobSpec& spec) {
   if (spec.optim == OptimizerKind::muon) all = add_muon(all, scalars, spec);
   for (const Trained& trained : all) {
     graph.site = trained.site;
-    add_update(trained, scalars, spec);
+    add_update(trained, spec.optim == OptimizerKind::sgd ? Update::Rule::sgd : Update::Rule::adamw, scalars, spec);
   }
-  graph.results = {{kLossResult, loss.id}, {kGradientNormResult, norm.id}};
+  if (graph.results.empty()) graph.results = {{kLossResult, loss.id}};
+  graph.results.push_back({kGradientNormResult, norm.id});
 }
 
 }  // namespace redco

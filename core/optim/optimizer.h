@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/ir/graph.h"
+#include "core/ir/ops/fused/update.h"
 #include "core/spec/spec.h"
 
 namespace redco {
@@ -30,6 +31,8 @@ struct StepScalars {
   Value learning_rate;
   Value step;  // from 1
 };
+
+void add_update(const Trained& trained, Update::Rule rule, const StepScalars& scalars, const JobSpec& spec);
 
 // Updates the matrices of the model's layers, and returns the other parameters.
 std::vector<Trained> add_muon(const std::vector<Trained>& all, const StepScalars& scalars, const JobSpec& spec);

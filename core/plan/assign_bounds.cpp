@@ -2,8 +2,10 @@
 // free, and where the cuts are open a stage may take any layers, each with the options of every kind of layer.
 #include <algorithm>
 #include <functional>
+#include <numeric>
 #include <queue>
 #include <tuple>
+#include <utility>
 
 #include "core/plan/assign.h"
 
@@ -107,24 +109,8 @@ double largest_burden_under_cuts(const AssignmentProblem& problem, const std::ve
 }
 
 // Deals the layers out one by one, each to the stage that it burdens least, which makes the largest burden least.
-double least_burden(const AssignmentProblem& problem, Burden burden) {
-  if (std::ranges::any_of(problem.kinds, [](const BlockKind& kind) { return kind.options.empty(); })) return kInfinity;
-  if (!problem.fixed_first_blocks.empty())
-    return largest_burden_under_cuts(problem, problem.fixed_first_blocks, burden);
-  if (problem.stages.size() == 1) return largest_burden_under_cuts(problem, {0}, burden);
-
-  int layers = 0;
-  std::vector<bool> is_listed(problem.kinds.size());
-  std::vector<Option> layer_options;
-  for (size_t block = 1; block + 1 < problem.blocks.size(); ++block) {
-    const BlockKind& kind = problem.kinds[problem.blocks[block]];
-    if (!kind.is_layer) continue;
-    ++layers;
-    if (!is_listed[problem.blocks[block]])
-      layer_options.insert(layer_options.end(), kind.options.begin(), kind.options.end());
-    is_listed[problem.blocks[block]] = true;
-  }
-
+double burden_of_dealing(const AssignmentProblem& problem, const std::vector<Option>& layer_options, int layers,
+                         Burden burden) {
   std::vector<RelaxedStage> stages(problem.stages.begin(), problem.stages.end());
   stages.front().add_fixed(problem.kinds[problem.blocks.front()].options, 1, /*closes=*/false);
   stages.back().add_fixed(problem.kinds[problem.blocks.back()].options, 1, /*closes=*/true);
@@ -143,6 +129,31 @@ double least_burden(const AssignmentProblem& problem, Burden burden) {
     bids.emplace((stages[index].*burden)(count + 1), index, count + 1);
   }
   return largest;
+}
+
+double least_burden(const AssignmentProblem& problem, Burden burden) {
+  if (std::ranges::any_of(problem.kinds, [](const BlockKind& kind) { return kind.options.empty(); })) return kInfinity;
+  if (!problem.fixed_first_blocks.empty())
+    return largest_burden_under_cuts(problem, problem.fixed_first_blocks, burden);
+  if (problem.stages.size() == 1) return largest_burden_under_cuts(problem, {0}, burden);
+
+  std::vector<int> counts(problem.kinds.size());
+  for (size_t block = 1; block + 1 < problem.blocks.size(); ++block)
+    counts[problem.blocks[block]] += problem.kinds[problem.blocks[block]].is_layer ? 1 : 0;
+  // A few light layers, such as the dense ones before a mixture's, would lend their options to all. So it also tries
+  // without the kind that has the fewest, and then without the next.
+  double largest = -kInfinity;
+  for (int layers = std::reduce(counts.begin(), counts.end()), all = layers;;) {
+    std::vector<Option> options;
+    for (size_t kind = 0; kind < counts.size(); ++kind) {
+      const std::vector<Option>& own = problem.kinds[kind].options;
+      if (counts[kind] > 0) options.insert(options.end(), own.begin(), own.end());
+    }
+    largest = std::max(largest, burden_of_dealing(problem, options, layers, burden));
+    int& fewest = *std::ranges::min_element(counts, {}, [&](int count) { return count > 0 ? count : all + 1; });
+    layers -= std::exchange(fewest, 0);
+    if (2 * layers <= all) return largest;
+  }
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "core/plan/block_costs.h"
 
+#include <utility>
+
 #include "core/base/units.h"
 #include "core/cost/times.h"
 #include "core/device/cuda_memory.h"
@@ -109,12 +111,12 @@ bool expands_states(const Graph& step) {
 }
 
 // Where the terms of a tied gradient meet depends on the stages and the micro-batches, and a probe has one of each.
-void leave_out_tied_sum(const Outline& outline, WeightCost& cost) {
+void leave_out_tied_sum(const Outline& outline, const Offload& what, WeightCost& cost) {
   if (outline.pipeline > 1) {
-    cost.gradients.copies = cost.reloads.copies = 0;
+    cost.gradients.copies = cost.gradients.copies_back = cost.reloads.copies = 0;
     cost.bytes.passing = cost.bytes.gathered;
   }
-  if (outline.offload) cost.bytes.accumulators = cost.bytes.gradients = 0;
+  if (what.gradients) cost.bytes.accumulators = cost.bytes.gradients = 0;
 }
 
 // Works out one block's PassTimes.
@@ -130,8 +132,9 @@ struct PassTimer {
     const Busy all = activations + weights;
     if (!outline.overlap) return {all.serial()};
     const double waiting = may_hide_waits ? 0 : overlapped_seconds;
-    PassTime time{weights.compute + std::max(waiting, activations.compute + all.interference), all.traffic,
-                  kOwnShareOfCopies * all.copies};
+    PassTime time{weights.compute + std::max(waiting, activations.compute + all.interference),
+                  all.traffic - all.between_hosts, kOwnShareOfCopies * all.copies, all.between_hosts,
+                  kOwnShareOfCopies * all.copies_back};
     if (is_layer) time.own = time.seconds();
     return time;
   }
@@ -153,7 +156,13 @@ struct PassTimer {
     const Busy last = weights.gradients + weights.reloads * (count > 1 ? 1 : 0) + weights.closing;
 
     PassTimes times;
-    times.forward = exposed(time_of(forward, overlapped_forward, weights.forward), weights.forward);
+    times.forward = time_of(forward, overlapped_forward, weights.forward);
+    // Without a pipeline, a later micro-batch's first weights travel under the one before.
+    if (outline.pipeline > 1 || outline.offload) {
+      times.forward = exposed(times.forward, weights.forward);
+    } else if (!is_layer) {
+      times.forward = {times.forward.own};
+    }
     const Busy first = weights.forward + weights.opening;
     times.first_forward = exposed(time_of(forward, overlapped_forward, first), first);
     const bool defers = outline.defers_weights();
@@ -177,7 +186,7 @@ struct PassTimer {
     times.update.own = times.update.seconds();
     const Busy all = (forward + backward + products + weights.forward + weights.backward + weights.gradients) * count +
                      weights.reloads * (count - 1) + weights.opening + weights.closing + weights.update;
-    times.whole_step = {0, all.traffic, all.copies};
+    times.whole_step = {0, all.traffic - all.between_hosts, all.copies, all.between_hosts, all.copies_back};
     return times;
   }
 };
@@ -194,6 +203,15 @@ BlockCost scale_activations(const ActivationCost& activations, int64_t probed_ro
           .output_bytes = scaled(activations.output_bytes, rows.most),
           .least_share = static_cast<double>(rows.least) / static_cast<double>(rows.most),
           .has_backward_pass = activations.backward.serial() + activations.weight_gradients.serial() > 0};
+}
+
+// What the layer saves goes to the host after its forward pass, and is on the device only during its own passes.
+ActivationCost with_saved_on_host(ActivationCost cost, const Link& link) {
+  const double seconds = transfer_seconds(link, cost.saved_bytes);
+  cost.forward.copies_back += seconds;
+  cost.backward.copies += seconds;
+  cost.working_bytes += std::exchange(cost.saved_bytes, 0);
+  return cost;
 }
 
 BlockPins block_pins_of(const ParallelPins& pins, const BlockPins& own) {
@@ -248,11 +266,11 @@ CostModel::CostModel(const Graph& step, FoldedStep folded, const Cluster& cluste
   tied_elements_ = ties.trained_elements;
   for (const Node& node : step.nodes) {
     const StateInfo* state = step.state_of(node);
-    if (state == nullptr || state->is_frozen || state->kind == StateKind::constant) continue;
+    if (state == nullptr || state->kind == StateKind::constant) continue;
     const TensorType& type = step.type(node.outputs[0]);
     const int64_t bytes = element_count(type.shape) * element_bytes(type.dtype);
-    trained_state_bytes_ += bytes;
-    if (state->is_trained()) gradient_bytes_ += bytes;
+    (state->is_frozen ? frozen_bytes_ : trained_state_bytes_) += bytes;
+    if (state->is_trained()) gradient_bytes_ += element_count(type.shape) * element_bytes(DType::f32);
   }
   for (size_t block = 0; block < step.blocks.size(); ++block) {
     const BlockPins pins = block_pins.empty() ? BlockPins{} : block_pins[block];
@@ -272,8 +290,8 @@ CostModel::CostModel(const Graph& step, FoldedStep folded, const Cluster& cluste
 
 ActivationSetting CostModel::rough_setting(const Outline& outline, const BlockParallel& block) const {
   const int64_t rows = std::clamp<int64_t>(kRoughTokens * outline.context / length_, 1, rows_);
-  return {outline.context, block.tensor,    rows,
-          block.sequence,  block.recompute, host_size_of(cluster(), outline, block)};
+  return {outline.context, block.tensor, rows, block.sequence, block.recompute, host_size_of(cluster(), outline, block),
+          block.expert};
 }
 
 OutlineCosts CostModel::costs_of(const Outline& given, const ParallelPins& pins, Detail detail) {
@@ -300,8 +318,10 @@ OutlineCosts CostModel::costs_of(const Outline& given, const ParallelPins& pins,
   // To the weights, a context's ranks are data ranks. So sketches can share their probes.
   const int context = costs.is_sketch && !context_splits_weights_ ? 1 : outline.context;
   const auto weight_setting = [&](const BlockParallel& block) {
-    return WeightSetting{block.data * outline.context / context, context, block.tensor, block.zero, outline.offload,
-                         host_size_of(cluster(), outline, block)};
+    Offload what = block.offload;
+    what.activations = false;
+    return WeightSetting{block.data * outline.context / context,  context,     block.tensor, block.zero, what,
+                         host_size_of(cluster(), outline, block), block.expert};
   };
 
   std::vector<std::vector<BlockParallel>> options;
@@ -310,7 +330,7 @@ OutlineCosts CostModel::costs_of(const Outline& given, const ParallelPins& pins,
   for (const KindCosts& kind : kinds_) {
     BlockPins own = block_pins_of(pins, kind.pins);
     if (!kind.is_layer) own.recompute = pins.recompute.value_or(Recompute::none);
-    for (const BlockParallel& block : options.emplace_back(list_block_options(outline, own))) {
+    for (const BlockParallel& block : options.emplace_back(list_block_options(outline, own, kind.is_layer))) {
       activation_settings.insert(activation_setting(block));
       weight_settings.insert(weight_setting(block));
     }
@@ -322,7 +342,9 @@ OutlineCosts CostModel::costs_of(const Outline& given, const ParallelPins& pins,
     costs.kinds[kind].options.reserve(options[kind].size());
     for (const BlockParallel& block : options[kind]) {
       const ActivationSetting setting = activation_setting(block);
-      const ActivationCost& activations = prober_.activations(setting)[folded_blocks_[kind]];
+      const ActivationCost& on_device = prober_.activations(setting)[folded_blocks_[kind]];
+      const ActivationCost activations =
+          block.offload.activations ? with_saved_on_host(on_device, cluster().to_host_memory) : on_device;
       const WeightProbe& weights = prober_.weights(weight_setting(block));
       const DeviceRows& held = rows[block.data];
       // Where micro-batches differ, a pipeline may fill and drain with the smallest.
@@ -338,9 +360,11 @@ OutlineCosts CostModel::costs_of(const Outline& given, const ParallelPins& pins,
         cost.wait_seconds = scale * wait_seconds_of(activations) * (may_have_lanes ? kLanesShareOfWaits : 1);
       }
       WeightCost weight_cost = weights.blocks[folded_blocks_[kind]];
-      if (kinds_[kind].is_tied) leave_out_tied_sum(outline, weight_cost);
+      if (kinds_[kind].is_tied) leave_out_tied_sum(outline, block.offload, weight_cost);
       cost.times = timer.run(activations, scale, weight_cost);
       cost.weight_bytes = weight_cost.bytes;
+      if (block.offload.activations)
+        cost.weight_bytes.host += scale_activations(on_device, setting.rows, held).saved_bytes;
       cost.reserved_bytes = context == outline.context
                                 ? weights.reserved_bytes + pipeline_reserved_bytes(cluster(), outline, weights)
                                 : least_reserved_bytes(cluster().target);

@@ -18,15 +18,18 @@ inline int64_t share_of(int64_t bytes, double share) {
   return static_cast<int64_t>(static_cast<double>(bytes) * share);
 }
 
-// The least time of a pass, by three arguments. Each adds up over blocks, and the largest of the sums holds.
+// The least time of a pass, by several arguments. Each adds up over blocks, and the largest of the sums holds.
 struct PassTime {
   double own = 0;      // what no other block can hide
-  double traffic = 0;  // its stream's work, and likewise the copies'
+  double traffic = 0;  // its stream's work, and likewise for the next three
   double copies = 0;
+  double between_hosts = 0;
+  double copies_back = 0;
 
-  double seconds() const { return std::max({own, traffic, copies}); }
+  double seconds() const { return std::max({own, traffic, copies, between_hosts, copies_back}); }
   PassTime& operator+=(const PassTime& other) {
-    return *this = {own + other.own, traffic + other.traffic, copies + other.copies};
+    return *this = {own + other.own, traffic + other.traffic, copies + other.copies,
+                    between_hosts + other.between_hosts, copies_back + other.copies_back};
   }
 };
 
@@ -113,6 +116,7 @@ class CostModel {
   std::vector<MeshWork> work_of(std::span<const Outline> meshes, const ParallelPins& pins);
 
   int64_t trained_state_bytes() const { return trained_state_bytes_; }  // with the optimizer's
+  int64_t frozen_bytes() const { return frozen_bytes_; }
   int64_t gradient_bytes() const { return gradient_bytes_; }
 
  private:
@@ -126,6 +130,7 @@ class CostModel {
   bool context_splits_weights_;
   int64_t tied_elements_ = 0;
   int64_t trained_state_bytes_ = 0;
+  int64_t frozen_bytes_ = 0;
   int64_t gradient_bytes_ = 0;
   Prober prober_;
   std::vector<int> blocks_;         // the kind of each

@@ -1,6 +1,7 @@
 #include "core/plan/bounds.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "core/base/units.h"
 #include "core/cost/times.h"
@@ -175,7 +176,31 @@ StageRoom estimate_room(const Outline& outline, int stage, int64_t limit_bytes) 
   return room;
 }
 
+// The trained weights that a device has no room to keep whole, with their gradients, travel for each micro-batch.
+double expected_weight_traffic_seconds(const CostModel& model, const Outline& sketch, double room_bytes) {
+  const Cluster& cluster = model.cluster();
+  const int tensor = sketch.tensor_degrees.back();
+  const int ways = std::lcm(tensor, sketch.expert);
+  const double gradient_bytes = static_cast<double>(model.gradient_bytes()) / sketch.pipeline / ways;
+  const double travelling_bytes = std::max(0.0, gradient_bytes - std::max(0.0, room_bytes) / 1.5);
+  if (sketch.stage_devices() <= std::max(ways, cluster.devices_per_host)) return 0;
+  const double ports = std::max(1, cluster.devices_per_host / ways);
+  return sketch.micro_batches * 2 * travelling_bytes / (ports * cluster.between_hosts.bytes_per_second);
+}
+
+// Beyond a device's memory, if the states and the gradients are split as far as they can be.
+double excess_state_bytes(const CostModel& model, const Outline& sketch) {
+  const auto all = static_cast<double>(model.trained_state_bytes() + model.gradient_bytes() + model.frozen_bytes());
+  return all / sketch.pipeline / sketch.stage_devices() - static_cast<double>(model.cluster().device_memory_bytes);
+}
+
 }  // namespace
+
+double offload_toll_seconds(const CostModel& model, const Outline& sketch) {
+  if (!sketch.offload || excess_state_bytes(model, sketch) > 0) return 0;
+  const double bytes = static_cast<double>(model.trained_state_bytes()) / sketch.pipeline / sketch.stage_devices();
+  return kSureShare * bytes / sketch.pipeline / model.cluster().to_host_memory.bytes_per_second;
+}
 
 Forecast forecast_from_work(const CostModel& model, const Outline& sketch, const MeshWork& work) {
   const Cluster& cluster = model.cluster();
@@ -183,11 +208,10 @@ Forecast forecast_from_work(const CostModel& model, const Outline& sketch, const
   const double stages = std::min(sketch.pipeline, model.block_count());
   const double state_bytes =
       static_cast<double>(model.trained_state_bytes()) / sketch.pipeline / sketch.stage_devices();
-  const double gradient_bytes = static_cast<double>(model.gradient_bytes()) / sketch.pipeline / sketch.stage_devices();
-  if (!sketch.offload && state_bytes + gradient_bytes > static_cast<double>(cluster.device_memory_bytes))
-    return {kInfinity, kInfinity};
-  // An offloaded state comes to the device and goes back. So does its gradient, more than once.
-  const double moving_seconds = sketch.offload ? 2 * state_bytes / cluster.to_host_memory.bytes_per_second : 0;
+  const double excess_bytes = excess_state_bytes(model, sketch);
+  if (!sketch.offload && excess_bytes > 0) return {kInfinity, kInfinity};
+  // What has no room comes to the device once in a step at the least.
+  const double moving_seconds = std::max(0.0, excess_bytes) / cluster.to_host_memory.bytes_per_second;
   const double least = work.least_seconds / count * least_rounds(sketch, model.block_count(), /*is_sketch=*/true);
 
   // Selective recomputation keeps at least half of the activations, and full recomputation adds about a third.
@@ -195,8 +219,9 @@ Forecast forecast_from_work(const CostModel& model, const Outline& sketch, const
   const double kept = work.saved_bytes / 2 / count * std::min(count, stages) / stages;
   const double recomputed_share = kept > room ? std::min(1.0, 1 - room / kept) : 0;
   const double expected = work.expected_seconds * (1 + recomputed_share / 3) / count / stages;
-  return {std::max(least, kSureShare * moving_seconds),
-          expected * expected_rounds(sketch, /*is_sketch=*/true) + 1.5 * moving_seconds};
+  return {std::max(least, kSureShare * moving_seconds), std::max(expected * expected_rounds(sketch, /*is_sketch=*/true),
+                                                                 expected_weight_traffic_seconds(model, sketch, room)) +
+                                                            1.5 * moving_seconds};
 }
 
 double bubble_against_sketch(const Outline& outline) {

@@ -16,6 +16,11 @@ struct Forecast {
 // For the plans of a sketch, with no further probe.
 Forecast forecast_from_work(const CostModel& model, const Outline& sketch, const MeshWork& work);
 
+// A sketch that may offload has the bounds of its twin that may not, which would double every search. So where the
+// states have room, the search adds this to its forecast: the least that it takes to fetch the training state, as a
+// pinned plan must.
+double offload_toll_seconds(const CostModel& model, const Outline& sketch);
+
 // How much longer than its sketch's an outline's step is expected to be, for its schedule alone.
 double bubble_against_sketch(const Outline& outline);
 

@@ -25,8 +25,8 @@ constexpr int64_t kOutputCopies = 6;  // on the way from each rank's pieces to a
 // The loss's weights depend on every row, so each rank makes the targets, the picks and the weights for all of them.
 constexpr int64_t kWholeGrids = 3;
 
-// A GPU's states pass through a buffer for the file, one for the piece and a pinned one.
-constexpr int64_t kGpuStagingBytes = 3 * kStateStagingBytes;
+// A GPU's states pass through each thread's buffers for the file, the floats and the piece, and then a pinned one.
+constexpr int64_t kGpuStagingBytes = (3 * kGpuLoadingThreads + 1) * kStateStagingBytes;
 
 // The batches that a rank holds on its host for a program. One that only runs forward is given a whole batch. In
 // training, a rank builds only its own rows, but for two steps at once.
@@ -76,9 +76,10 @@ int64_t program_bytes(const CompiledStep& step, const Program& program) {
 }
 
 // oneDNN keeps code for each different product, and `library_bytes` covers only so many.
-int64_t more_code_bytes(std::span<const Program> programs) {
-  constexpr int64_t kCoveredProducts = 128;
-  constexpr int64_t kBytesPerProduct = 96 * kKiB;
+constexpr int64_t kCoveredProducts = 128;
+constexpr int64_t kBytesPerProduct = 96 * kKiB;
+
+int64_t count_products(std::span<const Program> programs) {
   std::set<std::array<int64_t, 7>> products;
   for (const Program& program : programs) {
     for (const Segment& segment : program.segments) {
@@ -90,32 +91,38 @@ int64_t more_code_bytes(std::span<const Program> programs) {
       }
     }
   }
-  return std::max<int64_t>(0, std::ssize(products) - kCoveredProducts) * kBytesPerProduct;
+  return std::ssize(products);
 }
 
-// A dimension's size, and the axes of devices that split it.
-using DimCut = std::pair<int64_t, AxisList>;
+int64_t more_code_bytes(std::span<const Program> programs) {
+  return std::max<int64_t>(0, count_products(programs) - kCoveredProducts) * kBytesPerProduct;
+}
+
+// A dimension's size, the axes of devices that split it, and its ramp.
+using DimCut = std::tuple<int64_t, AxisList, int64_t>;
 
 // Adds those that are missing. A dimension that is split in time has a cut for each size of its pieces.
 void add_cuts(const ShardedGraph& sharded, std::vector<DimCut>& all) {
-  const auto add = [](std::vector<DimCut>& cuts, int64_t size, const AxisList& axes) {
-    if (std::ranges::count(cuts, DimCut(size, axes)) == 0) cuts.emplace_back(size, axes);
+  const auto add = [](std::vector<DimCut>& cuts, const DimCut& cut) {
+    if (std::ranges::count(cuts, cut) == 0) cuts.push_back(cut);
   };
   std::vector<DimCut> cuts;
   for (size_t value = 0; value < sharded.layouts.size(); ++value) {
     for (size_t dim = 0; dim < sharded.layouts[value].splits.size(); ++dim) {
       const AxisList& axes = sharded.layouts[value].splits[dim];
-      if (!axes.empty()) add(cuts, sharded.graph.values[value].type.shape[dim].size, axes.without({kLossChunkAxis}));
+      if (!axes.empty())
+        add(cuts, {sharded.graph.values[value].type.shape[dim].size, axes.without({kChunkAxis}),
+                   sharded.layouts[value].ramp_of(dim)});
     }
   }
   for (const Axis time : {kMicroBatchAxis, kLaneAxis}) {
-    for (const auto& [size, axes] : std::exchange(cuts, {})) {
+    for (const auto& [size, axes, ramp] : std::exchange(cuts, {})) {
       const int pieces = axes.set().has(time) ? sharded.mesh.axes[time].size : 1;
       for (int piece = 0; piece < pieces; ++piece)
-        add(cuts, piece_of({0, size}, pieces, piece).size, axes.without({time}));
+        add(cuts, {piece_of({0, size}, pieces, piece).size, axes.without({time}), ramp});
     }
   }
-  for (const auto& [size, axes] : cuts) add(all, size, axes);
+  for (const DimCut& cut : cuts) add(all, cut);
 }
 
 }  // namespace
@@ -150,6 +157,11 @@ Footprint footprint_of(const CompiledStep& step, std::span<const CompiledStep> l
         gpu_reserved_bytes(programs, cluster.target, step.strategy.mesh.devices(), cluster.devices_per_host);
   }
   return footprint;
+}
+
+int64_t bytes_of_another_step(const CompiledStep& step, const Cluster& cluster) {
+  const Program program = compile_instructions(step, cluster.target, step.strategy.mesh.devices() - 1);
+  return program_bytes(step, program) + count_products({&program, 1}) * kBytesPerProduct;
 }
 
 std::vector<int> peers_of(std::span<const Program> programs) {
@@ -190,7 +202,7 @@ std::vector<int> find_like_ranks(const CompiledStep& step, std::span<const Compi
   for (int rank = 0; rank < mesh.devices(); ++rank) {
     const Place place = mesh.place_of(rank);
     std::vector<int64_t> sizes{place.stage};
-    for (const auto& [size, axes] : cuts) sizes.push_back(range_at(mesh, size, axes, place).size);
+    for (const auto& [size, axes, ramp] : cuts) sizes.push_back(range_at(mesh, size, axes, place, ramp).size);
     like_ranks.push_back(first_with_sizes.try_emplace(std::move(sizes), rank).first->second);
   }
   return like_ranks;

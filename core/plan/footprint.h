@@ -9,6 +9,9 @@ namespace redco {
 // What loading and saving hold of a state at a time.
 constexpr int64_t kStateStagingBytes = 2 << 20;
 
+// Reading or drawing weights takes far longer than to upload them.
+constexpr int kGpuLoadingThreads = 8;
+
 struct Footprint {
   std::array<int64_t, kUseCount> bytes_by_use{};
   int64_t reserved_bytes = 0;  // on the device, for the process and its libraries
@@ -24,6 +27,9 @@ Footprint footprint_of(const CompiledStep& step, const Program& program, const C
 // The same for the linked programs of a step and of the later graphs of its workload.
 Footprint footprint_of(const CompiledStep& step, std::span<const CompiledStep> later, std::span<const Program> programs,
                        const Cluster& cluster);
+
+// The most that one more program like the step's adds on a CPU rank, outside the arena.
+int64_t bytes_of_another_step(const CompiledStep& step, const Cluster& cluster);
 
 // The ranks that a rank's programs send to or receive from.
 std::vector<int> peers_of(std::span<const Program> programs);

@@ -1,7 +1,11 @@
 #include "core/plan/later_graphs.h"
 
+#include <cmath>
+
+#include "core/base/workers.h"
 #include "core/ir/ops/sources.h"
 #include "core/plan/parallel.h"
+#include "core/schedule/recompute.h"
 #include "core/workload/step.h"
 
 namespace redco {
@@ -13,14 +17,15 @@ Strategy for_generation(Strategy strategy) {
   for (const Axis axis : AxisList(kTimeAxes)) strategy.mesh.axes[axis].size = 1;
   for (Tactic& tactic : strategy.tactics) {
     using enum TacticKind;
-    if (tactic.kind != data && tactic.kind != tensor && tactic.kind != zero) tactic.blocks = {0, 0};
+    if (tactic.kind != data && tactic.kind != tensor && tactic.kind != expert && tactic.kind != zero)
+      tactic.blocks = {0, 0};
   }
   return strategy;
 }
 
-void note_splits(const CompiledStep& step, std::map<int, std::vector<Split>>& held) {
+void note_splits(const CompiledStep& step, HeldStates& held) {
   for (const Node& node : step.sharded.graph.nodes) {
-    if (const auto* state = node.op.get_if<State>()) held.emplace(state->index, step.state_splits[state->index]);
+    if (const auto* state = node.op.get_if<State>()) held.splits.emplace(state->index, step.state_splits[state->index]);
   }
 }
 
@@ -35,33 +40,79 @@ std::map<std::string_view, Shape> token_grids(const Graph& graph) {
   return grids;
 }
 
-// Short rows share the room that a micro-batch has for a long one, but not in a pipeline, which wants many
-// micro-batches.
-Strategy for_smaller_batch(Strategy strategy, const Graph& step, const Graph& smaller, Backend backend) {
+// A micro-batch holds as many rows as fit in the room that the main graph's has. A pipeline wants many micro-batches,
+// so there it never holds more.
+Strategy for_other_batch(Strategy strategy, const Graph& step, const Graph& other, Backend backend) {
   const std::map<std::string_view, Shape> grids = token_grids(step);
-  const std::map<std::string_view, Shape> smaller_grids = token_grids(smaller);
-  if (smaller_grids == grids) return strategy;
-  int64_t rows_for_one = strategy.mesh.stages > 1 ? 1 : batch_shape_of(smaller).rows;
-  for (const auto& [input, shape] : smaller_grids) {
-    if (grids.contains(input)) rows_for_one = std::min(rows_for_one, grids.at(input)[1].size / shape[1].size);
+  const std::map<std::string_view, Shape> other_grids = token_grids(other);
+  if (other_grids == grids) return strategy;
+  int64_t rows = strategy.mesh.stages > 1 ? strategy.micro_batch_size : batch_shape_of(other).rows;
+  for (const auto& [input, shape] : other_grids) {
+    if (grids.contains(input))
+      rows = std::min(rows, strategy.micro_batch_size * grids.at(input)[1].size / shape[1].size);
   }
-  strategy.micro_batch_size *= rows_for_one;
-  set_time_axes(strategy, smaller, backend);
+  strategy.micro_batch_size = std::max<int64_t>(rows, 1);
+  set_time_axes(strategy, other, backend);
   return strategy;
+}
+
+// The layers that change are spread evenly, so that each stage has its share.
+void change_recomputation(Strategy& strategy, const Graph& step, double change) {
+  std::vector<Recompute> modes = recompute_of_blocks(step, strategy);
+  const Recompute wanted = change < 0 ? Recompute::none : Recompute::full;
+  double owed = change < 0 ? 0 : 1 - change;  // so that the count is rounded towards less memory
+  for (size_t block = 0; block < modes.size(); ++block) {
+    if (step.blocks[block].kind != Block::Kind::layer || std::min(modes[block], Recompute::full) == wanted ||
+        (owed += std::abs(change)) < 1)
+      continue;
+    modes[block] = wanted;
+    owed -= 1;
+  }
+  // The others keep their numbers, which the states' splits refer to.
+  const Strategy before = strategy;
+  for (Tactic& tactic : strategy.tactics) {
+    if (tactic.kind == TacticKind::recompute || tactic.kind == TacticKind::offload) tactic.blocks = {0, 0};
+  }
+  for (int block = 0; block < std::ssize(modes); ++block) {
+    // A layer that no longer recomputes saves far more than the host was to take.
+    Offload what = before.offload_of(block);
+    what.activations &= modes[block] >= recompute_of(step, before, block);
+    if (what.any())
+      strategy.tactics.push_back({.kind = TacticKind::offload, .blocks = {block, block + 1}, .what = what});
+    if (modes[block] != Recompute::none)
+      strategy.tactics.push_back({TacticKind::recompute, {}, {block, block + 1}, 0, modes[block]});
+  }
 }
 
 }  // namespace
 
+Strategy strategy_for_shape(Strategy strategy, const Graph& step, const StepShape& shape, Backend backend) {
+  strategy.micro_batch_size = shape.micro_batch_size;
+  if (shape.recomputation != 0) change_recomputation(strategy, step, shape.recomputation);
+  set_time_axes(strategy, step, backend);
+  return strategy;
+}
+
 std::vector<CompiledStep> compile_later_graphs(const CompiledStep& step, const Workload& workload, Backend backend) {
-  std::map<int, std::vector<Split>> held;
+  HeldStates held{.on_host = step.host_states};
   note_splits(step, held);
-  std::vector<CompiledStep> compiled;
-  for (const NamedGraph& later : std::span(workload.graphs).subspan(1)) {
-    Strategy strategy = has_kv_cache(later.graph)
-                            ? for_generation(step.strategy)
-                            : for_smaller_batch(step.strategy, workload.main(), later.graph, backend);
-    compiled.push_back(compile_step(later.graph, std::move(strategy), held));
-    note_splits(compiled.back(), held);
+  std::vector<CompiledStep> compiled(workload.graphs.size() - 1);
+  const auto compile = [&](int before) {
+    const NamedGraph& later = workload.graphs[before + 1];
+    const auto strategy = [&] {
+      if (has_kv_cache(later.graph)) return for_generation(step.strategy);
+      if (later.name.kind != ProgramKind::step)
+        return for_other_batch(step.strategy, workload.main(), later.graph, backend);
+      return strategy_for_shape(step.strategy, later.graph, workload.steps[later.name.shape], backend);
+    };
+    compiled[before] = compile_step(later.graph, strategy(), held);
+  };
+  // The smaller steps bring no state that another graph changes.
+  const int smaller_steps = std::max(static_cast<int>(workload.steps.size()) - 1, 0);
+  for_each_in_parallel(smaller_steps, compile);
+  for (int before = smaller_steps; before < std::ssize(compiled); ++before) {
+    compile(before);
+    note_splits(compiled[before], held);
   }
   return compiled;
 }

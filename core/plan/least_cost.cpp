@@ -100,7 +100,7 @@ class SchedulePlayer {
 
   // With overlap, a part hands its gradient back while its first block's are still on their way to the host.
   double trailing_seconds(const Part& part) const {
-    return part.blocks.empty() ? 0 : part.blocks[0]->times.backward.copies;
+    return part.blocks.empty() ? 0 : part.blocks[0]->times.backward.copies_back;
   }
 
   // For each part, the time that its output takes to the next, as does that output's gradient on the way back.
@@ -205,7 +205,7 @@ class SchedulePlayer {
   int64_t bytes_in_transit(const std::vector<const BlockCost*>& blocks, size_t at) const {
     const auto is_layer = [&](size_t index) { return index < blocks.size() && blocks[index]->is_layer; };
     if (!outline_.overlap || outline_.offload || outline_.lanes > 1 || outline_.defers_weights() || !is_layer(at) ||
-        outline_.context * blocks[at]->parallel.tensor > 1) {
+        outline_.context * outline_.expert * blocks[at]->parallel.tensor > 1) {
       return 0;
     }
     const bool awaits_reduction = is_layer(at + 1);
@@ -226,7 +226,7 @@ class SchedulePlayer {
     const auto make_gradients = [&](int64_t beside) {
       if (is_first) held += weights.accumulators;
       // With one micro-batch, each offloaded gradient may leave as soon as it is made.
-      const int64_t gone = is_first && is_last && outline_.offload ? weights.accumulators : 0;
+      const int64_t gone = is_first && is_last && block.parallel.offload.gradients ? weights.accumulators : 0;
       peak = std::max(peak, held - gone + weights.passing + beside);
       if (is_last && is_first_stage) held += weights.gradients - weights.accumulators;
     };
@@ -236,7 +236,7 @@ class SchedulePlayer {
       if (!block.has_backward_pass) peak = held + working + (tie_seconds_ > 0 ? weights.borrowed : 0);
       if (is_last) held -= weights.forward_copies;
       // A loss makes its gradients beside its logits. Offloaded ones visit the device only briefly.
-      if (!block.has_backward_pass) make_gradients(outline_.offload || is_first ? 0 : working);
+      if (!block.has_backward_pass) make_gradients(block.parallel.offload.gradients || is_first ? 0 : working);
     } else if (task.pass == Pass::backward) {
       // The first weights that the pass needs may be gone by the time that its activations are at their most.
       constexpr double kShareStillGathered = 0.65;

@@ -15,6 +15,18 @@ using Kind = TacticKind;
 // Each chunk reads the head's weights again, so chunks are as large as memory comfortably allows.
 constexpr int64_t loss_chunk_bytes(Backend backend) { return backend == Backend::cpu ? 128 * kMiB : 1 * kGiB; }
 
+// The largest tensor of a chunked layer's. A feed-forward network has several at once.
+constexpr int64_t layer_chunk_bytes(Backend backend) { return loss_chunk_bytes(backend) / 4; }
+
+// The most bytes that a chunk of this value may have, or 0 if it is never cut into chunks.
+int64_t chunk_bytes_of(const Graph& step, const ValueInfo& value, Backend backend) {
+  static const Symbol wide(kFeedForwardDim);
+  const Block::Kind kind = step.blocks[step.nodes[value.producer].site.block].kind;
+  if (!has_dim(value.type.shape, kSequenceDim)) return 0;
+  if (kind == Block::Kind::loss) return loss_chunk_bytes(backend);
+  return kind == Block::Kind::layer && has_dim(value.type.shape, wide) ? layer_chunk_bytes(backend) : 0;
+}
+
 // A manual split does the work of one of the named tactics.
 Kind role_of(const Tactic& tactic) {
   if (tactic.kind != Kind::split) return tactic.kind;
@@ -77,7 +89,6 @@ Strategy empty_strategy(const Graph& step, const Parallel& parallel) {
   Strategy strategy{.micro_batch_size = parallel.micro_batch_size,
                     .first_blocks = parts == 1 ? std::vector{0} : balance(flops_of_blocks(step), parts),
                     .schedule = parallel.schedule,
-                    .offload = parallel.offload,
                     .overlap = parallel.overlap};
   strategy.mesh.stages = parallel.pipeline;
   strategy.mesh.add(kDataAxis, parallel.block.data);
@@ -98,6 +109,13 @@ void add_tactics(Strategy& strategy, const BlockParallel& parallel, BlockRange b
          "the mesh has no axes for data={} and tensor={}", parallel.data, parallel.tensor);
 
   std::vector<Tactic>& tactics = strategy.tactics;
+  // The experts take their axes first, and the innermost, since their traffic is that of activations.
+  const AxisList pool(data.set() | tensor.set());
+  AxisSet expert;
+  for (size_t index = pool.size(); index-- > 0;) {
+    if (parallel.expert / mesh.size(expert) % mesh.axes[pool[index]].size == 0) expert.add(pool[index]);
+  }
+  if (!expert.empty()) tactics.push_back({Kind::expert, AxisList(expert), blocks});
   if (!data.empty()) tactics.push_back({Kind::data, data, blocks});
   if (!tensor.empty()) tactics.push_back({Kind::tensor, tensor, blocks});
   if (!context.empty()) tactics.push_back({Kind::context, context, blocks});
@@ -105,6 +123,16 @@ void add_tactics(Strategy& strategy, const BlockParallel& parallel, BlockRange b
   // The ranks of a context hold the same weights too, so they share the optimizer's work.
   if (parallel.zero > 0) tactics.push_back({Kind::zero, AxisList(data.set() | context.set()), blocks, parallel.zero});
   if (parallel.recompute != Recompute::none) tactics.push_back({Kind::recompute, {}, blocks, 0, parallel.recompute});
+  if (parallel.offload.any()) tactics.push_back({.kind = Kind::offload, .blocks = blocks, .what = parallel.offload});
+}
+
+int64_t count_experts(const Graph& graph) {
+  const Symbol expert(kExpertDim);
+  int64_t most = 0;
+  for (const ValueInfo& value : graph.values) {
+    if (has_dim(value.type.shape, expert)) most = std::max(most, dim_named(value.type.shape, expert).size);
+  }
+  return most;
 }
 
 bool has_kv_cache(const Graph& graph) {
@@ -133,6 +161,14 @@ int RowSplit::micro_batches_for(int64_t micro_batch_size) const {
   return count;
 }
 
+bool has_long_rows(const Graph& step, Backend backend) {
+  const int64_t rows = batch_shape_of(step).rows;
+  return std::ranges::any_of(step.values, [&](const ValueInfo& value) {
+    const int64_t most = chunk_bytes_of(step, value, backend);
+    return most > 0 && element_count(value.type.shape) * element_bytes(value.type.dtype) / rows > most;
+  });
+}
+
 void set_time_axes(Strategy& strategy, const Graph& step, Backend backend) {
   Mesh& mesh = strategy.mesh;
   if (has_kv_cache(step)) {
@@ -150,15 +186,18 @@ void set_time_axes(Strategy& strategy, const Graph& step, Backend backend) {
   for (const ValueInfo& value : step.values) {
     const int block = step.nodes[value.producer].site.block;
     const Shape& shape = value.type.shape;
-    if (step.blocks[block].kind != Block::Kind::loss || !has_dim(shape, kSequenceDim)) continue;
+    const int64_t most_bytes = chunk_bytes_of(step, value, backend);
+    if (most_bytes == 0 ||
+        (step.blocks[block].kind == Block::Kind::layer && recompute_of(step, strategy, block) != Recompute::chunked))
+      continue;
     const int64_t tokens = shape[find_dim(shape, kSequenceDim)].size;
     const int64_t length = largest_piece(mesh, tokens, axes_for(strategy, block, Kind::context));
     const int64_t token_bytes = element_count(shape) / (batch.rows * tokens) * element_bytes(value.type.dtype) /
                                 mesh.size(axes_for(strategy, block, Kind::tensor).set());
     const int64_t bytes = ceil_div(rows_at_a_time(strategy, batch.rows, block), mesh.lanes()) * length * token_bytes;
-    chunks = std::max(chunks, std::min(length, ceil_div(bytes, loss_chunk_bytes(backend))));
+    chunks = std::max(chunks, std::min(length, ceil_div(bytes, most_bytes)));
   }
-  mesh.axes[kLossChunkAxis].size = static_cast<int>(chunks);
+  mesh.axes[kChunkAxis].size = static_cast<int>(chunks);
 }
 
 Strategy uniform_strategy(const Graph& step, const Parallel& parallel, Backend backend) {
@@ -216,11 +255,14 @@ int commonest_layer(const Graph& step, const std::vector<BlockParallel>& blocks)
 
 BlockParallel parallel_of_block(const Graph& step, const Strategy& strategy, int block) {
   const Tactic* zero = strategy.first_tactic(Kind::zero, block);
+  const Tactic* expert = strategy.first_tactic(Kind::expert, block);
   return {.data = strategy.mesh.size(axes_for(strategy, block, Kind::data).set()),
           .tensor = strategy.mesh.size(axes_for(strategy, block, Kind::tensor).set()),
           .zero = zero == nullptr ? 0 : zero->zero,
           .sequence = strategy.first_tactic(Kind::sequence, block) != nullptr,
-          .recompute = recompute_of(step, strategy, block)};
+          .recompute = recompute_of(step, strategy, block),
+          .expert = expert == nullptr ? 1 : strategy.mesh.size(expert->axes.set()),
+          .offload = strategy.offload_of(block)};
 }
 
 Parallel parallel_of(const Graph& step, const Strategy& strategy) {
@@ -231,7 +273,7 @@ Parallel parallel_of(const Graph& step, const Strategy& strategy) {
           .micro_batch_size = strategy.micro_batch_size,
           .schedule = strategy.schedule,
           .virtual_stages = static_cast<int>(strategy.first_blocks.size()) / strategy.mesh.stages,
-          .offload = strategy.offload,
+          .offload = strategy.offloaded().any(),
           .overlap = strategy.overlap};
 }
 

@@ -14,6 +14,8 @@ struct BlockParallel {
   int zero = 0;
   bool sequence = false;
   Recompute recompute = Recompute::none;
+  int expert = 1;  // divides data * tensor
+  Offload offload;
 
   bool operator==(const BlockParallel&) const = default;
 };
@@ -25,7 +27,7 @@ struct Parallel {
   int64_t micro_batch_size = 1;
   PipelineSchedule schedule = PipelineSchedule::one_f_one_b;
   int virtual_stages = 1;  // on each rank
-  bool offload = false;
+  bool offload = false;    // whether any block does
   bool overlap = false;
 
   bool operator==(const Parallel&) const = default;
@@ -41,6 +43,9 @@ Strategy empty_strategy(const Graph& step, const Parallel& parallel);
 
 // Appends the tactics that give a range of blocks these degrees. Its tensor axes are the mesh's innermost.
 void add_tactics(Strategy& strategy, const BlockParallel& parallel, BlockRange blocks = {});
+
+// The most in any layer, or 0.
+int64_t count_experts(const Graph& graph);
 
 // Whether the graph fills or reads a KV cache. A cache holds all the rows at once, so such a graph is not split in
 // time.
@@ -61,7 +66,10 @@ struct RowSplit {
   int micro_batches_for(int64_t micro_batch_size) const;
 };
 
-// Once the tactics are in: the fewest micro-batches that respect the bound, and loss chunks of a bounded size.
+// Whether one row is so long that it would be cut into chunks.
+bool has_long_rows(const Graph& step, Backend backend);
+
+// Once the tactics are in: the fewest micro-batches that respect the bound, and chunks of a bounded size.
 void set_time_axes(Strategy& strategy, const Graph& step, Backend backend);
 
 // All three, for a plan in which every block is alike.

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "core/base/workers.h"
+#include "core/cost/times.h"
 #include "core/device/cuda_attention.h"
 #include "core/ir/ops/fused/attention.h"
 #include "core/ir/ops/movement.h"
@@ -39,22 +40,13 @@ double total_flops(const Graph& graph) {
   return std::reduce(flops.begin(), flops.end());
 }
 
-// `stages` has the linked programs of each stage's first rank.
-void add_later_times(Plan& plan, const Workload& workload, std::vector<std::vector<Program>> stages) {
-  for (double* figure : {&plan.step_seconds, &plan.traffic_seconds, &plan.exposed_seconds, &plan.model_flops}) {
-    *figure *= workload.graphs[0].runs;
-  }
-  for (size_t index = 1; index < workload.graphs.size(); ++index) {
-    const auto& [name, graph, runs] = workload.graphs[index];
-    if (runs == 0) continue;
-    std::vector<Program> programs;
-    for (std::vector<Program>& linked : stages) programs.push_back(std::move(linked[index]));
-    const StepTime time = simulate_step(timed_cluster(plan), programs);
-    plan.step_seconds += runs * time.seconds;
-    plan.traffic_seconds += runs * time.traffic_seconds;
-    plan.exposed_seconds += runs * time.exposed_seconds;
-    plan.model_flops += runs * total_flops(graph);
-  }
+void set_times(ProgramCost& cost, const Plan& plan, const Graph& graph, const std::vector<Program>& stages) {
+  const StepTime time = simulate_step(timed_cluster(plan), stages);
+  cost = {time.seconds, time.traffic_seconds, time.exposed_seconds, total_flops(graph), std::move(cost.arena_bytes)};
+}
+
+int64_t own_arena_bytes(const Program& program) {
+  return std::reduce(program.peak_bytes_by_use.begin(), program.peak_bytes_by_use.end());
 }
 
 }  // namespace
@@ -64,11 +56,13 @@ void AttentionPaths::add(const Program& program, const Cluster& cluster) {
   for (const Segment& segment : program.segments) {
     for (const Instruction& instruction : segment.instructions) {
       const auto* launch = std::get_if<Launch>(&instruction.work);
-      if (launch == nullptr || !launch->call->op.is<Attention>()) continue;
+      if (launch == nullptr || !is_attention(*launch->call)) continue;
       const auto [path, reason] = cluster.fuses_attention
                                       ? cuda_attention_choice(cluster.target, *launch->call)
                                       : AttentionChoice{AttentionPath::tiled, "the cluster file says so"};
-      has_cudnn |= path == AttentionPath::cudnn;
+      has_cudnn |= is_cudnn(path);
+      if (path == AttentionPath::cudnn && !suits_ragged_form(cluster.target, attention_geometry(*launch->call)))
+        packing_slowdown = std::max(packing_slowdown, flash_slowdown(cluster.target, *launch->call));
       has_flash |= path == AttentionPath::flash;
       if (reason_to_tile.empty()) reason_to_tile = reason;
     }
@@ -80,6 +74,16 @@ std::string AttentionPaths::describe() const {
     return fmt::format("{}tiled, because {}", has_cudnn || has_flash ? "partly " : "", reason_to_tile);
   if (has_flash) return has_cudnn ? "fused, by cuDNN and by redco's own kernels" : "fused, by redco's own kernels";
   return has_cudnn ? "fused, by cuDNN" : "";
+}
+
+void Plan::weigh_programs(std::span<const double> runs) {
+  step_seconds = traffic_seconds = exposed_seconds = model_flops = 0;
+  for (size_t index = 0; index < runs.size(); ++index) {
+    step_seconds += runs[index] * programs[index].seconds;
+    traffic_seconds += runs[index] * programs[index].traffic_seconds;
+    exposed_seconds += runs[index] * programs[index].exposed_seconds;
+    model_flops += runs[index] * programs[index].flops;
+  }
 }
 
 int64_t Plan::peak_bytes() const { return std::ranges::max(footprints, {}, &Footprint::peak_bytes).peak_bytes(); }
@@ -99,7 +103,7 @@ double Plan::fullness() const {
 }
 
 Plan price(const Graph& step, Strategy strategy, const Cluster& cluster) {
-  Plan plan{.cluster = cluster, .parallel = parallel_of(step, strategy), .model_flops = total_flops(step)};
+  Plan plan{.cluster = cluster, .parallel = parallel_of(step, strategy)};
   plan.step = compile_step(step, std::move(strategy));
 
   const std::vector<int> like_ranks = find_like_ranks(plan.step);
@@ -116,10 +120,11 @@ Plan price(const Graph& step, Strategy strategy, const Cluster& cluster) {
   });
   for (int rank = 0; rank < plan.devices(); ++rank) plan.footprints[rank] = plan.footprints[like_ranks[rank]];
   plan.instructions = instructions;
-  const StepTime time = simulate_step(timed_cluster(plan), stages);
-  plan.step_seconds = time.seconds;
-  plan.traffic_seconds = time.traffic_seconds;
-  plan.exposed_seconds = time.exposed_seconds;
+  ProgramCost& cost = plan.programs.emplace_back();
+  for (const Footprint& footprint : plan.footprints)
+    cost.arena_bytes.push_back(footprint.peak_bytes() - footprint.reserved_bytes);
+  set_times(cost, plan, step, stages);
+  plan.weigh_programs(std::array{1.0});
   plan.traffic = traffic_of(stages[0]);
   for (const Program& program : stages) plan.attention.add(program, cluster);
   // Freeing millions of small blocks takes a good part of the time that making them did.
@@ -127,32 +132,45 @@ Plan price(const Graph& step, Strategy strategy, const Cluster& cluster) {
   return plan;
 }
 
-Plan price(const Workload& workload, Strategy strategy, const Cluster& cluster) {
-  Plan plan = price(workload.main(), std::move(strategy), cluster);
-  add_later_graphs(plan, workload);
-  return plan;
-}
-
 void add_later_graphs(Plan& plan, const Workload& workload) {
+  plan.steps = workload.steps;
   if (workload.graphs.size() > 1) {
     const std::vector<CompiledStep> later = compile_later_graphs(plan.step, workload, plan.cluster.target.backend);
     const std::vector<int> like_ranks = find_like_ranks(plan.step, later);
     const int ranks_in_stage = plan.devices() / plan.parallel.pipeline;
-    std::vector<std::vector<Program>> stages(plan.parallel.pipeline);
-    for_each_in_parallel(plan.devices(), [&](int rank) {
-      if (like_ranks[rank] != rank) return;
+    plan.programs.resize(1);
+    plan.programs.resize(workload.graphs.size(), {.arena_bytes = std::vector<int64_t>(plan.devices())});
+    // For each graph, the program of each stage's first rank.
+    std::vector stages(workload.graphs.size(), std::vector<Program>(plan.parallel.pipeline));
+    std::vector<int> distinct_ranks;
+    std::ranges::copy_if(like_ranks, std::back_inserter(distinct_ranks),
+                         [rank = 0](int like) mutable { return like == rank++; });
+    for_each_in_parallel(static_cast<int>(distinct_ranks.size()), [&](int number) {
+      const int rank = distinct_ranks[number];
       std::vector<Program> programs = link_programs(plan.step, later, plan.cluster.target, rank);
       plan.footprints[rank] = footprint_of(plan.step, later, programs, plan.cluster);
-      if (rank % ranks_in_stage == 0) stages[rank / ranks_in_stage] = std::move(programs);
+      for (size_t index = 1; index < programs.size(); ++index) {
+        plan.programs[index].arena_bytes[rank] = own_arena_bytes(programs[index]);
+        if (rank % ranks_in_stage == 0) stages[index][rank / ranks_in_stage] = std::move(programs[index]);
+      }
     });
-    for (int rank = 0; rank < plan.devices(); ++rank) plan.footprints[rank] = plan.footprints[like_ranks[rank]];
-    for (const std::vector<Program>& linked : stages) {
-      for (const Program& program : linked) {
+    for (int rank = 0; rank < plan.devices(); ++rank) {
+      plan.footprints[rank] = plan.footprints[like_ranks[rank]];
+      for (ProgramCost& cost : std::span(plan.programs).subspan(1))
+        cost.arena_bytes[rank] = cost.arena_bytes[like_ranks[rank]];
+    }
+    for (const std::vector<Program>& programs : std::span(stages).subspan(1)) {
+      for (const Program& program : programs) {
         plan.attention.add(program, plan.cluster);
         plan.instructions += instruction_count(program);
       }
     }
-    add_later_times(plan, workload, std::move(stages));
+    for_each_in_parallel(static_cast<int>(later.size()), [&](int before) {
+      const auto& [name, graph, runs] = workload.graphs[before + 1];
+      if (runs > 0) set_times(plan.programs[before + 1], plan, graph, stages[before + 1]);
+      stages[before + 1] = {};
+    });
+    plan.weigh_programs(workload.runs());
   }
   plan.footprints[0].add_host_bytes(workload.host_bytes, plan.cluster);
 }

@@ -36,9 +36,18 @@ struct AttentionPaths {
   bool has_cudnn = false;
   bool has_flash = false;
   std::string_view reason_to_tile;  // the first, if any of it is tiled
+  double packing_slowdown = 1;      // if what cuDNN runs were packed, and so ran on our own kernels
 
   void add(const Program& program, const Cluster& cluster);
   std::string describe() const;  // empty on the CPU
+};
+
+struct ProgramCost {
+  double seconds = 0;
+  double traffic_seconds = 0;
+  double exposed_seconds = 0;
+  double flops = 0;
+  std::vector<int64_t> arena_bytes;  // for each rank, if it were alone
 };
 
 struct Plan {
@@ -49,15 +58,21 @@ struct Plan {
   std::vector<Traffic> traffic;       // rank 0's
   AttentionPaths attention;
   double step_seconds = 0;
-  double traffic_seconds = 0;  // in all, on the busiest stage
-  double exposed_seconds = 0;  // of that, what the step would save if traffic took no time
-  double model_flops = 0;      // of one step, without what is recomputed
-  int64_t instructions = 0;    // in the programs that were compiled for it
+  double traffic_seconds = 0;         // in all, on the busiest stage
+  double exposed_seconds = 0;         // of that, what the step would save if traffic took no time
+  double model_flops = 0;             // of one step, without what is recomputed or padded
+  std::vector<StepShape> steps;       // if it trains. The times above are their mean, and `step` is the first
+  std::vector<ProgramCost> programs;  // for each graph; one that never counts has no time
+  double padding_share = 0;           // of a mean step's places for tokens
+  int64_t instructions = 0;           // in the programs that were compiled for it
   // If it was searched for: no plan in the space that fits has a shorter step. See kTolerance.
   std::optional<double> least_step_seconds;
   std::vector<Alternative> alternatives;
   std::vector<Offer> device_counts;      // if the planner chose their number
   std::optional<Offer> faster_on_fewer;  // otherwise, in a dry run
+
+  // Sets the times and the FLOPs, from how often each program runs.
+  void weigh_programs(std::span<const double> runs);
 
   int devices() const { return step.strategy.mesh.devices(); }
   int64_t peak_bytes() const;
@@ -71,10 +86,8 @@ inline bool trains(const Workload& workload) { return workload.graphs.front().na
 // For one graph alone.
 Plan price(const Graph& step, Strategy strategy, const Cluster& cluster);
 
-// With the memory of all the graphs together, and times that count each as often as it runs.
-Plan price(const Workload& workload, Strategy strategy, const Cluster& cluster);
-
-// Turns the first kind of plan, for the workload's main graph, into the second.
+// Gives a plan for the workload's main graph the memory of all its graphs together, and times that count each as often
+// as it runs.
 void add_later_graphs(Plan& plan, const Workload& workload);
 
 // Of the first rank of each stage.
@@ -88,7 +101,6 @@ struct RunSize {
   double tokens_per_step = 0;  // without padding
   std::optional<int64_t> steps;
   bool is_estimated = false;  // from a sample of the data
-  double padding_share = 0;   // of a mean step's places for tokens
 };
 
 }  // namespace redco

@@ -13,6 +13,7 @@ Json parallel_json(const Parallel& parallel) {
           {"tensor", parallel.block.tensor},
           {"pipeline", parallel.pipeline},
           {"context", parallel.context},
+          {"expert", parallel.block.expert},
           {"zero", parallel.block.zero},
           {"sequence", parallel.block.sequence},
           {"recompute", name_of(parallel.block.recompute)},
@@ -34,7 +35,8 @@ Json blocks_json(const CompiledStep& step) {
                       {"tensor", parallel.tensor},
                       {"zero", parallel.zero},
                       {"sequence", parallel.sequence},
-                      {"recompute", name_of(parallel.recompute)}});
+                      {"recompute", name_of(parallel.recompute)},
+                      {"offload", parallel.offload.words()}});
   }
   return blocks;
 }
@@ -75,7 +77,8 @@ std::string to_json(const Plan& plan, DType precision, const RunSize& size, std:
             {"step_seconds", plan.step_seconds},
             {"communication_seconds", plan.traffic_seconds},
             {"exposed_communication_seconds", plan.exposed_seconds},
-            {"mfu", (1 - size.padding_share) * model_flops_utilization(plan, precision)},
+            {"mfu", model_flops_utilization(plan, precision)},
+            {"padding_share", plan.padding_share},
             {"tokens_per_second", size.tokens_per_step / plan.step_seconds},
             {"steps", nullptr},
             {"total_seconds", nullptr},

@@ -3,6 +3,7 @@
 
 #include "core/plan/plan.h"
 #include "core/plan/search.h"
+#include "core/plan/smaller_steps.h"
 
 namespace redco {
 
@@ -40,13 +41,17 @@ class Planner {
   bool allows(int devices) const { return spec_.parallel.allows(devices); }
 
  private:
-  SearchSpace space_of(int devices, bool mixes_degrees = true) const;
+  std::optional<Plan> search_largest(int devices, const ParallelPins& pins, Effort effort, double most_step_seconds);
+  Plan with_room(Plan plan) const;
+  Plan best_for_usual_batch(Plan plan);
+  SearchSpace space_of(int devices, const ParallelPins& pins, bool mixes_degrees = true) const;
   Strategy with_user_tactics(Strategy strategy) const;
 
   const Workload& workload_;
   const JobSpec& spec_;
   const Cluster& cluster_;
   bool has_own_tactics_;  // a whole list of them, which leaves nothing to search but the mesh
+  double least_share_;    // a mean step takes at least so much of the largest one's time
   CostModel model_;
 };
 

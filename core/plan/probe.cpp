@@ -11,6 +11,7 @@
 #include "core/plan/repeats.h"
 #include "core/plan/simulate.h"
 #include "core/schedule/emit.h"
+#include "core/schedule/events.h"
 #include "core/schedule/memory_plan.h"
 #include "core/schedule/offload.h"
 
@@ -25,13 +26,15 @@ class Probe {
     const Graph graph = with_rows(folded, parallel.micro_batch_size * parallel.block.data);
     Strategy strategy = uniform_strategy(graph, parallel, cluster.target.backend);
     strategy.host_axes = choose_host_axes(strategy.mesh, cluster);
+    strategy.host_size = host_size_for_streams(strategy.mesh, cluster);
     step = compile_step(graph, std::move(strategy));
     keep_blocks_apart();
     program = emit_program(step.sharded, step.agenda, step.storage, step.strategy, cluster.target, 0);
-    if (parallel.offload) offload(program, step.sharded.graph);
+    offload(program, step.sharded.graph, step.strategy, step.host_states);
     lives = find_lifetimes(program);
 
     timed_.devices_per_host = host_size;
+    leaves_host_ = find_traffic_leaving_host(step.sharded, 0, step.strategy.host_size);
     passes_.assign(step.sharded.graph.nodes.size(), Pass::update);
     for (const Unit& unit : step.agenda.units) {
       for (const Bundle& bundle : unit.bundles) {
@@ -92,8 +95,10 @@ class Probe {
     if (communicates(node) || (reshard_kind(node) == Reshard::Kind::accumulate &&
                                communicates(step.sharded.graph.producer(node.inputs[0])))) {
       return {.traffic = seconds,
-              .interference = seconds * (is_kernel ? 1 : interference_of(timed_, program, instruction))};
+              .interference = seconds * (is_kernel ? 1 : interference_of(timed_, program, instruction)),
+              .between_hosts = leaves_host_[instruction.node] ? seconds : 0};
     }
+    if (instruction.stream == Stream::copy_back) return {.copies_back = seconds};
     return is_kernel ? Busy{.compute = seconds} : Busy{.copies = seconds};
   }
 
@@ -128,7 +133,8 @@ class Probe {
   }
 
   Cluster timed_;
-  std::vector<Pass> passes_;  // for each node
+  std::vector<Pass> passes_;  // these two are for each node
+  std::vector<bool> leaves_host_;
 };
 
 void add_output_bytes(const ShardedGraph& sharded, std::vector<ActivationCost>& costs) {
@@ -152,7 +158,7 @@ void add_activation_times(const Probe& probe, std::vector<ActivationCost>& costs
   };
   std::vector<Arrival> arrivals(probe.program.buffers.size());
   double compute_clock = 0;
-  double traffic_clock = 0;
+  std::array<double, 2> traffic_clocks{};
   const auto advance = [&](double seconds, double& account) {
     compute_clock += seconds;
     account += seconds;
@@ -169,6 +175,7 @@ void add_activation_times(const Probe& probe, std::vector<ActivationCost>& costs
     Busy& total = is_forward ? cost.forward : cost.backward;
     double& account = is_forward ? cost.overlapped_forward_seconds : cost.overlapped_backward_seconds;
     total = total + busy;
+    double& traffic_clock = traffic_clocks[busy.between_hosts > 0 ? 1 : 0];
     if (busy.traffic > 0) traffic_clock = std::max(traffic_clock, compute_clock) + busy.traffic;
     for_each_operand(probe.instructions()[time], [&](const Ref& ref, Access access) {
       Arrival& arrival = arrivals[ref.buffer];
@@ -240,7 +247,7 @@ void add_weight_times(const Probe& probe, const Cluster& cluster, std::vector<We
     const auto* move = std::get_if<Move>(&probe.instructions()[time].work);
     if (probe.pass_at(time) == Pass::update) {
       // The real update shares its launches among all the blocks, unless it is offloaded.
-      if (busy.compute > 0 && !probe.step.strategy.offload) busy.compute -= cluster.launch_seconds;
+      if (busy.compute > 0 && !probe.step.strategy.offloaded().state) busy.compute -= cluster.launch_seconds;
       add_to(cost.update);
     } else if (!probe.is_in_loop(time)) {
       add_to(probe.awaits_loop(time) ? cost.closing : cost.opening);
@@ -248,7 +255,8 @@ void add_weight_times(const Probe& probe, const Cluster& cluster, std::vector<We
                (move != nullptr && probe.program.buffers[move->target.buffer].use == Use::gradients)) {
       add_to(cost.gradients);
       const bool stores = move != nullptr && probe.program.buffers[move->target.buffer].on_host;
-      if (stores && stored.insert(move->target.buffer).second) add_to(cost.reloads);
+      if (stores && stored.insert(move->target.buffer).second)
+        cost.reloads = cost.reloads + Busy{.copies = busy.copies_back};
     } else {
       add_to(probe.pass_at(time) == Pass::forward ? cost.forward : cost.backward);
     }
@@ -353,7 +361,8 @@ void Prober::prepare(const std::set<ActivationSetting>& activations, const std::
   for (const ActivationSetting& setting : activations) {
     if (activations_.contains(setting)) continue;
     jobs.emplace_back([&, &costs = activations_[setting]] {
-      const Parallel parallel{.block = {1, setting.tensor, 0, setting.sequence, setting.recompute},
+      const int data = setting.expert / std::gcd(setting.expert, setting.tensor);
+      const Parallel parallel{.block = {data, setting.tensor, 0, setting.sequence, setting.recompute, setting.expert},
                               .context = setting.context,
                               .micro_batch_size = setting.rows};
       costs = read_activation_costs(Probe(folded_, parallel, cluster_, setting.host_size));
@@ -362,9 +371,12 @@ void Prober::prepare(const std::set<ActivationSetting>& activations, const std::
   for (const WeightSetting& setting : weights) {
     if (weights_.contains(setting)) continue;
     jobs.emplace_back([&, &costs = weights_[setting]] {
-      const Parallel parallel{.block = {setting.data, setting.tensor, setting.zero},
-                              .context = setting.context,
-                              .offload = setting.offload};
+      const Parallel parallel{.block = {.data = setting.data,
+                                        .tensor = setting.tensor,
+                                        .zero = setting.zero,
+                                        .expert = setting.expert,
+                                        .offload = setting.offload},
+                              .context = setting.context};
       costs = read_weight_costs(Probe(folded_, parallel, cluster_, setting.host_size), cluster_);
     });
   }
@@ -379,6 +391,11 @@ const std::vector<ActivationCost>& Prober::activations(const ActivationSetting& 
 const WeightProbe& Prober::weights(const WeightSetting& setting) {
   if (!weights_.contains(setting)) prepare({}, {setting});
   return weights_.at(setting);
+}
+
+int host_size_for_streams(const Mesh& mesh, const Cluster& cluster) {
+  return cluster.target.backend == Backend::cuda && mesh.devices() > cluster.devices_per_host ? cluster.devices_per_host
+                                                                                              : 0;
 }
 
 AxisSet choose_host_axes(const Mesh& mesh, const Cluster& cluster) {

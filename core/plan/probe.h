@@ -1,8 +1,8 @@
 // What each kind of block costs in a given layout, read from the program that a folded step compiles to.
 //
-// Work on activations does not depend on how many data ranks there are, and work on weights does not depend on the
-// rows. Probing the two apart takes a few hundred programs, where their combinations would take many thousands.
-// The search prunes by these figures, so whatever is in doubt is left out of them.
+// Work on activations depends on no data ranks but those that share out experts, and work on weights does not depend on
+// the rows. Probing the two apart takes a few hundred programs, where their combinations would take many thousands. The
+// search prunes by these figures, so whatever is in doubt is left out of them.
 #pragma once
 
 #include <map>
@@ -18,14 +18,22 @@ struct Busy {
   double compute = 0;
   double traffic = 0;
   double copies = 0;
-  double interference = 0;  // what the computation loses if the traffic runs beside it
+  double interference = 0;   // what the computation loses if the traffic runs beside it
+  double between_hosts = 0;  // the part of `traffic` that has a stream of its own
+  double copies_back = 0;    // to the host, beside `copies` from it
 
-  double serial() const { return compute + traffic + copies; }
+  double serial() const { return compute + traffic + copies + copies_back; }
   Busy operator+(const Busy& other) const {
-    return {compute + other.compute, traffic + other.traffic, copies + other.copies, interference + other.interference};
+    return {compute + other.compute,
+            traffic + other.traffic,
+            copies + other.copies,
+            interference + other.interference,
+            between_hosts + other.between_hosts,
+            copies_back + other.copies_back};
   }
   Busy operator*(double scale) const {
-    return {compute * scale, traffic * scale, copies * scale, interference * scale};
+    return {compute * scale,      traffic * scale,       copies * scale,
+            interference * scale, between_hosts * scale, copies_back * scale};
   }
 };
 
@@ -36,6 +44,7 @@ struct ActivationSetting {
   bool sequence = false;
   Recompute recompute = Recompute::none;
   int host_size = 1;  // see timed_host_size
+  int expert = 1;
 
   auto operator<=>(const ActivationSetting&) const = default;
 };
@@ -60,8 +69,9 @@ struct WeightSetting {
   int context = 1;
   int tensor = 1;
   int zero = 0;
-  bool offload = false;
+  Offload offload;
   int host_size = 1;
+  int expert = 1;
 
   auto operator<=>(const WeightSetting&) const = default;
 };
@@ -121,6 +131,9 @@ class Prober {
   std::map<ActivationSetting, std::vector<ActivationCost>> activations_;
   std::map<WeightSetting, WeightProbe> weights_;
 };
+
+// For Strategy::host_size. The CPU has one thread for all its traffic.
+int host_size_for_streams(const Mesh& mesh, const Cluster& cluster);
 
 // The axes within a host, if reducing gradients in two levels is faster here than in one.
 AxisSet choose_host_axes(const Mesh& mesh, const Cluster& cluster);

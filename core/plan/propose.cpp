@@ -44,13 +44,14 @@ void tidy(Assignment& assignment, const AssignmentProblem& problem) {
 }
 
 // The assignment knows only the devices' memory. So it does not get the options that would overfill the hosts if all
-// blocks took them, unless there are no others.
+// blocks took them.
 void spare_hosts(OutlineCosts& costs) {
   const auto bytes_if_all_took = [&](const BlockParallel& parallel) {
     int64_t bytes = 0;
     for (const KindCosts& kind : costs.kinds) {
       const auto like = std::ranges::find_if(kind.options, [&](const BlockCost& option) {
-        return option.parallel.tensor == parallel.tensor && option.parallel.zero == parallel.zero;
+        return option.parallel.tensor == parallel.tensor && option.parallel.zero == parallel.zero &&
+               option.parallel.offload == parallel.offload;
       });
       if (like != kind.options.end()) bytes += kind.count * like->weight_bytes.host;
     }
@@ -142,7 +143,9 @@ class Proposer {
         std::ranges::max_element(counts, {}, [](const auto& each) { return each.second; })->first;
     for (size_t block = 0; block < blocks.size(); ++block) {
       const std::vector<BlockCost>& options = costs_.kinds[costs_.blocks[block]].options;
-      const BlockParallel wanted{blocks[block].data, blocks[block].tensor, zero, sequence, blocks[block].recompute};
+      BlockParallel wanted = blocks[block];
+      wanted.zero = zero;
+      wanted.sequence = sequence;
       const auto found = std::ranges::find(options, wanted, &BlockCost::parallel);
       if (found != options.end()) assignment.options[block] = static_cast<int>(found - options.begin());
     }
@@ -224,7 +227,9 @@ class Proposer {
 }  // namespace
 
 Proposal propose(OutlineCosts costs, std::span<const int64_t> unseen_bytes) {
-  if (costs.outline.offload) spare_hosts(costs);
+  Proposal proposal = Proposer(costs, unseen_bytes).run();
+  if (hosts_have_room(costs, proposal.least.host_rank_bytes)) return proposal;
+  spare_hosts(costs);
   return Proposer(costs, unseen_bytes).run();
 }
 

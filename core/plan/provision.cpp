@@ -20,19 +20,12 @@ constexpr int kMostRoom = 6;
 
 bool is_power_of_two(int number) { return std::has_single_bit(static_cast<unsigned>(number)); }
 
-struct StateBytes {
-  int64_t all = 0;
-  int64_t frozen = 0;
-};
-
-StateBytes count_state_bytes(const Graph& graph) {
-  StateBytes bytes;
+int64_t count_state_bytes(const Graph& graph) {
+  int64_t bytes = 0;
   for (const Node& node : graph.nodes) {
-    const StateInfo* state = graph.state_of(node);
-    if (state == nullptr) continue;
+    if (graph.state_of(node) == nullptr) continue;
     const TensorType& type = graph.type(node.outputs[0]);
-    bytes.all += element_count(type.shape) * element_bytes(type.dtype);
-    if (state->is_frozen) bytes.frozen += element_count(type.shape) * element_bytes(type.dtype);
+    bytes += element_count(type.shape) * element_bytes(type.dtype);
   }
   return bytes;
 }
@@ -66,15 +59,14 @@ class Provisioner {
   std::vector<int> conceivable_counts(int least, int most, double most_step_seconds) {
     if (whole_.target.backend == Backend::cpu) return orderable_counts(least, most);
     if (whole_.device_memory_bytes <= library_bytes(whole_.target) + nccl_communicator_bytes(whole_.target)) most = 1;
-    const StateBytes states = count_state_bytes(workload_.main());
+    const int64_t state_bytes = count_state_bytes(workload_.main());
     const bool may_offload = trains(workload_) && spec_.parallel.offload.value_or(true);
     const double fastest = planner(1).least_device_seconds() / most_step_seconds;
     std::vector<int> counts = orderable_counts(least, most);
     std::erase_if(counts, [&](int count) {
       const int64_t on_devices = count * whole_.device_memory_bytes;
       const int64_t on_hosts = may_offload ? ceil_div(count, whole_.devices_per_host) * whole_.host_memory_bytes : 0;
-      return count < fastest || states.frozen > on_devices ||
-             states.all > std::max(on_devices, states.frozen + on_hosts);
+      return count < fastest || state_bytes > on_devices + on_hosts;
     });
     return counts;
   }
@@ -140,7 +132,7 @@ class Provisioner {
   // The least device-hours lie where memory has ceased to cost time, and traffic has not yet begun to. So round counts
   // are tried from those that hold the states up to several times as many, and then the ones below.
   int guess_cheapest(std::span<const int> counts, double first_cost) {
-    const int64_t roomy = ceil_div(count_state_bytes(workload_.main()).all, whole_.device_memory_bytes);
+    const int64_t roomy = ceil_div(count_state_bytes(workload_.main()), whole_.device_memory_bytes);
     std::vector<int> sampled;
     std::ranges::copy_if(counts.subspan(1), std::back_inserter(sampled), [&](int count) {
       return count <= kMostRoom * std::max<int64_t>(roomy, counts[0]) &&

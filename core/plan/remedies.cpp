@@ -22,8 +22,18 @@ class RemedyFinder {
     try_more_devices();
     try_more_host_memory();
     try_lower_precision();
+    try_smaller_states();
     try_adapters();
     try_shorter_rows();
+    return std::move(remedies_);
+  }
+
+  std::vector<Remedy> find_savings() && {
+    constexpr double kClearlyFaster = 0.95;
+    try_smaller_states();
+    std::erase_if(remedies_, [&](const Remedy& each) {
+      return each.step_seconds > kClearlyFaster * nearest_.programs[0].seconds;
+    });
     return std::move(remedies_);
   }
 
@@ -87,6 +97,8 @@ class RemedyFinder {
     }
     JobSpec spec = spec_;
     spec.devices = nearest_.devices();
+    // Offload would fit on a few devices fewer, and take minutes to search.
+    if (cluster.target.backend == Backend::cuda) spec.parallel.offload = spec.parallel.offload.value_or(false);
     const std::optional<Plan> plan = find_fewest(workload_, spec, cluster, nearest_.devices() + 1, most);
     add(fmt::format("devices: {}", plan ? plan->devices() : 0), plan);
   }
@@ -111,11 +123,43 @@ class RemedyFinder {
     add("precision: bf16", fit(shape_, spec));
   }
 
+  bool try_numbers(const std::string& change, const Model& model, const JobSpec& spec) {
+    const std::optional<Plan> plan = fit(build_workload(model, spec, {.steps = {{shape_}}}), spec);
+    if (plan) remedies_.push_back({change, plan->peak_bytes(), std::nullopt, plan->step_seconds});
+    return plan.has_value();
+  }
+
+  Model quantized_model() const {
+    Model model = model_;
+    model.nf4.emplace();
+    return model;
+  }
+
+  void try_smaller_states() {
+    if (!spec_.plan.empty()) return;
+    if (spec_.lora.is_on()) {
+      if (!model_.nf4) try_numbers("model.quantize: nf4", quantized_model(), spec_);
+      return;
+    }
+    JobSpec bytes = spec_;
+    if (spec_.optim == OptimizerKind::adamw) bytes.optim = OptimizerKind::adamw_8bit;
+    if (bytes != spec_) try_numbers("optim: adamw_8bit", model_, bytes);
+    if (spec_.has_bf16_weights) return;
+    for (JobSpec spec : bytes == spec_ ? std::vector{spec_} : std::vector{spec_, bytes}) {
+      spec.precision = DType::bf16;
+      spec.has_bf16_weights = true;
+      try_numbers(spec.optim == spec_.optim ? "precision: bf16_true" : "optim: adamw_8bit and precision: bf16_true",
+                  model_, spec);
+    }
+  }
+
   void try_adapters() {
     if (spec_.lora.is_on() || spec_.model.init == WeightInit::random || !spec_.plan.empty()) return;
     JobSpec spec = spec_;
     spec.lora = with_defaults({.r = 16}, shape_.classes > 0);
-    add("lora: {r: 16}", fit(shape_, spec));
+    spec.model.freeze.clear();
+    if (!add("lora: {r: 16}", fit(shape_, spec)) && !model_.nf4)
+      try_numbers("lora: {r: 16} and model.quantize: nf4", quantized_model(), spec);
   }
 
   void try_shorter_rows() {
@@ -150,6 +194,11 @@ class RemedyFinder {
 std::vector<Remedy> find_remedies(const Model& model, BatchShape shape, const Workload& workload, const JobSpec& spec,
                                   const Plan& nearest) {
   return RemedyFinder(model, shape, workload, spec, nearest).run();
+}
+
+std::vector<Remedy> find_savings(const Model& model, BatchShape shape, const Workload& workload, const JobSpec& spec,
+                                 const Plan& plan) {
+  return RemedyFinder(model, shape, workload, spec, plan).find_savings();
 }
 
 }  // namespace redco

@@ -21,6 +21,7 @@ Json tactic_json(const Tactic& tactic, const Mesh& mesh, const std::vector<Block
   for (const Axis axis : tactic.axes) json["over"].push_back(to_string(mesh, {axis}));
   if (tactic.kind == TacticKind::zero) json["stage"] = tactic.zero;
   if (tactic.kind == TacticKind::recompute) json["mode"] = name_of(tactic.recompute);
+  if (tactic.what.any()) json["what"] = tactic.what.words();
   if (!tactic.values.empty()) json["values"] = tactic.values;
   if (!tactic.dim.empty()) json["dim"] = tactic.dim;
   return json;
@@ -55,12 +56,12 @@ class StrategyReader {
     Strategy strategy{.mesh = read_mesh(saved),
                       .micro_batch_size = number(saved, "micro_batch_size", 1, std::numeric_limits<int>::max()),
                       .schedule = word(saved, "schedule", PipelineSchedule::zero_bubble),
-                      .offload = saved.at("offload").get<bool>(),
                       .overlap = saved.at("overlap").get<bool>(),
                       .pipeline_slack = saved.at("pipeline_slack").get<bool>()};
     const Mesh& mesh = strategy.mesh;
     require(mesh.devices() == devices, "its mesh and stages do not multiply to its devices");
     strategy.host_axes = mesh.axes_within(number(saved, "devices_in_level", 1, devices));
+    if (saved.contains("devices_in_host")) strategy.host_size = number(saved, "devices_in_host", 0, devices);
     std::vector<int>& starts = strategy.first_blocks = {};
     for (const Json& name : saved.at("stage_starts")) {
       starts.push_back(name.is_null() ? static_cast<int>(step_.blocks.size()) : find_block(name));
@@ -70,6 +71,12 @@ class StrategyReader {
                 std::ranges::is_sorted(starts) && (shares == 1 || strategy.schedule != PipelineSchedule::zero_bubble),
             "its stage_starts do not suit its stages");
     for (const Json& tactic : saved.at("tactics")) strategy.tactics.push_back(read_tactic(tactic, mesh));
+    // Without a tactic that says more, the switch stands for the whole training state.
+    if (!saved.at("offload").get<bool>()) {
+      std::erase_if(strategy.tactics, [](const Tactic& tactic) { return tactic.kind == TacticKind::offload; });
+    } else if (!strategy.offloaded().any()) {
+      strategy.tactics.push_back({.kind = TacticKind::offload, .what = kTrainingState});
+    }
     refuse_other_keys(saved, strategy_json(strategy, step_.blocks));
     return strategy;
   }
@@ -135,7 +142,7 @@ class StrategyReader {
   }
 
   Tactic read_tactic(const Json& json, const Mesh& mesh) const {
-    Tactic tactic{.kind = word(json, "kind", TacticKind::whole),
+    Tactic tactic{.kind = word(json, "kind", TacticKind::offload),
                   .blocks = {find_block(json.at("first_block")), find_block(json.at("last_block")) + 1},
                   .values = json.value("values", ""),
                   .dim = json.value("dim", ""),
@@ -143,7 +150,10 @@ class StrategyReader {
     require(tactic.blocks.begin < tactic.blocks.end, "a tactic's last_block comes before its first_block");
     if (tactic.blocks == BlockRange{0, static_cast<int>(step_.blocks.size())}) tactic.blocks = {};
     if (tactic.kind == TacticKind::zero) tactic.zero = number(json, "stage", 1, 3);
-    if (tactic.kind == TacticKind::recompute) tactic.recompute = word(json, "mode", Recompute::full);
+    if (tactic.kind == TacticKind::recompute) tactic.recompute = word(json, "mode", Recompute::chunked);
+    for (const std::string& what : tactic.kind == TacticKind::offload ? json.at("what").get<std::vector<std::string>>()
+                                                                      : std::vector<std::string>())
+      require(tactic.what.add(what), fmt::format("'{}' is nothing that can be offloaded", what));
     for (const std::string& name : json.at("over").get<std::vector<std::string>>()) {
       const AxisList unused(mesh.device_axes() - tactic.axes.set());
       const Axis* axis = std::ranges::find(unused, name, [&](Axis each) { return to_string(mesh, {each}); });
@@ -168,11 +178,12 @@ Json strategy_json(const Strategy& strategy, const std::vector<Block>& blocks) {
             {"stage_starts", Json::array()},
             {"schedule", name_of(strategy.schedule)},
             {"micro_batch_size", strategy.micro_batch_size},
-            {"offload", strategy.offload},
+            {"offload", strategy.offloaded().any()},
             {"overlap", strategy.overlap},
             {"lanes", mesh.lanes()},
             {"pipeline_slack", strategy.pipeline_slack},
-            {"devices_in_level", mesh.size(strategy.host_axes)}};
+            {"devices_in_level", mesh.size(strategy.host_axes)},
+            {"devices_in_host", strategy.host_size}};
   for (const Axis axis : AxisList(mesh.device_axes())) {
     json["mesh"].push_back({{"name", mesh.axes[axis].name}, {"size", mesh.axes[axis].size}});
   }
@@ -184,7 +195,7 @@ Json strategy_json(const Strategy& strategy, const std::vector<Block>& blocks) {
 Strategy read_strategy(std::string_view json, std::string_view file, const Graph& step, Backend backend) {
   const StrategyReader reader(file, step);
   Strategy strategy = reader.parse(json, &StrategyReader::read);
-  if (strategy.offload && backend == Backend::cpu) {
+  if (strategy.offloaded().any() && backend == Backend::cpu) {
     fail_input("{}: this plan moves state from a GPU to its host, and the job runs on the CPU. Plan again.", file);
   }
   set_time_axes(strategy, step, backend);

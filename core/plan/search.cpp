@@ -28,6 +28,8 @@ constexpr double kHasteShare = 0.006;
 constexpr int kHastyStart = 5;
 // Offload and mixed degrees seldom win narrowly, and take long to price. They count as so many more levels.
 constexpr int kDearLevels = 3;
+// Among many devices, each has so little state that offload frees next to nothing, unless the states have no room.
+constexpr int kNeedlessOffloadLevels = 30;
 
 // A long search also weighs what a plan takes to compile, counting so much work as one percent of its time.
 constexpr double kCompileWorkPerPercent = 400'000;
@@ -46,22 +48,25 @@ double expected_compile_work(const Outline& outline, int blocks) {
   const int in_flight = outline.pipeline * (outline.virtual_stages > 1 || outline.pipeline_slack ? 2 : 1);
   const bool holds_all = outline.schedule == PipelineSchedule::gpipe;
   const int spelled_out = holds_all ? outline.micro_batches : std::min(outline.micro_batches, 4 * in_flight);
-  return kWorkPerBlockAndMicroBatch * blocks * outline.lanes * spelled_out;
+  // Interleaved stages hold many more buffers at once, which are slower to place.
+  return kWorkPerBlockAndMicroBatch * blocks * outline.lanes * spelled_out * (outline.virtual_stages > 1 ? 2 : 1);
 }
 
 // Whether `slower` is `plan` with nothing changed but more recomputation, or offload.
 bool only_adds_work(const Arrangement& plan, const Arrangement& slower) {
   Outline outline = plan.outline;
-  outline.offload = outline.offload || slower.outline.offload;
+  if (!outline.offload)
+    std::tie(outline.offload, outline.offloads) = std::tie(slower.outline.offload, slower.outline.offloads);
   return outline == slower.outline && plan.first_blocks == slower.first_blocks &&
          std::ranges::equal(plan.blocks, slower.blocks, [](BlockParallel block, const BlockParallel& other) {
            block.recompute = std::max(block.recompute, other.recompute);
+           if (!block.offload.any()) block.offload = other.offload;
            return block == other;
          });
 }
 
 bool is_like_mesh(const Outline& a, const Outline& b) {
-  return a.pipeline == b.pipeline && a.context == b.context && a.offload == b.offload;
+  return a.pipeline == b.pipeline && a.context == b.context && a.expert == b.expert && a.offload == b.offload;
 }
 
 // The values that one key has among the options.
@@ -108,7 +113,10 @@ double Search::least_surprise(const Node& node) const {
 double Search::priority_of(const Node& node) const {
   const int techniques = node.proposal ? count_techniques(node.proposal->arrangement) : count_techniques(node.outline);
   const bool is_dear = !node.proposal && (node.outline.offload || node.outline.tensor_degrees.size() > 1);
-  const int levels_left = std::abs(static_cast<int>(Level::proposal) - static_cast<int>(node.level));
+  const bool is_needless = space_.devices() > kMostDevicesForFullProof && !space_.pins().offload &&
+                           offload_toll_seconds(model_, node.outline) > 0;
+  const int levels_left = std::abs(static_cast<int>(Level::proposal) - static_cast<int>(node.level)) +
+                          (is_needless ? kNeedlessOffloadLevels : 0);
   const double compiling = haste_ > 0 ? expected_compile_work(node.outline, model_.block_count()) : 0;
   const double expected = node.forecast.expected_seconds * (haste_ > 0 ? least_surprise(node) : 1);
   const double excess = haste_ > 0 && node.proposal ? excess_share(*node.proposal, node.unseen_bytes) : 0;
@@ -202,7 +210,10 @@ void Search::expand(Node node) {
     case Level::mesh:
       for (Outline& sketch : space_.sketches_of(node.outline)) {
         const Forecast forecast = forecast_from_work(model_, sketch, node.work);
-        push({Level::listed_sketch, std::move(sketch), forecast});
+        const double toll = offload_toll_seconds(model_, sketch);
+        push({Level::listed_sketch,
+              std::move(sketch),
+              {forecast.least_seconds + toll, forecast.expected_seconds + 1.5 * toll * node.outline.pipeline}});
       }
       break;
     case Level::listed_sketch: refine(std::move(node), Detail::rough_sketch, Level::rough_sketch); break;
@@ -227,7 +238,8 @@ void Search::refine(Node node, Detail detail, Level level) {
     const int what =
         detail == Detail::rough_sketch ? -static_cast<int>(outline.offload) : outline.micro_batches * outline.lanes;
     work_ += kForecastWork + outline.pipeline;
-    if (probed_.insert({outline.pool / tensor, outline.context, tensor, what}).second) work_ += kProbingWork;
+    if (probed_.insert({outline.pool / tensor, outline.context, tensor, outline.expert, what}).second)
+      work_ += kProbingWork;
   }
   OutlineCosts costs = model_.costs_of(outline, space_.pins(), detail);
   const double least_so_far = node.forecast.least_seconds;

@@ -116,7 +116,7 @@ class Search {
   bool is_hasty_;
   int haste_ = 0;  // how often the work has doubled since the time for proofs ran out
   double least_unseen_seconds_ = kInfinity;
-  std::set<std::array<int, 4>> probed_;  // for counting work, whatever the model remembers of other searches
+  std::set<std::array<int, 5>> probed_;  // for counting work, whatever the model remembers of other searches
   std::optional<Node> pending_;          // of the last candidate
   std::vector<Compiled> compiled_;
 };

@@ -3,8 +3,10 @@
 #include <set>
 
 #include "core/base/units.h"
+#include "core/ir/ops/sources.h"
 #include "core/plan/probe.h"
 #include "core/plan/simulate.h"
+#include "core/schedule/offload.h"
 #include "core/workload/step.h"
 
 namespace redco {
@@ -38,6 +40,31 @@ std::vector<int> list_mixable_degrees(const Outline& mesh, const Cluster& cluste
   return degrees;
 }
 
+// The training state leaves in two steps: gradients would move for each micro-batch, so they go last. Beside a model
+// that is mostly frozen, only the leanest plan moves that state, unless the job asks for it.
+std::vector<Offload> list_offloads(const Graph& step, bool must_move_state) {
+  int64_t weight_bytes = 0;
+  int64_t state_bytes = 0;
+  const std::set<int> weights =
+      find_host_states(step, {.tactics = {{.kind = TacticKind::offload, .what = {.weights = true}}}});
+  for (const Node& node : step.nodes) {
+    if (step.state_of(node) == nullptr) continue;
+    const TensorType& type = step.type(node.outputs[0]);
+    (weights.contains(node.op.get<State>().index) ? weight_bytes : state_bytes) +=
+        element_count(type.shape) * element_bytes(type.dtype);
+  }
+  constexpr int64_t kNegligible = 4;  // times less than the other
+  const bool has_weights = kNegligible * kNegligible * weight_bytes > state_bytes;
+  const bool has_state = must_move_state || kNegligible * state_bytes > weight_bytes;
+  std::vector<Offload> offloads;
+  if (!must_move_state) offloads.emplace_back();
+  if (!must_move_state && has_weights) offloads.push_back({.weights = true});
+  if (has_state) offloads.push_back({.state = true});
+  if (has_state && has_weights) offloads.insert(offloads.end(), {{.weights = true, .state = true}, kTrainingState});
+  offloads.push_back({.weights = has_weights, .state = true, .gradients = true});
+  return offloads;
+}
+
 }  // namespace
 
 SearchSpace::SearchSpace(const Graph& step, const Cluster& cluster, int devices, const ParallelPins& pins,
@@ -46,9 +73,13 @@ SearchSpace::SearchSpace(const Graph& step, const Cluster& cluster, int devices,
       cluster_(cluster),
       devices_(devices),
       pins_(pins),
-      mixes_degrees_(mixes_degrees && !pins.data && !pins.tensor && !pins.micro_batch_size),
+      mixes_degrees_(mixes_degrees && !pins.data && !pins.tensor && !pins.micro_batch_size &&
+                     pins.expert.value_or(1) == 1),
       rows_(batch_shape_of(step).rows),
-      splits_batch_(!has_kv_cache(step)) {}
+      experts_(count_experts(step)),
+      splits_batch_(!has_kv_cache(step)),
+      has_long_rows_(has_long_rows(step, cluster.target.backend)),
+      offloads_(list_offloads(step, pins.offload == true)) {}
 
 std::vector<Outline> SearchSpace::meshes() const {
   std::vector<Outline> meshes;
@@ -57,13 +88,26 @@ std::vector<Outline> SearchSpace::meshes() const {
       Outline mesh{pipeline, context, devices_ / pipeline / context};
       for (const int tensor : divisors_of(mesh.pool, pins_.tensor)) {
         mesh.tensor_degrees = {tensor};
-        if (pins_.data.value_or(mesh.pool / tensor) == mesh.pool / tensor) meshes.push_back(mesh);
+        if (pins_.data.value_or(mesh.pool / tensor) != mesh.pool / tensor) continue;
+        for (const int expert : divisors_of(mesh.pool, pins_.expert)) {
+          mesh.expert = expert;
+          if (pins_.expert || is_worth_trying(mesh)) meshes.push_back(mesh);
+        }
       }
+      mesh.expert = 1;
       mesh.tensor_degrees = list_mixable_degrees(mesh, cluster_);
       if (mixes_degrees_ && mesh.tensor_degrees.size() > 1) meshes.push_back(mesh);
     }
   }
   return meshes;
+}
+
+// The experts' ranks gather each other's tokens, which beyond a few hosts costs more than any split saves.
+bool SearchSpace::is_worth_trying(const Outline& mesh) const {
+  constexpr int kMostHosts = 4;
+  const bool is_few = devices_ <= cluster_.devices_per_host;
+  return mesh.expert == 1 || (mesh.expert <= experts_ && mesh.expert <= kMostHosts * cluster_.devices_per_host &&
+                              (is_few || mesh.expert % mesh.tensor_degrees[0] == 0));
 }
 
 // Every number of micro-batches that some micro_batch_size gives.
@@ -83,7 +127,9 @@ std::vector<Outline> SearchSpace::sketches_of(Outline mesh) const {
   for (const bool offload : pinned_or<bool>(pins_.offload, is_gpu ? std::vector{false, true} : std::vector{false})) {
     // An offloaded step waits for the host, so what mixed degrees gain is small and a matter of luck.
     if (offload && mesh.tensor_degrees.size() > 1) continue;
+    mesh.has_long_rows = has_long_rows_;
     mesh.offload = offload;
+    if (offload) mesh.offloads = offloads_;
     for (const int count : counts) {
       mesh.micro_batches = count;
       sketches.push_back(mesh);
@@ -96,7 +142,7 @@ std::vector<Outline> SearchSpace::outlines_of(Outline sketch) const {
   sketch.lanes = 2;
   const auto suits_lanes = [&](int tensor) {
     const RowSplit split{rows_, sketch.pool / tensor};
-    return sketch.context * tensor > 1 && split.most_rows(sketch.micro_batches) >= 2 &&
+    return sketch.context * tensor * sketch.expert > 1 && split.most_rows(sketch.micro_batches) >= 2 &&
            micro_batch_size_of(sketch, split.data);
   };
   const bool may_have_lanes =
@@ -156,12 +202,12 @@ std::optional<Strategy> SearchSpace::strategy_of(const Arrangement& arrangement)
                                              .context = outline.context,
                                              .micro_batch_size = *micro_batch_size,
                                              .schedule = outline.schedule,
-                                             .offload = outline.offload,
                                              .overlap = outline.overlap});
   strategy.mesh.stages = outline.pipeline;
   strategy.mesh.axes[kLaneAxis].size = outline.lanes;
   strategy.first_blocks = first_blocks;
   strategy.pipeline_slack = outline.pipeline_slack;
+  if (outline.overlap) strategy.host_size = host_size_for_streams(strategy.mesh, cluster_);
   strategy.host_axes = choose_host_axes(strategy.mesh, cluster_);
 
   // Only layers recompute, so the blocks beside them can share their tactics.
@@ -171,7 +217,7 @@ std::optional<Strategy> SearchSpace::strategy_of(const Arrangement& arrangement)
     for (bool has_layer = false; end < count; ++end) {
       const bool is_layer = step_.blocks[end].kind == Block::Kind::layer;
       BlockParallel next = blocks[end];
-      if (is_layer && !has_layer) run.recompute = next.recompute;
+      if (is_layer && !has_layer && next.offload == run.offload) run.recompute = next.recompute;
       if (!is_layer) next.recompute = run.recompute;
       if (next != run) break;
       has_layer = has_layer || is_layer;
@@ -182,17 +228,24 @@ std::optional<Strategy> SearchSpace::strategy_of(const Arrangement& arrangement)
   return strategy;
 }
 
-std::vector<BlockParallel> list_block_options(const Outline& outline, const BlockPins& pins) {
+std::vector<BlockParallel> list_block_options(const Outline& outline, const BlockPins& pins, bool is_layer) {
   using enum Recompute;
+  const std::vector<Recompute> modes =
+      outline.has_long_rows ? std::vector{none, selective, full, chunked} : std::vector{none, selective, full};
   std::vector<BlockParallel> options;
   for (const int tensor : outline.tensor_degrees) {
     const int data = outline.pool / tensor;
     for (const bool sequence :
          pinned_or<bool>(pins.sequence, tensor > 1 ? std::vector{false, true} : std::vector{false})) {
-      for (const Recompute recompute : pinned_or(pins.recompute, std::vector{none, selective, full})) {
+      for (const Recompute recompute : pinned_or(pins.recompute, modes)) {
         for (const int zero :
              pinned_or(pins.zero, data * outline.context > 1 ? std::vector{0, 1, 2, 3} : std::vector{0})) {
-          options.push_back({data, tensor, zero, sequence, recompute});
+          for (Offload what : outline.offloads) {
+            options.push_back({data, tensor, zero, sequence, recompute, outline.expert, what});
+            // The link to the host is too slow for more than a layer's input.
+            what.activations = outline.offload && is_layer && recompute >= full;
+            if (what.activations) options.push_back({data, tensor, zero, sequence, recompute, outline.expert, what});
+          }
         }
       }
     }
@@ -203,8 +256,8 @@ std::vector<BlockParallel> list_block_options(const Outline& outline, const Bloc
 int count_techniques(const Outline& outline) {
   return static_cast<int>(std::ranges::count(
       std::array{outline.pipeline > 1, outline.context > 1, outline.tensor_degrees.back() > 1,
-                 outline.tensor_degrees.size() > 1, outline.offload, outline.overlap, outline.lanes > 1,
-                 outline.pipeline_slack, outline.schedule != PipelineSchedule::one_f_one_b},
+                 outline.tensor_degrees.size() > 1, outline.expert > 1, outline.offload, outline.overlap,
+                 outline.lanes > 1, outline.pipeline_slack, outline.schedule != PipelineSchedule::one_f_one_b},
       true));
 }
 

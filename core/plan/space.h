@@ -12,9 +12,12 @@ struct Outline {
   int context = 1;
   int pool = 1;                     // the devices that a block shares out between data and tensor
   std::vector<int> tensor_degrees;  // those that a block may take, in rising order
+  int expert = 1;
+  bool has_long_rows = false;  // so that a layer may run in chunks
 
   int micro_batches = 1;
   bool offload = false;
+  std::vector<Offload> offloads{Offload{}};  // what a block may keep on the host, besides its activations
 
   PipelineSchedule schedule = PipelineSchedule::one_f_one_b;
   int virtual_stages = 1;
@@ -62,6 +65,7 @@ class SearchSpace {
   std::optional<Strategy> strategy_of(const Arrangement& arrangement) const;
 
  private:
+  bool is_worth_trying(const Outline& mesh) const;
   std::vector<std::pair<PipelineSchedule, int>> schedules_of(int stages) const;
   std::optional<int64_t> micro_batch_size_of(const Outline& outline, int data) const;
 
@@ -71,11 +75,14 @@ class SearchSpace {
   ParallelPins pins_;
   bool mixes_degrees_;
   int64_t rows_;
+  int64_t experts_;
   bool splits_batch_;
+  bool has_long_rows_;
+  std::vector<Offload> offloads_;
 };
 
-// What a layer may do in an outline, the simplest first.
-std::vector<BlockParallel> list_block_options(const Outline& outline, const BlockPins& pins);
+// What a block may do in an outline, the simplest first.
+std::vector<BlockParallel> list_block_options(const Outline& outline, const BlockPins& pins, bool is_layer = true);
 
 // How many techniques a plan needs, each of which makes its predicted time a little less certain.
 int count_techniques(const Outline& outline);

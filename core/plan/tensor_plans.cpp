@@ -38,6 +38,7 @@ std::vector<TensorPlan> tensor_plans(const CompiledStep& step) {
   std::vector<TensorPlan> tensors;
   for (const Node* node : parameter_nodes(sharded.graph)) {
     const int state = node->op.get<State>().index;
+    if (sharded.graph.states[state].nf4 && sharded.graph.states[state].is_buffer) continue;  // a weight's scales
     const Shape& shape = sharded.graph.shape(node->outputs[0]);
     const Layout& layout = sharded.layouts[node->outputs[0]];
     tensors.push_back({sharded.graph.states[state].name, to_string(sharded.mesh, shape, layout),

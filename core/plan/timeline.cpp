@@ -39,7 +39,7 @@ std::string describe_traffic(const std::vector<const Span*>& spans) {
 }  // namespace
 
 std::string to_trace(const Timeline& timeline) {
-  constexpr std::array kStreams = {"compute", "communication", "copy"};
+  constexpr std::array kStreams = {"compute", "communication", "copy", "between hosts", "copy back"};
   std::map<int, std::vector<const Span*>> ranks;
   for (const Span& span : timeline) ranks[span.rank].push_back(&span);
 
@@ -51,6 +51,9 @@ std::string to_trace(const Timeline& timeline) {
     // Perfetto takes equal numbers for one thread, whatever their processes.
     const int first_thread = 1 + rank * kStreamCount;
     for (int stream = 0; stream < kStreamCount; ++stream) {
+      if (stream > static_cast<int>(Stream::copy) &&
+          std::ranges::count(spans, static_cast<Stream>(stream), &Span::stream) == 0)
+        continue;
       add({{"ph", "M"},
            {"name", "thread_name"},
            {"pid", rank},

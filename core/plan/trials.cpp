@@ -57,16 +57,14 @@ Plan Trials::take_best(std::optional<double> least_unseen_seconds) && {
   if (!best_) fail_internal("no plan was tried");
   complete(*best_);
   Plan plan = std::move(best_->plan);
-  // The others were timed on the largest step alone.
-  const double scale = plan.step_seconds / best_->seconds;
-  if (least_unseen_seconds) plan.least_step_seconds = scale * std::min(*least_unseen_seconds, fastest_seconds_);
+  if (least_unseen_seconds) plan.least_step_seconds = std::min(*least_unseen_seconds, fastest_seconds_);
   std::ranges::stable_sort(trials_, {},
                            [](const Trial& each) { return std::pair(!each.summary.fits, each.summary.step_seconds); });
   for (const Trial& trial : trials_) {
     const Parallel& parallel = trial.summary.parallel;
     if (parallel == plan.parallel || std::ranges::count(plan.alternatives, parallel, &Alternative::parallel) > 0)
       continue;
-    plan.alternatives.emplace_back(trial.summary).step_seconds *= scale;
+    plan.alternatives.push_back(trial.summary);
     if (plan.alternatives.size() == kMostAlternatives) break;
   }
   return plan;

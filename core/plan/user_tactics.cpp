@@ -10,10 +10,11 @@ using Kind = TacticKind;
 
 std::string own_axes(Kind kind) {
   if (kind == Kind::data) return "d";
+  if (kind == Kind::expert) return "d,t";
   if (kind == Kind::context) return "x";
   if (kind == Kind::zero) return "d,x";
   if (kind == Kind::whole) return "d,x,t";
-  return kind == Kind::recompute ? "" : "t";
+  return kind == Kind::recompute || kind == Kind::offload ? "" : "t";
 }
 
 // An axis of size 1 has no factors, and splits nothing.
@@ -102,15 +103,20 @@ void add_user_tactics(Strategy& strategy, const Graph& step, const JobSpec& spec
   const auto add = [&](const TacticSpec& given, const std::string& where) {
     strategy.tactics.push_back(
         {given.kind, find_axes(strategy.mesh, given.over.empty() ? own_axes(given.kind) : given.over, where),
-         find_blocks(step, given.blocks, where), given.stage, given.mode, given.values, given.dim, where});
+         find_blocks(step, given.blocks, where), given.stage, given.mode, given.values, given.dim, where, given.what});
   };
   const ParallelPins& pins = spec.parallel;
+  if (pins.expert > 1 && spec.tactics.back().kind != Kind::automatic) {
+    fail_input(
+        "{}with tactics of your own, split the experts by one of them, before data and tensor: {{expert: {{over: d}}}}",
+        spec.at("parallel.expert"));
+  }
   for (size_t index = 0; index < spec.tactics.size(); ++index) {
     const TacticSpec& given = spec.tactics[index];
     if (given.kind == Kind::automatic) return;  // the search adds the rest, pins included
     const std::string where = spec.at(fmt::format("tactics.{}", index));
     if ((given.kind == Kind::zero && pins.zero) || (given.kind == Kind::sequence && pins.sequence) ||
-        (given.kind == Kind::recompute && pins.recompute)) {
+        (given.kind == Kind::recompute && pins.recompute) || (given.kind == Kind::offload && pins.offload)) {
       fail_input("{0}parallel.{1} holds for every block, so it cannot go with a {1} tactic; remove one of them", where,
                  name_of(given.kind));
     }
@@ -121,6 +127,7 @@ void add_user_tactics(Strategy& strategy, const Graph& step, const JobSpec& spec
   if (pins.sequence.value_or(false)) add({Kind::sequence}, "");
   if (pins.zero > 0) add({.kind = Kind::zero, .stage = pins.zero.value_or(0)}, "");
   if (pins.recompute) add({.kind = Kind::recompute, .mode = *pins.recompute}, "");
+  if (pins.offload.value_or(false)) add({.kind = Kind::offload, .what = kTrainingState}, "");
 }
 
 std::vector<BlockPins> pins_of_tactics(const Graph& step, const JobSpec& spec) {
@@ -143,6 +150,7 @@ std::string describe(const Tactic& tactic, const Mesh& mesh, const Graph& step) 
   std::string text(name_of(tactic.kind));
   if (tactic.kind == Kind::zero) text += fmt::format(" {}", tactic.zero);
   if (tactic.kind == Kind::recompute) text += fmt::format(" {}", name_of(tactic.recompute));
+  if (tactic.what.any()) text += " " + join(tactic.what.words(), ", ");
   if (!tactic.dim.empty()) text += fmt::format(" {} of", tactic.dim);
   if (!tactic.values.empty()) text += " " + tactic.values;
   if (!tactic.axes.empty()) text += " over " + to_string(mesh, tactic.axes);

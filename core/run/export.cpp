@@ -2,10 +2,14 @@
 
 #include <algorithm>
 
+#include "core/base/encoding.h"
 #include "core/base/staging.h"
+#include "core/job/resolve.h"
+#include "core/job/source_weights.h"
 #include "core/run/best_step.h"
 #include "core/run/merge.h"
 #include "core/run/run_folder.h"
+#include "core/run/run_inputs.h"
 #include "core/store/checkpoint_folder.h"
 #include "core/store/model_folder.h"
 #include "core/store/model_swap.h"
@@ -38,6 +42,28 @@ std::optional<int64_t> delivered_step(const Path& run) {
   return best && earlier.spec.load_best_model_at_end ? best->step : earlier.finished_steps;
 }
 
+// The checkpoint's job, if it lacks parts of a whole model, which are never trained and so come from the run's source.
+std::optional<JobSpec> spec_if_partial(const Path& checkpoint) {
+  if (holds_adapter(checkpoint)) return std::nullopt;
+  for (const SavedFile& file : read_manifest(checkpoint).files) {
+    if (file.name == kConfigName || file.name == kSpecName) verify_file(checkpoint, file);
+  }
+  const Path config = checkpoint / kConfigName;
+  JobSpec spec = load_spec(checkpoint / kSpecName, {});
+  const bool is_whole =
+      spec.model.freeze.empty() && read_model(Config(read_text_file(config), config.string())).carried_prefixes.empty();
+  return is_whole || spec.model.init == WeightInit::random ? std::nullopt : std::optional(std::move(spec));
+}
+
+bool has_lost_source(const Path& checkpoint) {
+  try {
+    const std::optional<JobSpec> spec = spec_if_partial(checkpoint);
+    return spec && !describe_lost_source(checkpoint, spec->model).empty();
+  } catch (const DamagedCheckpoint&) {
+    return false;  // exporting it says so
+  }
+}
+
 // What to export of a run, and then what to fall back on if that is damaged.
 std::vector<Path> sources_in_run(const Path& run, const ExportOptions& options, const Notify& notify) {
   const Path model = current_model(run / kModelFolderName);
@@ -48,8 +74,10 @@ std::vector<Path> sources_in_run(const Path& run, const ExportOptions& options, 
   }
   // Only a checkpoint has the weights as they were before they were rounded.
   const Path checkpoint = checkpoint_of(run, *step);
-  if (options.dtype && is_checkpoint(checkpoint)) return {checkpoint, model};
-  if (options.dtype) notify(fmt::format("step {} has no checkpoint, so the weights are as model/ has them", *step));
+  if (!options.dtype) return {model};
+  if (is_checkpoint(checkpoint) && !has_lost_source(checkpoint)) return {checkpoint, model};
+  notify(fmt::format("step {} has no {}checkpoint, so the weights are as model/ has them", *step,
+                     is_checkpoint(checkpoint) ? "source model for its " : ""));
   return {model};
 }
 
@@ -63,6 +91,18 @@ std::vector<Path> find_sources(const Path& source, const ExportOptions& options,
              kManifestName);
 }
 
+CarriedTensors carried_beside(const Path& checkpoint, const WeightFormat& format, const HubSettings& hub) {
+  std::optional<JobSpec> spec = spec_if_partial(checkpoint);
+  if (!spec) return {};
+  if (const std::string loss = describe_lost_source(checkpoint, spec->model); !loss.empty()) {
+    fail_input("{} lacks the weights that are never trained, which come from the run's source, and {}. Bring it back.",
+               checkpoint.string(), loss);
+  }
+  spec->dataset = {};
+  const LoadedJob job = resolve_training(gather_for_training(*spec, DataDepth::sample, nullptr, {hub}));
+  return carried_tensors(job, format.dtype.value_or(read_manifest(checkpoint).model_dtype));
+}
+
 void export_source(const Path& source, const Path& folder, const ExportOptions& options, const HubSettings& hub) {
   if (options.merges_lora && !holds_adapter(source)) {
     fail_input("{} was not trained with LoRA; leave out --merge-lora", source.string());
@@ -71,8 +111,10 @@ void export_source(const Path& source, const Path& folder, const ExportOptions& 
   // A folder that is there may be a mount point or the shell's own, so it is filled and not replaced.
   const bool fills_folder = is_there(folder);
   const Staging staging(fills_folder ? folder / kModelFolderName : folder);
-  if (!options.merges_lora) {
-    (is_checkpoint(source) ? export_checkpoint : export_model)(source, staging.contents(), format);
+  if (!options.merges_lora && is_checkpoint(source)) {
+    export_checkpoint(source, staging.contents(), format, carried_beside(source, format, hub));
+  } else if (!options.merges_lora) {
+    export_model(source, staging.contents(), format);
   } else if (is_checkpoint(source)) {
     export_checkpoint(source, staging.scratch(), {DType::f32});
     merge_adapter(staging.scratch(), staging.contents(), format, hub);

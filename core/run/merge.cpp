@@ -1,5 +1,6 @@
 #include "core/run/merge.h"
 
+#include <cmath>
 #include <numeric>
 
 #include "core/job/base_tensors.h"
@@ -13,16 +14,23 @@ namespace {
 
 constexpr int64_t kMergedPieceElements = 1 << 20;
 
-// W += scale * left * right, a few rows at a time.
+// W += scale * left * right for one tensor, a few rows at a time. Under QLoRA, W is what the adapter was trained over.
 class Merger {
  public:
-  Merger(const LoadedJob& job, const SourceWeights& source)
+  Merger(const LoadedJob& job, const SourceWeights& source, const StoredAs& stored)
       : source_(source),
+        stored_(stored),
+        quantized_(source.quantized(stored.tensor)),
         rank_(job.spec.lora.r.value_or(0)),
-        scale_(static_cast<float>(job.spec.lora.lora_alpha.value_or(0) / static_cast<double>(rank_))),
-        model_(job.model) {}
+        scale_(static_cast<float>(job.spec.lora.scale())),
+        model_(job.model),
+        adapted_stacks_(adapted_stacks(job)) {}
 
-  void merge(const StoredAs& stored, const std::string& name, const WeightSink& sink) const {
+  void merge(const std::string& name, const WeightSink& sink) const {
+    const StoredAs& stored = stored_;
+    if (const std::string loaded = model_.name_once_loaded(name);
+        stored.tensor_sizes.size() == 3 && loaded.find(".experts.") != std::string::npos)
+      return merge_experts(stored, loaded, sink);
     const int64_t rows = stored.tensor_sizes[0];
     const int64_t columns =
         std::reduce(stored.tensor_sizes.begin() + 1, stored.tensor_sizes.end(), int64_t{1}, std::multiplies{});
@@ -38,10 +46,73 @@ class Merger {
       right = model_.stores_inputs_first ? read(b, {0, {rank_, columns}, {1, rank_}})
                                          : read(a, {0, {rank_, columns}, {columns, 1}});
     }
+    const auto merge_into = [&](const WeightSink& target) { merge_matrix(0, rows, columns, left, right, target); };
+    const std::string magnitudes = module + std::string(kMagnitudeSuffix);
+    if (!left.empty() && source_.has(magnitudes)) return rescale_rows(magnitudes, merge_into, sink);
+    merge_into(sink);
+  }
+
+ private:
+  // DoRA gives each output's row a trained length. A first pass finds the lengths that they have.
+  void rescale_rows(const std::string& magnitudes, const std::function<void(const WeightSink&)>& merge_into,
+                    const WeightSink& sink) const {
+    const int64_t columns = stored_.tensor_sizes[1];
+    const auto output_of = [&](int64_t element) {
+      return model_.stores_inputs_first ? element % columns : element / columns;
+    };
+    const std::vector<float> wanted =
+        read(magnitudes, {0, {stored_.tensor_sizes[model_.stores_inputs_first ? 1 : 0]}, {1}});
+    std::vector<double> squares(wanted.size());
+    merge_into([&](const Region& region, std::span<float> values) {
+      for_each_element(region, [&](int64_t place, int64_t element) {
+        squares[output_of(element)] += double{values[place]} * values[place];
+      });
+    });
+    merge_into([&](const Region& region, std::span<float> values) {
+      for_each_element(region, [&](int64_t place, int64_t element) {
+        values[place] *=
+            static_cast<float>(wanted[output_of(element)] / std::sqrt(std::max(squares[output_of(element)], 1e-30)));
+      });
+      sink(region, values);
+    });
+  }
+
+  // A is [expert * rank, in] and B is [out, rank * expert].
+  void merge_experts(const StoredAs& stored, const std::string& stack, const WeightSink& sink) const {
+    const std::string outer = std::string(kAdapterPrefix) + stack.substr(0, stack.rfind('.'));
+    const std::string inner = outer + std::string(kInnerWrapperSuffix);
+    const bool is_inner = stack.ends_with("gate_up_proj") && source_.has(inner + std::string(kLoraASuffix));
+    const std::string& module = is_inner ? inner : outer;
+    const bool is_adapted = std::ranges::count(adapted_stacks_, stack) > 0;
+    const int64_t experts = stored.tensor_sizes[0];
+    const int64_t rows = stored.tensor_sizes[1];
+    const int64_t columns = stored.tensor_sizes[2];
+    const bool inputs_first = model_.stores_experts_inputs_first;
+    const int64_t ins = inputs_first ? rows : columns;
+    const int64_t outs = inputs_first ? columns : rows;
+    const std::string a = module + std::string(kLoraASuffix);
+    const std::vector<float> all_b = is_adapted
+                                         ? read(module + std::string(kLoraBSuffix), {0, {outs * rank_ * experts}, {1}})
+                                         : std::vector<float>();
+    for (int64_t expert = 0; expert < experts; ++expert) {
+      std::vector<float> own_a;
+      std::vector<float> own_b(all_b.size() / experts);
+      const int64_t first = expert * rank_ * ins;
+      if (is_adapted)
+        own_a = read(a, inputs_first ? Region{first, {ins, rank_}, {1, ins}} : Region{first, {rank_ * ins}, {1}});
+      for (int64_t at = 0; at < std::ssize(own_b); ++at)
+        own_b[inputs_first ? at % rank_ * outs + at / rank_ : at] = all_b[at * experts + expert];
+      merge_matrix(expert * rows, rows, columns, inputs_first ? own_a : own_b, inputs_first ? own_b : own_a, sink);
+    }
+  }
+
+  // The matrix starts at `first_row` of the tensor. With no factors, it stays as it is.
+  void merge_matrix(int64_t first_row, int64_t rows, int64_t columns, const std::vector<float>& left,
+                    const std::vector<float>& right, const WeightSink& sink) const {
     const int64_t step = std::max<int64_t>(1, kMergedPieceElements / columns);
     for (int64_t first = 0; first < rows; first += step) {
-      const Region region{first * columns, {std::min(step, rows - first), columns}, {columns, 1}};
-      std::vector<float> values = read(stored.tensor, region);
+      const Region region{(first_row + first) * columns, {std::min(step, rows - first), columns}, {columns, 1}};
+      std::vector<float> values = read(stored_.tensor, region);
       for (int64_t term = 0; term < region.sizes[0] * rank_ && !left.empty(); ++term) {
         const float factor = scale_ * left[first * rank_ + term];
         float* row = &values[term / rank_ * columns];
@@ -52,18 +123,24 @@ class Merger {
     }
   }
 
- private:
   // Zeros for a tensor that the files may lack.
   std::vector<float> read(const std::string& tensor, const Region& region) const {
     std::vector<float> values(element_count(region));
-    if (source_.has(tensor)) source_.read(tensor, region, values);
+    if (quantized_ && tensor == stored_.tensor) {
+      quantized_->read(region, values);
+    } else if (source_.has(tensor)) {
+      source_.read(tensor, region, values);
+    }
     return values;
   }
 
   const SourceWeights& source_;
+  const StoredAs& stored_;
+  std::optional<Nf4Weight> quantized_;
   int64_t rank_;
   float scale_;
   const Model& model_;
+  std::vector<std::string> adapted_stacks_;
 };
 
 void write_merged(const LoadedJob& job, const Path& folder, const WeightFormat& format) {
@@ -78,11 +155,13 @@ void write_merged(const LoadedJob& job, const Path& folder, const WeightFormat& 
   for (const auto& [name, stored] : kept) {
     const StoredTensor* original = find_tensor(job.model, source.base(), name);
     const DType own = original == nullptr ? dtype : original->dtype.value_or(dtype);
-    tensors.push_back({name, format.dtype.value_or(own), stored.tensor_sizes});
+    tensors.push_back({name, saved_dtype(stored, format.dtype.value_or(own)), stored.tensor_sizes});
   }
-  const Merger merger(job, source);
+  const CarriedTensors carried = carried_tensors(job, dtype);
+  tensors.insert(tensors.end(), carried.tensors.begin(), carried.tensors.end());
   write_weights(folder, tensors, format.seed, [&](const TensorToSave& tensor, const WeightSink& sink) {
-    merger.merge(kept.at(tensor.name), tensor.name, sink);
+    if (!kept.contains(tensor.name)) return carried.give(tensor, sink);
+    Merger(job, source, kept.at(tensor.name)).merge(tensor.name, sink);
   });
 
   ModelFolderContents contents = model_files(job);
@@ -94,7 +173,7 @@ void write_merged(const LoadedJob& job, const Path& folder, const WeightFormat& 
 }  // namespace
 
 void merge_adapter(const Path& adapter, const Path& folder, const WeightFormat& format, const HubSettings& hub) {
-  const LoadedJob job = load_model_alone(adapter, hub);
+  const LoadedJob job = load_model_alone({.model = {std::filesystem::absolute(adapter)}}, hub);
   write_merged(job, folder, format);
 }
 

@@ -18,6 +18,7 @@ struct StepMetrics {
   double epoch = 0;
   int64_t tokens = 0;
   int64_t trained_tokens = 0;
+  std::optional<float> expert_imbalance;
 };
 
 // The results of an evaluation, with names such as "eval_loss" that need no escapes in JSON.

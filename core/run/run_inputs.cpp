@@ -62,6 +62,15 @@ RunInputs inputs_of(const LoadedJob& job) {
   return {digest(Part::training), digest(Part::held_out), model_digest(job.spec.model)};
 }
 
+std::string describe_lost_source(const Path& checkpoint, const ModelSpec& model) {
+  if (!Path(model.path).is_absolute()) return "";
+  const std::string digest = model_digest(model);
+  if (digest.empty()) return fmt::format("{} no longer holds that model", model.path);
+  const Path run = (std::filesystem::absolute(checkpoint) / "../..").lexically_normal();
+  const std::string then = holds_run(run) ? read_earlier_run(run).inputs.model_digest : "";
+  return then.empty() || then == digest ? "" : fmt::format("{} has changed since", model.path);
+}
+
 void follow_moves(EarlierRun& earlier, const JobSpec& spec) {
   JobSpec& then = earlier.spec;
   follow_model(earlier, spec);

@@ -12,4 +12,7 @@ RunInputs inputs_of(const LoadedJob& job);
 // judges, and for the model if it is the same one. Other weights in the model's place are bad input.
 void follow_moves(EarlierRun& earlier, const JobSpec& spec);
 
+// Why the model that a checkpoint's run began with is not at hand as it was. Empty if it is.
+std::string describe_lost_source(const Path& checkpoint, const ModelSpec& model);
+
 }  // namespace redco

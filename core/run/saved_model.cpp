@@ -4,6 +4,7 @@
 
 #include "core/device/share.h"
 #include "core/job/model_files.h"
+#include "core/job/source_weights.h"
 #include "core/run/run_folder.h"
 #include "core/runtime/state_pieces.h"
 #include "core/store/model_swap.h"
@@ -40,14 +41,18 @@ int64_t elements_in_piece(const Program& program, const std::vector<StateInfo>& 
 
 // In each round, every rank that still has a piece sends it to rank 0. Only rank 0 uses the folder.
 void gather_weights(const Path& folder, const std::vector<StateInfo>& states, DType dtype, uint64_t seed,
-                    Executor& executor, World& world) {
+                    const CarriedTensors& carried, Executor& executor, World& world) {
   std::vector<StoredAs> parameters;
   for (const StateInfo& state : states) {
     if (const StoredAs* stored = saved_as(state)) parameters.push_back(*stored);
   }
   const std::vector<TensorToSave> tensors = tensors_to_save(parameters, dtype);
   std::optional<ModelWriter> writer;
-  if (world.rank() == 0) writer.emplace(folder, tensors, seed);
+  if (world.rank() == 0) {
+    std::vector<TensorToSave> all = tensors;
+    all.insert(all.end(), carried.tensors.begin(), carried.tensors.end());
+    writer.emplace(folder, all, seed);
+  }
 
   const Program& program = executor.program();
   const int64_t piece_elements = elements_in_piece(program, states, tensors);
@@ -67,10 +72,17 @@ void gather_weights(const Path& folder, const std::vector<StateInfo>& states, DT
     values.resize(element_count(box));
     download_piece(executor, shard, box, values);
     const StoredAs& stored = *saved_as(states[shard.state]);
-    take_round(round_weights(stored.tensor, dtype, seed, region_of(stored, box), values));
+    take_round(round_weights(stored.tensor, saved_dtype(stored, dtype), seed, region_of(stored, box), values));
   });
   for (int64_t round = own_pieces; round < rounds; ++round) take_round(std::nullopt);
-  if (writer) writer->finish();
+  if (!writer) return;
+  ModelWriter& own = *writer;
+  for (const TensorToSave& tensor : carried.tensors) {
+    carried.give(tensor, [&](const Region& region, std::span<float> piece) {
+      own.write(round_weights(tensor.name, tensor.dtype, seed, region, piece));
+    });
+  }
+  own.finish();
 }
 
 }  // namespace
@@ -78,7 +90,9 @@ void gather_weights(const Path& folder, const std::vector<StateInfo>& states, DT
 void save_model(const LoadedJob& job, Executor& executor, World& world, const std::optional<BestStep>& best,
                 std::span<const SavedFile> written_before, const Notify& notify) {
   const auto write_weights_to = [&](const Path& folder) {
-    gather_weights(folder, job.workload.states(), model_dtype(job), job.spec.seed, executor, world);
+    const bool carries = world.rank() == 0 && !job.spec.lora.is_on();
+    gather_weights(folder, job.workload.states(), model_dtype(job), job.spec.seed,
+                   carries ? carried_tensors(job, model_dtype(job)) : CarriedTensors{}, executor, world);
   };
   if (world.rank() == 0) {
     const Path folder = follow_links(job.spec.output_dir / kModelFolderName);

@@ -1,6 +1,7 @@
 #include "core/runtime/executor.h"
 
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "core/base/error.h"
@@ -67,7 +68,8 @@ size_t replayable_count(std::span<const Instruction> instructions) {
 Executor::Executor(Program program, Device& device, Communicator& communicator)
     : Executor(alone(std::move(program)), device, communicator) {}
 
-Executor::Executor(std::vector<Program> linked, Device& device, Communicator& communicator)
+Executor::Executor(std::vector<Program> linked, Device& device, Communicator& communicator,
+                   std::span<const double> runs)
     : programs_(std::move(linked)), device_(device), communicator_(communicator) {
   // The libraries take their memory first, so that a shortage shows at the arena, and not in the middle of a step.
   for (const std::vector<int>& members : program().groups) communicator.add_group(members);
@@ -76,9 +78,14 @@ Executor::Executor(std::vector<Program> linked, Device& device, Communicator& co
   staging_ = device.allocate_host(kStateStagingBytes);
   transfers_ = device.allocate_host(
       std::max(transfer_bytes(std::ranges::max_element(programs_, {}, transfer_bytes)[0]), kBufferAlignment));
-  for (Program& each : programs_) {
+  for (const Program& each : programs_) feeds_.emplace_back(each);
+  // A device has only so much time to try out kernels, and the commonest programs get it.
+  std::vector<size_t> order(programs_.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (!runs.empty()) std::ranges::stable_sort(order, std::greater{}, [&](size_t index) { return runs[index]; });
+  for (const size_t index : order) {
+    Program& each = programs_[index];
     running_ = &each;
-    feeds_.emplace_back(each);
     for (Segment& segment : each.segments) {
       for (Instruction& instruction : segment.instructions) {
         if (auto* launch = std::get_if<Launch>(&instruction.work)) bind(*launch);
@@ -225,12 +232,11 @@ std::byte* Executor::state_on_host(const StateShard& shard) const {
   return is_on_host ? address_of(shard, 0) : nullptr;
 }
 
-void Executor::upload_state(const StateShard& shard, int64_t first, int64_t count,
-                            const std::function<void(std::span<std::byte>)>& fill) {
-  const int64_t bytes = count * element_bytes(shard.dtype);
-  ensure(bytes <= kStateStagingBytes, "a piece of state of {} bytes", bytes);
-  fill({staging_.get(), static_cast<size_t>(bytes)});
-  device_.upload(Stream::copy, address_of(shard, first), staging_.get(), bytes);
+void Executor::upload_state(const StateShard& shard, int64_t first, std::span<const std::byte> bytes) {
+  ensure(std::ssize(bytes) <= kStateStagingBytes, "a piece of state of {} bytes", bytes.size());
+  const std::lock_guard lock(staging_mutex_);
+  std::ranges::copy(bytes, staging_.get());
+  device_.upload(Stream::copy, address_of(shard, first), staging_.get(), std::ssize(bytes));
   device_.synchronize();
 }
 

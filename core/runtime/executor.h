@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <map>
+#include <mutex>
 #include <span>
 
 #include "core/runtime/feeds.h"
@@ -29,7 +30,8 @@ class Executor {
  public:
   // All ranks construct theirs together. This takes all the memory that the run will ever need.
   Executor(Program program, Device& device, Communicator& communicator);
-  Executor(std::vector<Program> linked, Device& device, Communicator& communicator);
+  // `runs` says how often each program runs, if that is known.
+  Executor(std::vector<Program> linked, Device& device, Communicator& communicator, std::span<const double> runs = {});
 
   const Program& program() const { return programs_[0]; }
 
@@ -50,9 +52,8 @@ class Executor {
   std::byte* state_on_host(const StateShard& shard) const;
 
   // For the shards on a GPU. `first` and `count` are in elements. The bytes pass through one pinned buffer of
-  // kStateStagingBytes: `fill` writes into it, and what is downloaded lasts until the next call.
-  void upload_state(const StateShard& shard, int64_t first, int64_t count,
-                    const std::function<void(std::span<std::byte>)>& fill);
+  // kStateStagingBytes. Several threads may upload at once, and what is downloaded lasts until the next call.
+  void upload_state(const StateShard& shard, int64_t first, std::span<const std::byte> bytes);
   std::span<const std::byte> download_state(const StateShard& shard, int64_t first, int64_t count);
 
  private:
@@ -75,6 +76,7 @@ class Executor {
   Memory arena_;
   Memory host_arena_;
   Memory staging_;  // for states
+  std::mutex staging_mutex_;
 
   // Pinned memory with a place for each Feed and Fetch of a run, since their copies are asynchronous.
   Memory transfers_;

@@ -8,6 +8,24 @@
 
 namespace redco {
 
+namespace {
+
+// All the shards of one tensor share the work of finding its scales, so the first loads the others.
+void load_quantized(const SourceWeights& weights, const std::string& tensor, const std::vector<StateInfo>& states,
+                    Executor& executor, const StateShard& visited) {
+  std::optional<Nf4Weight> weight;
+  for (const StateShard& shard : executor.program().states) {
+    const std::optional<StoredAs>& stored = states[shard.state].stored;
+    const std::optional<Nf4State>& nf4 = states[shard.state].nf4;
+    if (!nf4 || !stored || stored->tensor != tensor) continue;
+    if (!weight && &shard != &visited) return;
+    if (!weight) weight.emplace(weights.quantized(tensor).value());
+    load_shard_bytes(executor, shard, std::bind_front(&Nf4Weight::read_state, &*weight, *stored, *nf4, shard.shape));
+  }
+}
+
+}  // namespace
+
 void initialize_states(const LoadedJob& job, const std::vector<StateInfo>& states, Executor& executor, int threads,
                        const std::function<bool(const StateInfo&)>& is_wanted) {
   const auto is_read = [&](const StateInfo& state) { return state.stored && is_wanted(state); };
@@ -17,7 +35,9 @@ void initialize_states(const LoadedJob& job, const std::vector<StateInfo>& state
   for_each_shard(executor, threads, [&](const StateShard& shard) {
     const StateInfo& state = states[shard.state];
     if (!is_wanted(state)) return;
-    if (weights && state.stored && weights->has(state.stored->tensor)) {
+    if (weights && state.stored && state.nf4) {
+      load_quantized(*weights, state.stored->tensor, states, executor, shard);
+    } else if (weights && state.stored && weights->has(state.stored->tensor)) {
       load_shard(executor, shard, [&](const Box& piece, std::span<float> values) {
         weights->read_for_device(state.stored->tensor, region_of(*state.stored, piece), values);
       });

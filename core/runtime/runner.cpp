@@ -36,7 +36,9 @@ void place_piece(const Box& shape, const Box& box, const float* values, std::vec
 }  // namespace
 
 Runner::Runner(const Workload& workload, std::vector<Program> programs, const Rank& rank)
-    : workload_(workload), world_(rank.world), executor_(std::move(programs), rank.device, rank.communicator) {}
+    : workload_(workload),
+      world_(rank.world),
+      executor_(std::move(programs), rank.device, rank.communicator, workload.runs()) {}
 
 const BatchPart& Runner::part_for(ProgramName program) const { return executor_.part_for(workload_.index_of(program)); }
 

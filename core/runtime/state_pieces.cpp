@@ -32,6 +32,10 @@ FloatSource by_rows(const RowFiller& fill_row) {
 
 }  // namespace
 
+int loading_threads(const Target& target) {
+  return target.backend == Backend::cpu ? target.threads : kGpuLoadingThreads;
+}
+
 void for_each_shard(const Executor& executor, int threads, const std::function<void(const StateShard&)>& visit) {
   const std::vector<StateShard>& shards = executor.program().states;
   std::atomic<size_t> next = 0;
@@ -50,9 +54,11 @@ void load_shard_bytes(Executor& executor, const StateShard& shard, const ByteSou
   if (std::byte* on_host = executor.state_on_host(shard)) {
     return source(shard.box, {on_host, static_cast<size_t>(count * element_bytes(shard.dtype))});
   }
+  std::vector<std::byte> bytes;
   for_each_run(shard.box, kPieceElements, [&](const Box& piece) {
-    executor.upload_state(shard, offset_within(piece, shard.box), element_count(piece),
-                          [&](std::span<std::byte> bytes) { source(piece, bytes); });
+    bytes.resize(element_count(piece) * element_bytes(shard.dtype));
+    source(piece, bytes);
+    executor.upload_state(shard, offset_within(piece, shard.box), bytes);
   });
 }
 

@@ -9,7 +9,9 @@ namespace redco {
 using ByteSource = std::function<void(const Box& piece, std::span<std::byte> bytes)>;
 using FloatSource = std::function<void(const Box& piece, std::span<float> values)>;
 
-// Shares the rank's shards between threads. Only a CPU device takes more than one.
+int loading_threads(const Target& target);
+
+// Shares the rank's shards between threads.
 void for_each_shard(const Executor& executor, int threads, const std::function<void(const StateShard&)>& visit);
 
 void load_shard_bytes(Executor& executor, const StateShard& shard, const ByteSource& source);

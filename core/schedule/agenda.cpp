@@ -22,7 +22,7 @@ std::vector<AxisSet> find_awaited_loops(const ShardedGraph& sharded, const std::
       const Placement& made = sharded.placements[producer];
       if (made.sweep != placement.sweep) continue;
       const AxisSet loops = awaited[producer] | (made.loops - sharded.loops_of(input));
-      awaited[id] = awaited[id] | (made.chunk_sweep == placement.chunk_sweep ? loops : loops - AxisSet{kLossChunkAxis});
+      awaited[id] = awaited[id] | (made.chunk_sweep == placement.chunk_sweep ? loops : loops - AxisSet{kChunkAxis});
     }
     if (is_inlined[id]) awaited[id] = awaited[id] - AxisSet{kMicroBatchAxis};
     ensure((awaited[id] & placement.loops).empty(), "a {} waits for the loop that it is in", graph.nodes[id].op.name());
@@ -47,6 +47,8 @@ std::vector<bool> find_weights(const ShardedGraph& sharded) {
     const bool only_weights = node.inputs.empty()
                                   ? graph.state_of(node) != nullptr
                                   : std::ranges::all_of(node.inputs, [&](ValueId input) { return is_weight[input]; });
+    // As a weight, it would be made before its block begins, beside all the others.
+    if (node.rules.is_made_at_use && !sharded.placements[id].loops.empty()) continue;
     for (const ValueId output : node.outputs) {
       is_weight[output] = only_weights && (sharded.layouts[output].split_axes() & kTimeAxes).empty();
     }
@@ -178,7 +180,7 @@ Agenda make_agenda(const ShardedGraph& sharded, const Strategy& strategy, bool m
 bool is_urgent(const ShardedGraph& sharded, const Agenda& agenda, const Bundle& bundle) {
   const Node& node = sharded.graph.nodes[bundle[0]];
   const AxisSet loops = sharded.placements[bundle[0]].loops;
-  return communicates(node) && loops.has(kMicroBatchAxis) && !loops.has(kLossChunkAxis) &&
+  return communicates(node) && loops.has(kMicroBatchAxis) && !loops.has(kChunkAxis) &&
          !agenda.is_weight[node.outputs[0]] && !agenda.is_gradient[node.outputs[0]];
 }
 

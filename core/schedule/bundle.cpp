@@ -103,7 +103,7 @@ std::vector<bool> Bundler::find_closing(const std::vector<NodeId>& ids) const {
     const Node& node = sharded_.graph.nodes[ids[index]];
     is_closing[index] =
         follows_producer(node) && agenda_.is_gradient[node.outputs[0]] &&
-        !sharded_.placements[ids[index]].loops.has(kLossChunkAxis) &&
+        !sharded_.placements[ids[index]].loops.has(kChunkAxis) &&
         std::ranges::none_of(users_[node.outputs[0]], [&](NodeId user) { return staying.contains(user); });
     if (!is_closing[index]) staying.insert(ids[index]);
   }

@@ -27,28 +27,30 @@ void hold_states(const Graph& graph, const std::map<int, std::vector<Split>>& he
 
 }  // namespace
 
-CompiledStep compile_step(const Graph& step, Strategy strategy, const std::map<int, std::vector<Split>>& held) {
+CompiledStep compile_step(const Graph& step, Strategy strategy, const HeldStates& held) {
   const Graph graph = recompute(step, recompute_of_blocks(step, strategy));
   Sharding sharding = apply_tactics(graph, strategy);
-  hold_states(graph, held, sharding);
+  hold_states(graph, held.splits, sharding);
   CompiledStep compiled{.strategy = std::move(strategy), .state_splits = Sharding(graph.states.size())};
   for (size_t id = 0; id < graph.nodes.size(); ++id) {
     if (const auto* state = graph.nodes[id].op.get_if<State>()) compiled.state_splits[state->index] = sharding[id];
   }
+  compiled.host_states = held.on_host ? *held.on_host : find_host_states(graph, compiled.strategy);
   compiled.sharded = lower(graph, compiled.strategy, sharding);
   add_sweeps(compiled.sharded);
   fuse(compiled.sharded);
   verify(compiled.sharded.graph);
   // A merged kernel needs all its tensors on the device at once, which offload is there to avoid.
-  compiled.agenda = make_agenda(compiled.sharded, compiled.strategy, /*merges=*/!compiled.strategy.offload);
+  const bool merges = !compiled.strategy.offloaded().state && !compiled.strategy.offloaded().gradients;
+  compiled.agenda = make_agenda(compiled.sharded, compiled.strategy, merges);
   compiled.storage = assign_storage(compiled.sharded, compiled.agenda);
   return compiled;
 }
 
 Program compile_instructions(const CompiledStep& step, Target target, int rank) {
   Program program = emit_program(step.sharded, step.agenda, step.storage, step.strategy, target, rank);
-  if (step.strategy.offload) offload(program, step.sharded.graph, /*fetches_ahead=*/step.strategy.overlap);
-  step.strategy.overlap ? overlap_streams(program, step.sharded) : serialize_streams(program);
+  offload(program, step.sharded.graph, step.strategy, step.host_states);
+  step.strategy.overlap ? overlap_streams(program, step.sharded, step.strategy.host_size) : serialize_streams(program);
   return program;
 }
 

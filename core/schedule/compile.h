@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "core/schedule/program.h"
 #include "core/schedule/storage.h"
@@ -13,13 +14,19 @@ namespace redco {
 struct CompiledStep {
   Strategy strategy;
   std::vector<std::vector<Split>> state_splits;  // for each state, with the tactics that caused them
+  std::set<int> host_states;
   ShardedGraph sharded;
   Agenda agenda;
   Storage storage;
 };
 
-// The states in `held`, by their index, are split as it says, whatever the tactics would do.
-CompiledStep compile_step(const Graph& step, Strategy strategy, const std::map<int, std::vector<Split>>& held = {});
+// How an earlier graph of the workload holds the states, by their index. That stands, whatever the tactics would do.
+struct HeldStates {
+  std::map<int, std::vector<Split>> splits;
+  std::optional<std::set<int>> on_host;
+};
+
+CompiledStep compile_step(const Graph& step, Strategy strategy, const HeldStates& held = {});
 
 // A program whose buffers have no places yet, which is enough to time it.
 Program compile_instructions(const CompiledStep& step, Target target, int rank);

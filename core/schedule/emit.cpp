@@ -12,6 +12,7 @@
 #include "core/schedule/lanes.h"
 #include "core/schedule/step_ends.h"
 #include "core/schedule/timetable.h"
+#include "core/schedule/turnover.h"
 
 namespace redco {
 namespace {
@@ -55,6 +56,21 @@ Pointwise maximum_of_two() {
            {.code = Code::maximum, .operands = {0, 1}}}};
 }
 
+Operand selected(const Operand& whole, const Select& select) {
+  const int dim = find_dim(whole.view.shape(), select.dim);
+  Box box = whole.box;
+  box[dim] = {select.index, std::max<int64_t>(select.run.size, 1)};
+  Operand part = part_of(whole, box);
+  if (select.run.size > 0) {
+    part.view.extents[dim].name = select.run.name;
+    part.box[dim].begin = part.view.extents[dim].origin = 0;
+    return part;
+  }
+  part.box.erase(part.box.begin() + dim);
+  part.view.extents.erase(part.view.extents.begin() + dim);
+  return part;
+}
+
 class Emitter {
  public:
   Emitter(const ShardedGraph& sharded, const Agenda& agenda, const Storage& storage, Target target, int rank)
@@ -90,8 +106,15 @@ class Emitter {
     ends_ = find_step_ends(sharded_, agenda_, stage, sweep);
     written_passes_.clear();
     writer_.begin_sweep();
-    const std::vector<Slot> slots =
+    std::vector<Slot> slots =
         slots_of_stage(sharded_, agenda_, strategy.schedule, stage, strategy.pipeline_slack, sweep);
+    std::vector<Unit> finer_units;
+    if (strategy.overlap && !strategy.offloaded().any() && strategy.schedule == PipelineSchedule::one_f_one_b &&
+        agenda_.virtual_stages == 1 && micro_batch_rows.size() > 1) {
+      finer_units.assign(units_.begin(), units_.end());
+      overlap_micro_batches(sharded_, agenda_, finer_units, slots);
+      units_ = finer_units;
+    }
     const int granule = agenda_.virtual_stages > sharded_.mesh.stages ? sharded_.mesh.stages : 1;
     for (const Stretch& stretch :
          may_repeat_ ? roll_up(slots, micro_batch_rows, granule) : std::vector<Stretch>{{slots}}) {
@@ -184,10 +207,10 @@ class Emitter {
       const BundleSpan chunked = first_chunk_sweep(sharded_, bundles);
       const size_t before = chunked.data() - bundles.data();
       std::ranges::for_each(bundles.first(before), emit);
-      for (int chunk = 0; chunk < sharded_.mesh.axes[kLossChunkAxis].size; ++chunk) {
-        writer_.set_iteration(kLossChunkAxis, chunk);
+      for (int chunk = 0; chunk < sharded_.mesh.axes[kChunkAxis].size; ++chunk) {
+        writer_.set_iteration(kChunkAxis, chunk);
         for (const Bundle* bundle : chunked) {
-          if (runs_in(kLossChunkAxis, bundle->front())) emit(bundle);
+          if (runs_in(kChunkAxis, bundle->front())) emit(bundle);
         }
       }
       bundles = bundles.subspan(before + chunked.size());
@@ -211,6 +234,12 @@ class Emitter {
       emit_reshard(writer_, bundle);
     } else if (node.op.is<Assign>()) {
       writer_.copy(writer_.read(node.inputs[1]), writer_.read(node.inputs[0]));
+    } else if (const auto* select = node.op.get_if<Select>()) {
+      writer_.copy(selected(writer_.read(node.inputs[0]), *select), writer_.write(node.outputs[0]));
+    } else if (const auto* placing = node.op.get_if<SelectGrad>()) {
+      const Operand whole = writer_.write(node.outputs[0]);
+      if (!whole.view.accumulate) writer_.launch(Fill{}, {}, {whole});
+      writer_.copy(writer_.read(node.inputs[0]), selected(whole, placing->select));
     } else if (node.rules.common_inputs) {
       emit_multi_tensor(bundle, *node.rules.common_inputs);
     } else if (!node.op.is<State>() && !(node.rules.returns_input && node.rules.mutated.empty())) {

@@ -1,6 +1,7 @@
 #include "core/schedule/events.h"
 
 #include <deque>
+#include <map>
 #include <utility>
 
 #include "core/ir/ops/movement.h"
@@ -34,7 +35,9 @@ std::vector<int64_t> find_freed_bytes(const Program& program) {
   return freed;
 }
 
-// The work of the communication stream or the copy stream that the compute stream has not waited for.
+constexpr std::array kSideStreams{Stream::communication, Stream::copy, Stream::between_hosts, Stream::copy_back};
+
+// The work of one of those that the compute stream has not waited for.
 struct SideStream {
   struct Pending {
     Event event = 0;
@@ -63,14 +66,18 @@ class EventPlacer {
   }
 
   void add(Instruction&& instruction, int64_t freed_bytes) {
-    for (const Stream other : {Stream::communication, Stream::copy}) {
+    for (const Stream other : kSideStreams) {
       if (other == instruction.stream) continue;
       int64_t needed = 0;
       for_each_operand(instruction, [&](const Ref& ref, Access access) {
         const std::vector<int64_t>& last = access == Access::read ? side(other).last_writes : side(other).last_touches;
         needed = std::max(needed, last[first_in_place(program_, ref.buffer)]);
       });
-      wait_for(other, needed);
+      if (carries_traffic(other) && carries_traffic(instruction.stream)) {
+        wait_beside(instruction.stream, side(other), needed);
+      } else {
+        wait_for(other, needed);
+      }
     }
     if (instruction.stream == Stream::compute) {
       append_to_compute(std::move(instruction));
@@ -81,7 +88,7 @@ class EventPlacer {
 
   // Nothing is in flight between segments, so that one can be repeated.
   std::vector<Instruction> end_segment() {
-    for (const Stream stream : {Stream::communication, Stream::copy}) {
+    for (const Stream stream : kSideStreams) {
       wait_for(stream, side(stream).issued);
       side(stream).has_caught_up = false;
     }
@@ -91,7 +98,7 @@ class EventPlacer {
  private:
   static constexpr Event kComputeEvent = 0;
 
-  SideStream& side(Stream stream) { return sides_[stream == Stream::communication ? 0 : 1]; }
+  SideStream& side(Stream stream) { return sides_[static_cast<size_t>(stream) - 1]; }
 
   void append_to_compute(Instruction&& instruction) {
     placed_.push_back(std::move(instruction));
@@ -124,6 +131,12 @@ class EventPlacer {
     placed_.push_back({Record{pending.event}, stream});
   }
 
+  // One level of a collective waits for the other, and the computation for neither.
+  void wait_beside(Stream waiting, const SideStream& other, int64_t number) {
+    const int64_t first_pending = other.issued - std::ssize(other.pending) + 1;
+    if (number >= first_pending) placed_.push_back({Wait{other.pending[number - first_pending].event}, waiting});
+  }
+
   void wait_for(Stream stream, int64_t number) {
     SideStream& other = side(stream);
     if (number <= other.issued - std::ssize(other.pending)) return;
@@ -140,7 +153,7 @@ class EventPlacer {
 
   const Program& program_;
   int64_t most_held_bytes_;
-  std::array<SideStream, 2> sides_;
+  std::array<SideStream, kSideStreams.size()> sides_;
   std::vector<Event> free_events_;
   Event last_event_ = kComputeEvent;
   std::vector<Instruction> placed_;
@@ -167,7 +180,28 @@ void serialize_streams(Program& program) {
   }
 }
 
-void overlap_streams(Program& program, const ShardedGraph& sharded) {
+std::vector<bool> find_traffic_leaving_host(const ShardedGraph& sharded, int rank, int host_size) {
+  const Graph& graph = sharded.graph;
+  std::vector<bool> leaves(graph.nodes.size());
+  if (host_size == 0) return leaves;
+  std::map<AxisSet, bool> groups;
+  for (const NodeId id : sharded.order) {
+    const Node& node = graph.nodes[id];
+    if (reshard_kind(node) == Reshard::Kind::accumulate) leaves[id] = leaves[graph.values[node.inputs[0]].producer];
+    if (!communicates(node)) continue;
+    const auto [group, is_new] = groups.try_emplace(sharded.axes_of(node));
+    if (is_new) {
+      group->second = std::ranges::any_of(
+          sharded.mesh.group(sharded.mesh.place_of(rank), group->first),
+          [&](const Place& member) { return sharded.mesh.rank_of(member) / host_size != rank / host_size; });
+    }
+    leaves[id] = group->second;
+  }
+  return leaves;
+}
+
+void overlap_streams(Program& program, const ShardedGraph& sharded, int host_size) {
+  const std::vector<bool> leaves_host = find_traffic_leaving_host(sharded, program.rank, host_size);
   const std::vector<int64_t> freed_bytes = find_freed_bytes(program);
   // What only unfinished traffic still holds is bounded, by a little more than one run of it leaves behind.
   int64_t largest_run = 0;
@@ -176,6 +210,11 @@ void overlap_streams(Program& program, const ShardedGraph& sharded) {
   for (Segment& segment : program.segments) {
     for (Instruction& instruction : segment.instructions) {
       if (serves_traffic(sharded, instruction)) instruction.stream = Stream::communication;
+      // All of a pipeline's transfers take one stream, so that they keep their order.
+      const auto* exchange = std::get_if<Exchange>(&instruction.work);
+      const bool is_far =
+          exchange != nullptr && exchange->crosses_stages ? host_size > 0 : leaves_host[instruction.node];
+      if (instruction.stream == Stream::communication && is_far) instruction.stream = Stream::between_hosts;
       run = instruction.stream == Stream::compute ? 0 : run + *freed;
       largest_run = std::max(largest_run, run);
       ++freed;

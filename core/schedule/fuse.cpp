@@ -1,5 +1,7 @@
 #include "core/schedule/fuse.h"
 
+#include <utility>
+
 #include "core/ir/ops/arithmetic.h"
 #include "core/ir/ops/contract.h"
 #include "core/ir/ops/expression.h"
@@ -33,9 +35,37 @@ class Fuser {
       }
     }
     std::erase_if(sharded_.order, [&](NodeId id) { return is_absorbed_[id]; });
+    put_thin_terms_first();
   }
 
  private:
+  // A sum's first product writes it, and the others add to it. Adding doubles the time of a thin product, such as
+  // LoRA's, and costs a large one next to nothing. So the large ones wait until just before their sum.
+  void put_thin_terms_first() {
+    constexpr int64_t kMostThinDepth = 192;
+    constexpr int64_t kThinness = 4;
+    std::vector<std::vector<NodeId>> put_off(graph_.nodes.size());
+    std::vector<bool> is_put_off(graph_.nodes.size());
+    for (const NodeId id : sharded_.order) {
+      const Node& sum = graph_.nodes[id];
+      if (!sum.op.is<Add>() || is_gradient_[sum.outputs[0]]) continue;
+      const auto depth_of = [&](ValueId term) {
+        const Node& maker = graph_.producer(term);
+        if (!is_single_product(maker) || maker.site != sum.site || !serves_only(id, term)) return INT64_MAX;
+        return element_count(shared(graph_.shape(maker.inputs[0]), graph_.shape(maker.inputs[1])));
+      };
+      const int64_t thinnest = depth_of(std::ranges::min(sum.inputs, {}, depth_of));
+      for (const ValueId term : sum.inputs) {
+        if (thinnest > kMostThinDepth || depth_of(term) == INT64_MAX || depth_of(term) < kThinness * thinnest) continue;
+        is_put_off[put_off[id].emplace_back(graph_.values[term].producer)] = true;
+      }
+    }
+    for (const NodeId id : std::exchange(sharded_.order, {})) {
+      std::ranges::copy(put_off[id], std::back_inserter(sharded_.order));
+      if (!is_put_off[id]) sharded_.order.push_back(id);
+    }
+  }
+
   bool serves_only(NodeId sum, ValueId term) const {
     return users_[term].size() == 1 && std::ranges::count(graph_.results, term, &Result::value) == 0 &&
            sharded_.placements[graph_.values[term].producer] == sharded_.placements[sum];

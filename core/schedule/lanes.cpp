@@ -94,7 +94,7 @@ std::vector<LaneRun> interleave_lanes(const ShardedGraph& sharded, const Agenda&
 
 BundleSpan chunked_part(const ShardedGraph& sharded, BundleSpan bundles) {
   const auto is_chunked = [&](const Bundle* bundle) {
-    return sharded.placements[bundle->front()].loops.has(kLossChunkAxis);
+    return sharded.placements[bundle->front()].loops.has(kChunkAxis);
   };
   const auto begin = std::ranges::find_if(bundles, is_chunked);
   return {begin, std::max(begin, std::find_if(bundles.rbegin(), bundles.rend(), is_chunked).base())};
@@ -104,8 +104,7 @@ BundleSpan first_chunk_sweep(const ShardedGraph& sharded, BundleSpan bundles) {
   const BundleSpan all = chunked_part(sharded, bundles);
   const auto next = std::ranges::find_if(all, [&](const Bundle* bundle) {
     const Placement& placement = sharded.placements[bundle->front()];
-    return placement.loops.has(kLossChunkAxis) &&
-           placement.chunk_sweep != sharded.placements[all[0]->front()].chunk_sweep;
+    return placement.loops.has(kChunkAxis) && placement.chunk_sweep != sharded.placements[all[0]->front()].chunk_sweep;
   });
   return chunked_part(sharded, {all.begin(), next});
 }

@@ -2,6 +2,7 @@
 
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/base/workers.h"
 #include "core/schedule/memory_plan.h"
 
 namespace redco {
@@ -37,7 +38,8 @@ void adopt_groups(Program& first, Program& program) {
 int64_t persistent_bytes(const Program& program, bool on_host) {
   int64_t bytes = 0;
   for (const Buffer& buffer : program.buffers) {
-    if (buffer.persists && buffer.on_host == on_host) bytes += round_up(buffer.bytes, kBufferAlignment);
+    if (buffer.persists && !buffer.is_cache() && buffer.on_host == on_host)
+      bytes += round_up(buffer.bytes, kBufferAlignment);
   }
   return bytes;
 }
@@ -49,7 +51,7 @@ void relocate(Program& program, Program& first) {
   for (Buffer& buffer : program.buffers) buffer.offset += buffer.on_host ? host_shift : shift;
   for (const StateShard& shard : program.states) {
     Buffer& buffer = program.buffers[shard.buffer];
-    buffer.offset = first.buffers[find_home(first, shard, buffer)].offset;
+    if (!buffer.is_cache()) buffer.offset = first.buffers[find_home(first, shard, buffer)].offset;
   }
   program.arena_bytes += shift;
   program.host_bytes += host_shift;
@@ -63,14 +65,18 @@ void relocate(Program& program, Program& first) {
 
 std::vector<Program> link_programs(const CompiledStep& step, std::span<const CompiledStep> later, Target target,
                                    int rank) {
-  std::vector<Program> programs;
-  programs.push_back(compile_instructions(step, target, rank));
-  for (const CompiledStep& each : later) programs.push_back(compile_program(each, target, rank));
+  std::vector<Program> programs(1 + later.size());
+  for_each_in_parallel(static_cast<int>(programs.size()), [&](int index) {
+    programs[index] =
+        index == 0 ? compile_instructions(step, target, rank) : compile_program(later[index - 1], target, rank);
+  });
   Program& first = programs[0];
   const std::span others = std::span(programs).subspan(1);
   for (Program& program : others) {
     adopt_groups(first, program);
-    for (const StateShard& shard : program.states) find_home(first, shard, program.buffers[shard.buffer]);
+    for (const StateShard& shard : program.states) {
+      if (!program.buffers[shard.buffer].is_cache()) find_home(first, shard, program.buffers[shard.buffer]);
+    }
   }
   plan_memory(first);
   for (Program& program : others) relocate(program, first);

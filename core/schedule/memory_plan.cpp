@@ -1,6 +1,7 @@
 #include "core/schedule/memory_plan.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include "core/base/error.h"
@@ -19,6 +20,7 @@ int64_t place_buffers(Program& program, const std::vector<Range>& lives, bool on
     Buffer& buffer = program.buffers[id];
     if (buffer.on_host != on_host) continue;
     const int64_t bytes = round_up(buffer.bytes, kBufferAlignment);
+    if (buffer.is_cache()) continue;
     if (buffer.persists) {
       buffer.offset = persistent_bytes;
       persistent_bytes += bytes;
@@ -30,6 +32,15 @@ int64_t place_buffers(Program& program, const std::vector<Range>& lives, bool on
       allocation.bytes = std::max(allocation.bytes, bytes);
       allocation.lifetimes.push_back(lives[id]);
     }
+  }
+  // The passes of a generation must agree on these places, so they follow the states' own order.
+  std::map<int, BufferId> caches;
+  for (const StateShard& shard : program.states) {
+    if (!on_host && program.buffers[shard.buffer].is_cache()) caches[shard.state] = shard.buffer;
+  }
+  for (const auto& [state, id] : caches) {
+    program.buffers[id].offset = persistent_bytes;
+    persistent_bytes += round_up(program.buffers[id].bytes, kBufferAlignment);
   }
   const std::vector<int64_t> offsets = pack_arena(allocations);
   int64_t total_bytes = persistent_bytes;

@@ -132,7 +132,7 @@ std::string_view name_of(CollectiveKind kind) {
 }
 
 std::string to_string(const Program& program) {
-  constexpr std::array kStreams = {"compute", "network", "copy"};
+  constexpr std::array kStreams = {"compute", "network", "copy", "hosts", "back"};
   std::string text = fmt::format("rank {}, in an arena of {} bytes\n", program.rank, program.arena_bytes);
   for (const Segment& segment : program.segments) {
     text +=

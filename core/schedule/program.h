@@ -33,6 +33,9 @@ struct Buffer {
   // The buffer whose place this one takes when a segment goes round again.
   BufferId replaces = -1;
   int64_t offset = 0;
+
+  // It lasts only through the passes of one generation, so other programs may use its bytes.
+  bool is_cache() const { return persists && use == Use::activations; }
 };
 
 // Micro-batches of one size share a call. The executor copies it, and fills in its pointers.

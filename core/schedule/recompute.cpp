@@ -34,7 +34,7 @@ std::vector<bool> find_dropped(const Graph& graph, const std::vector<Recompute>&
       return is_kept[id] || !is_activation[id];
     });
     for (const ValueId output : node.outputs) {
-      is_dropped[output] = is_activation[output] && (mode == Recompute::full || is_cheap);
+      is_dropped[output] = is_activation[output] && (mode >= Recompute::full || is_cheap);
     }
   }
   return is_dropped;

@@ -10,7 +10,7 @@ namespace redco {
 std::vector<Recompute> recompute_of_blocks(const Graph& graph, const Strategy& strategy);
 
 // `full` keeps only a layer's input. `selective` drops what an op with no products can make again from values that
-// are kept anyway: the outputs of norms and activation functions.
+// are kept anyway: the outputs of norms and activation functions. `chunked` drops what `full` does.
 Graph recompute(const Graph& graph, const std::vector<Recompute>& blocks);
 
 }  // namespace redco

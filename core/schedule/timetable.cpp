@@ -170,7 +170,7 @@ std::vector<Stretch> roll_up(const std::vector<Slot>& steps, std::span<const int
     size_t matched = 0;
     while (is_repeat(at + matched, at + length + matched)) ++matched;
     // The streams meet at a stretch's end, so it must not part a transfer from the task that hides it.
-    if (matched < length || steps[at + length - 1].transfers) {
+    if (matched < length || steps[at + length - 1].transfers || steps[at + length - 1].leaves_traffic) {
       stretches.back().steps.push_back(steps[at++]);
       continue;
     }

@@ -16,6 +16,7 @@ struct UnitRun {
 struct Slot {
   bool transfers = false;
   std::vector<UnitRun> tasks;
+  bool leaves_traffic = false;  // for the next task to hide, as transfers always do
 };
 
 // Steps that run `repeats` times, each time `period` micro-batches further on.

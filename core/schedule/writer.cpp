@@ -172,7 +172,7 @@ ProgramWriter::Instance& ProgramWriter::instance_of(ValueId value) {
     instances.inner_iterations = sharded_.mesh.size(instances.loops - AxisSet{kMicroBatchAxis});
   }
   int inner_iteration = 0;
-  for (const Axis axis : {kLossChunkAxis, kLaneAxis}) {
+  for (const Axis axis : {kChunkAxis, kLaneAxis}) {
     if (instances.loops.has(axis))
       inner_iteration = inner_iteration * sharded_.mesh.axes[axis].size + place_.index[axis];
   }

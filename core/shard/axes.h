@@ -13,8 +13,8 @@ using Axis = uint8_t;
 
 // Three axes are time: their pieces run one after another on one device. The rest are devices.
 constexpr Axis kMicroBatchAxis = 0;
-constexpr Axis kLaneAxis = 1;  // the parts of a micro-batch, of which one computes while another communicates
-constexpr Axis kLossChunkAxis = 2;
+constexpr Axis kLaneAxis = 1;   // the parts of a micro-batch, of which one computes while another communicates
+constexpr Axis kChunkAxis = 2;  // runs of tokens, in the loss and in chunked layers
 constexpr Axis kFirstDeviceAxis = 3;
 constexpr int kMaxAxes = 20;
 
@@ -45,7 +45,7 @@ class AxisSet {
   uint32_t bits_ = 0;
 };
 
-constexpr AxisSet kTimeAxes{kMicroBatchAxis, kLaneAxis, kLossChunkAxis};
+constexpr AxisSet kTimeAxes{kMicroBatchAxis, kLaneAxis, kChunkAxis};
 
 // Outermost first.
 class AxisList {

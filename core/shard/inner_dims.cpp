@@ -23,8 +23,9 @@ InnerDims::InnerDims(const Graph& graph) {
     return slot;
   };
 
+  const Symbol expert(kExpertDim);  // it has a tactic of its own
   for (const Node& node : graph.nodes) {
-    std::vector<std::pair<Symbol, int>> seen;
+    std::vector<std::pair<Symbol, int>> seen{{expert, ruled_out}};
     for (const Symbol dim : node.rules.whole) seen.emplace_back(dim, ruled_out);
     for (const auto* operands : {&node.inputs, &node.outputs}) {
       for (const ValueId operand : *operands) {

@@ -23,7 +23,7 @@ class Lowering {
     for (NodeId id = 0; id < std::ssize(graph_.nodes); ++id) {
       if (graph_.nodes[id].op.is<Add>()) {
         lower_sum(id);
-      } else if (!is_free_source(graph_, graph_.nodes[id])) {
+      } else if (!is_free_source(graph_, graph_.nodes[id]) && !graph_.nodes[id].rules.is_made_at_use) {
         lower_node(id);
       }
     }
@@ -65,12 +65,30 @@ class Lowering {
 
   ValueId obtain(ValueId value, const Demand& demand) {
     if (made_[value] != kNone) return builder_.reshard(nearest_copy(value, demand), demand);
+    if (graph_.producer(value).rules.is_made_at_use) return builder_.reshard(make_at_use(value, demand), demand);
     for (const ValueId copy : source_copies_[value]) {
       if (sharded().layouts[copy] == demand.layout && sharded().stage_of(copy) == demand.placement.stage) return copy;
     }
     const Placement placement{demand.placement.stage, demand.layout.split_axes() & kTimeAxes};
     return source_copies_[value].emplace_back(
         builder_.add(source_at(value, demand.site), {graph_.type(value)}, {demand.layout}, placement)[0]);
+  }
+
+  // It is split as its user wants it, whatever the tactics made of it, so that only its small inputs ever travel.
+  ValueId make_at_use(ValueId value, const Demand& demand) {
+    Node node = source_at(value, demand.site);
+    const auto layout_of = [&](ValueId operand) {
+      Layout layout;
+      for (const Dim& dim : graph_.shape(operand)) {
+        const int position = find_dim(graph_.shape(value), dim.name);
+        const bool is_whole = position < 0 || std::ranges::count(node.rules.whole, dim.name) > 0;
+        layout.splits.push_back(is_whole ? AxisList{} : demand.layout.splits[position]);
+      }
+      return layout;
+    };
+    const Placement placement{demand.placement.stage, demand.placement.loops & AxisSet{kMicroBatchAxis}};
+    for (ValueId& input : node.inputs) input = obtain(input, {layout_of(input), demand.site, placement});
+    return builder_.add(node, {graph_.type(value)}, {layout_of(value)}, placement)[0];
   }
 
   // A frozen parameter never changes, so each stage that reads it keeps its own.
@@ -97,7 +115,7 @@ class Lowering {
       const size_t position = std::ranges::find(user.inputs, value) - user.inputs.begin();
       const auto needs_axis = [&](const Split& split) { return layout.partial.has(split.axis); };
       return user.rules.linear.has(position) && std::ranges::none_of(sharding_[id], needs_axis) &&
-             input_layout(graph_, sharding_, id, value).splits == layout.splits &&
+             input_layout(graph_, sharding_, id, value) == layout.reduced(layout.partial) &&
              placement_of(id).stage == sharded().stage_of(made_[value]);
     });
   }

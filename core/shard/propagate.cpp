@@ -3,11 +3,6 @@
 namespace redco {
 namespace {
 
-bool has_dim(const Graph& graph, const Node& node, Symbol dim) {
-  const auto holds = [&](ValueId operand) { return has_dim(shape_in(graph, node, operand), dim); };
-  return std::ranges::any_of(node.inputs, holds) || std::ranges::any_of(node.outputs, holds);
-}
-
 // A KV cache has its own rows for each micro-batch. Any other state is there whole, and changes once.
 bool is_once_in_step(const Graph& graph, const Node& node) {
   const StateInfo* state = graph.state_of(node);
@@ -15,6 +10,11 @@ bool is_once_in_step(const Graph& graph, const Node& node) {
 }
 
 }  // namespace
+
+bool has_dim(const Graph& graph, const Node& node, Symbol dim) {
+  const auto holds = [&](ValueId operand) { return has_dim(shape_in(graph, node, operand), dim); };
+  return std::ranges::any_of(node.inputs, holds) || std::ranges::any_of(node.outputs, holds);
+}
 
 bool is_free_source(const Graph& graph, const Node& node) {
   const StateInfo* state = graph.state_of(node);
@@ -36,7 +36,13 @@ Layout input_layout(const Graph& graph, const Sharding& sharding, NodeId id, Val
   const Shape& shape = shape_in(graph, graph.nodes[id], input);
   Layout layout{std::vector<AxisList>(shape.size())};
   for (const Split& split : sharding[id]) {
-    if (const int dim = find_dim(shape, split.dim); dim >= 0) layout.splits[dim].push_back(split.axis);
+    const int dim = find_dim(shape, split.dim);
+    if (dim < 0) continue;
+    layout.splits[dim].push_back(split.axis);
+    if (const Ramp& ramp = graph.nodes[id].rules.ramp; ramp.length > 0 && ramp.dim == split.dim) {
+      layout.ramp_dim = dim;
+      layout.ramp_length = ramp.length;
+    }
   }
   return layout;
 }
@@ -73,11 +79,17 @@ void Propagator::begin_tactic(int tactic, BlockRange blocks) {
   blocks_ = blocks;
 }
 
+bool Propagator::needs_whole(NodeId id, Symbol dim) const {
+  const auto lists_it = [&](NodeId other) { return std::ranges::count(graph_.nodes[other].rules.whole, dim) != 0; };
+  return lists_it(id) || std::ranges::any_of(partners_[id], lists_it);
+}
+
 bool Propagator::split(NodeId id, Symbol dim, Axis axis) {
   const Node& node = graph_.nodes[id];
   if (taken_[id].has(axis) || !in_range(id) || is_free_source(graph_, node)) return false;
-  if (std::ranges::count(node.rules.whole, dim) != 0 || !has_dim(graph_, node, dim)) return false;
-  if (kTimeAxes.has(axis) && is_once_in_step(graph_, node)) return false;
+  if (needs_whole(id, dim) || !has_dim(graph_, node, dim)) return false;
+  const auto is_once = [&](NodeId other) { return is_once_in_step(graph_, graph_.nodes[other]); };
+  if (kTimeAxes.has(axis) && (is_once(id) || std::ranges::any_of(partners_[id], is_once))) return false;
   taken_[id].add(axis);
   sharding_[id].push_back({dim, axis, tactic_});
   frontier_.emplace_back(id, sharding_[id].back());

@@ -19,6 +19,9 @@ struct Split {
 // For each node, outermost first. The layouts of its operands follow from these.
 using Sharding = std::vector<std::vector<Split>>;
 
+// Whether any of its operands has it.
+bool has_dim(const Graph& graph, const Node& node, Symbol dim);
+
 // Whether the node costs so little that it is made again in each layout that is asked of it.
 bool is_free_source(const Graph& graph, const Node& node);
 
@@ -43,6 +46,8 @@ class Propagator {
   void begin_tactic(int tactic, BlockRange blocks);
   bool in_range(NodeId id) const { return blocks_.has(graph_.nodes[id].site.block); }
 
+  // For a state, also if the node that updates it does.
+  bool needs_whole(NodeId id, Symbol dim) const;
   // False if the node lacks the dimension, needs it whole, or already has a use for the axis.
   bool split(NodeId id, Symbol dim, Axis axis);
   void keep_whole(NodeId id, AxisSet axes);

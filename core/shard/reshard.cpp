@@ -17,7 +17,20 @@ Layout before_loops(Layout layout, AxisSet time_axes) {
     const Axis* first = std::ranges::find_if(axes, [&](Axis axis) { return time_axes.has(axis); });
     axes = axes.without(axes.set(first - axes.begin()));
   }
-  return layout;
+  return layout.without_splits({});
+}
+
+// `to`, but still split over the outer axes of `from` that it has no use for. An exchange among few ranks leads there,
+// and a gather from there on.
+Layout before_gather(const Layout& from, Layout to) {
+  const AxisSet used = to.split_axes();
+  for (size_t dim = 0; dim < from.splits.size(); ++dim) {
+    const AxisList& held = from.splits[dim];
+    AxisList& wanted = to.splits[dim];
+    if (held.common_prefix(wanted) != wanted.size() || from.ramp_of(dim) != to.ramp_of(dim)) continue;
+    while (wanted.size() < held.size() && !used.has(held[wanted.size()])) wanted.push_back(held[wanted.size()]);
+  }
+  return to;
 }
 
 ShardedBuilder::ShardedBuilder(const Graph& source, const Mesh& mesh, AxisSet host_axes)
@@ -60,7 +73,7 @@ ValueId ShardedBuilder::leave_loops(ValueId value, const Demand& demand) {
   const Layout layout = sharded_.layouts[value];
   const bool leaves_micro_batches = must_leave(layout, demand.layout, kMicroBatchAxis);
   const bool leaves_lanes = leaves_micro_batches || must_leave(layout, demand.layout, kLaneAxis);
-  if (leaves_lanes || must_leave(layout, demand.layout, kLossChunkAxis)) value = leave_loop(value, kLossChunkAxis);
+  if (leaves_lanes || must_leave(layout, demand.layout, kChunkAxis)) value = leave_loop(value, kChunkAxis);
   if (leaves_lanes) value = leave_loop(value, kLaneAxis);
   if (demand.scatters_each_micro_batch) value = scatter(value, demand);
   return leaves_micro_batches ? leave_loop(value, kMicroBatchAxis) : value;
@@ -85,7 +98,7 @@ ValueId ShardedBuilder::scatter(ValueId value, const Demand& demand) {
   for (size_t dim = 0; dim < layout.splits.size(); ++dim) {
     AxisList& held = layout.splits[dim];
     const AxisList& wanted = demand.layout.splits[dim];
-    if (held.common_prefix(wanted) != held.size()) continue;
+    if (held.common_prefix(wanted) != held.size() || layout.ramp_of(dim) != demand.layout.ramp_of(dim)) continue;
     while (held.size() < wanted.size() && (layout.partial - kTimeAxes).has(wanted[held.size()])) {
       scattered.add(wanted[held.size()]);
       held.push_back(wanted[held.size()]);
@@ -103,7 +116,7 @@ ValueId ShardedBuilder::scatter(ValueId value, const Demand& demand) {
 ValueId ShardedBuilder::all_reduce(ValueId value) {
   const Layout layout = sharded_.layouts[value];
   if (layout.partial.empty()) return value;
-  if (!runs_in_two_levels(value, layout.partial) || layout.split_axes().has(kLossChunkAxis)) {
+  if (!runs_in_two_levels(value, layout.partial) || layout.split_axes().has(kChunkAxis)) {
     return complete(value, Kind::all_reduce, layout.reduced(layout.partial));
   }
   const AxisSet inner = layout.partial & host_axes_;
@@ -125,13 +138,18 @@ bool ShardedBuilder::runs_in_two_levels(ValueId value, AxisSet axes) const {
 }
 
 ValueId ShardedBuilder::move_pieces(ValueId value, const Demand& demand) {
-  const Layout from = sharded_.layouts[value];
+  Layout from = sharded_.layouts[value];
   const Layout to = before_loops(demand.layout, kTimeAxes - from.split_axes());
-  const AxisSet leaving = axes_leaving(from, to);
-  if (leaving.empty()) return value;
+  if (axes_leaving(from, to).empty()) return value;
 
   Placement placement{demand.placement.stage, sharded_.loops_of(value)};
-  if (!axes_leaving(to, from).empty()) return step(value, {Kind::exchange}, to, demand.site, placement, false);
+  if (!axes_leaving(to, from).empty()) {
+    const Layout halfway = before_gather(from, to);
+    const Kind kind = axes_leaving(from, halfway).empty() ? Kind::slice : Kind::exchange;
+    value = step(value, {kind}, from = halfway, demand.site, placement, /*per_site=*/false);
+  }
+  const AxisSet leaving = axes_leaving(from, to);
+  if (leaving.empty()) return value;
 
   // Keeping a gathered value would undo the saving that it was split for, so each pass of a block gathers its own.
   const bool per_site = !(leaving - demand.gathered_once).empty();

@@ -28,6 +28,7 @@ struct Tactic {
   std::string values;                     // for `split` and `whole`: a shell pattern for parameters or inputs
   std::string dim;                        // for `split`
   std::string where;                      // opens its errors: "job.yaml:7: "
+  Offload what;                           // for `offload`
 
   bool operator==(const Tactic&) const = default;
 };
@@ -39,14 +40,17 @@ struct Strategy {
   // The first block of each virtual stage. They are dealt to the mesh's stages in rotation.
   std::vector<int> first_blocks{0};
   PipelineSchedule schedule = PipelineSchedule::one_f_one_b;
-  bool offload = false;
   bool overlap = false;
   bool pipeline_slack = false;  // a stage runs further ahead, so that its transfers have a whole unit to hide under
   AxisSet host_axes;            // a large collective that reaches beyond these runs in two levels
+  int host_size = 0;            // unless it is 0, traffic that leaves a host of so many ranks has a stream of its own
 
   int virtual_stage_of(int block) const;
   int stage_of(int block) const { return virtual_stage_of(block) % mesh.stages; }
   const Tactic* first_tactic(TacticKind kind, int block) const;
+
+  Offload offload_of(int block) const;
+  Offload offloaded() const;  // by any block
 
   bool operator==(const Strategy&) const = default;
 };

@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 
+#include <functional>
 #include <map>
 #include <optional>
 
@@ -37,17 +38,23 @@ void split_everywhere(Propagator& propagator, Symbol dim, const AxisList& axes) 
   propagator.spread();
 }
 
+void shrink_to_first_piece(Shape& dims, const Mesh& mesh, const std::vector<Split>& splits) {
+  for (const Split& split : splits) {
+    if (const int dim = find_dim(dims, split.dim); dim >= 0)
+      dims[dim].size = range_at(mesh, dims[dim].size, {split.axis}, {}).size;
+  }
+}
+
 // Gives each axis to the dimension that it cuts most evenly. Of near equals the outermost wins, since its pieces are
 // contiguous in memory.
 void split_evenly(Propagator& propagator, const Mesh& mesh, NodeId id, Shape dims, const AxisList& axes) {
   constexpr double kNearlyEqual = 1.02;
+  std::erase_if(dims, [&](const Dim& dim) { return propagator.needs_whole(id, dim.name); });
   if (dims.empty()) return;
   const auto largest_piece = [&](const Dim& dim, Axis axis) {
     return piece_of({0, dim.size}, mesh.axes[axis].size, 0).size;
   };
-  for (const Split& split : propagator.sharding()[id]) {
-    if (const int dim = find_dim(dims, split.dim); dim >= 0) dims[dim].size = largest_piece(dims[dim], split.axis);
-  }
+  shrink_to_first_piece(dims, mesh, propagator.sharding()[id]);
   for (const Axis axis : axes) {
     const auto share = [&](const Dim& dim) {
       return static_cast<double>(largest_piece(dim, axis)) / static_cast<double>(dim.size);
@@ -112,19 +119,35 @@ void apply_sequence(Propagator& propagator, const AxisList& axes) {
   propagator.spread();
 }
 
-// An op that needs the sequence whole splits its heads instead.
+// The inner axes go first, since an exchange of heads wants the fastest links.
+void split_heads_where_they_divide(Propagator& propagator, const Mesh& mesh, NodeId id, Shape heads,
+                                   const AxisList& axes) {
+  shrink_to_first_piece(heads, mesh, propagator.sharding()[id]);
+  std::map<Axis, Symbol> chosen;
+  for (size_t position = axes.size(); position-- > 0;) {
+    const int ways = mesh.axes[axes[position]].size;
+    const auto dim = std::ranges::find_if(heads, [&](const Dim& each) { return each.size % ways == 0; });
+    if (dim == heads.end() || propagator.taken_axes(id).has(axes[position])) continue;
+    chosen.emplace(axes[position], dim->name);
+    dim->size /= ways;
+  }
+  for (const auto& [axis, dim] : chosen) propagator.split(id, dim, axis);
+}
+
+// An op that mixes positions splits its heads as far as they go, and its queries beyond that.
 void apply_context(Propagator& propagator, const Mesh& mesh, const AxisList& axes) {
-  split_everywhere(propagator, kSequenceDim, axes);
   for (const NodeId id : nodes_in_range(propagator)) {
     const Node& node = propagator.graph().nodes[id];
-    if (std::ranges::count(node.rules.whole, Symbol(kSequenceDim)) == 0) continue;
+    const bool needs_sequence = std::ranges::count(node.rules.whole, Symbol(kSequenceDim)) > 0;
+    if (!needs_sequence && node.rules.heads.empty()) continue;
     Shape heads = propagator.graph().shape(node.inputs.at(0));
     std::erase_if(heads, [&](const Dim& dim) {
-      return dim.name == kBatchDim || std::ranges::count(node.rules.whole, dim.name) != 0;
+      return dim.name == kBatchDim || std::ranges::count(node.rules.whole, dim.name) != 0 ||
+             (!needs_sequence && std::ranges::count(node.rules.heads, dim.name) == 0);
     });
-    split_evenly(propagator, mesh, id, heads, axes);
+    (needs_sequence ? split_evenly : split_heads_where_they_divide)(propagator, mesh, id, heads, axes);
   }
-  propagator.spread();
+  split_everywhere(propagator, kSequenceDim, axes);
 }
 
 // Every stage of ZeRO keeps a parameter's master copy in pieces. They differ in when lowering gathers and scatters it.
@@ -220,15 +243,16 @@ void apply_whole(Propagator& propagator, const Mesh& mesh, const Tactic& tactic)
   }
 }
 
-// A chunk must be the same tokens for every op of the loss, which it is if the devices split them all alike.
-void chunk_loss(Propagator& propagator, int block) {
+// A chunk must be the same tokens for every op in the loop, which it is if the devices split them all alike.
+void chunk_tokens(Propagator& propagator, int block, const std::function<bool(const Node&)>& is_in_loop) {
   const Graph& graph = propagator.graph();
   propagator.begin_tactic(-1, {block, block + 1});
   std::optional<AxisList> common;
   for (const NodeId id : nodes_in_range(propagator)) {
     // The loop over chunks lies within the loop over micro-batches.
-    if (std::ranges::count(propagator.sharding()[id], kMicroBatchAxis, &Split::axis) == 0) {
-      propagator.keep_whole(id, {kLossChunkAxis});
+    if (std::ranges::count(propagator.sharding()[id], kMicroBatchAxis, &Split::axis) == 0 ||
+        !is_in_loop(graph.nodes[id])) {
+      propagator.keep_whole(id, {kChunkAxis});
       continue;
     }
     for (const ValueId input : graph.nodes[id].inputs) {
@@ -239,7 +263,7 @@ void chunk_loss(Propagator& propagator, int block) {
       common = axes;
     }
   }
-  split_everywhere(propagator, kSequenceDim, {kLossChunkAxis});
+  split_everywhere(propagator, kSequenceDim, {kChunkAxis});
 }
 
 }  // namespace
@@ -257,6 +281,7 @@ Sharding apply_tactics(const Graph& graph, const Strategy& strategy) {
     propagator.begin_tactic(index, tactic.blocks);
     switch (tactic.kind) {
       case TacticKind::data: split_everywhere(propagator, kBatchDim, tactic.axes); break;
+      case TacticKind::expert: split_everywhere(propagator, kExpertDim, tactic.axes); break;
       case TacticKind::tensor: apply_tensor(propagator, strategy, tactic.axes, inner); break;
       case TacticKind::sequence: apply_sequence(propagator, tactic.axes); break;
       case TacticKind::context: apply_context(propagator, mesh, tactic.axes); break;
@@ -264,14 +289,18 @@ Sharding apply_tactics(const Graph& graph, const Strategy& strategy) {
       case TacticKind::split: apply_split(propagator, mesh, tactic); break;
       case TacticKind::whole: apply_whole(propagator, mesh, tactic); break;
       case TacticKind::recompute:  // it changes the graph, and has been applied already
+      case TacticKind::offload:    // it changes only the program
       case TacticKind::automatic: break;
     }
   }
 
-  for (int block = 0; block < std::ssize(graph.blocks); ++block) {
-    if (graph.blocks[block].kind == Block::Kind::loss && mesh.axes[kLossChunkAxis].size > 1) {
-      chunk_loss(propagator, block);
-    }
+  const auto is_feed_forward = [&, wide = Symbol(kFeedForwardDim)](const Node& node) {
+    return has_dim(graph, node, wide);
+  };
+  for (int block = 0; block < std::ssize(graph.blocks) && mesh.axes[kChunkAxis].size > 1; ++block) {
+    if (graph.blocks[block].kind == Block::Kind::loss)
+      chunk_tokens(propagator, block, [](const Node&) { return true; });
+    if (recompute_of(graph, strategy, block) == Recompute::chunked) chunk_tokens(propagator, block, is_feed_forward);
   }
   return propagator.sharding();
 }

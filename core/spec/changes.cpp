@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "core/spec/keys.h"
 
@@ -53,6 +54,7 @@ void adopt_frozen_reading(JobSpec& spec, const JobSpec& frozen) {
 void adopt_frozen_defaults(JobSpec& spec, const JobSpec& frozen) {
   if (spec.model.path == frozen.model.path) adopt(spec.model.revision, frozen.model.revision);
   adopt_frozen_reading(spec, frozen);
+  if (!spec.precision) spec.has_bf16_weights = frozen.has_bf16_weights;
   adopt(spec.precision, frozen.precision);
   adopt(spec.save_dtype, frozen.save_dtype);
   adopt(spec.learning_rate, frozen.learning_rate);
@@ -63,6 +65,10 @@ void adopt_frozen_defaults(JobSpec& spec, const JobSpec& frozen) {
 std::vector<SpecChange> forbidden_changes(const JobSpec& frozen, const JobSpec& spec) {
   std::vector<SpecChange> changes;
   for (const SpecKey& key : spec_keys()) {
+    // These two matter only through the scale that they give.
+    if ((key.name == "lora.lora_alpha" || key.name == "lora.use_rslora") &&
+        std::abs(frozen.lora.scale() - spec.lora.scale()) <= 1e-12 * spec.lora.scale())
+      continue;
     if (!key.alias_of.empty() || may_change(key.name) || key.write(frozen) == key.write(spec)) continue;
     changes.push_back({std::string(key.name), on_one_line(key.write(frozen)), on_one_line(key.write(spec))});
   }

@@ -11,6 +11,13 @@
 namespace redco {
 namespace {
 
+constexpr std::string_view kTrueBf16 = "bf16_true";
+constexpr auto kOffloadWords =
+    std::to_array<std::pair<std::string_view, bool Offload::*>>({{"weights", &Offload::weights},
+                                                                 {"state", &Offload::state},
+                                                                 {"gradients", &Offload::gradients},
+                                                                 {"activations", &Offload::activations}});
+
 using form::Choice;
 using form::Flag;
 using form::Integer;
@@ -77,6 +84,18 @@ SpecKey devices_key(SpecKey key) {
   return key;
 }
 
+// A type, or one word that says more.
+SpecKey precision_key(SpecKey key) {
+  key.words.emplace_back(kTrueBf16);
+  key.read = [words = key.words](const Setting& setting, JobSpec& spec) {
+    const size_t index = form::index_of_word(setting, words);
+    spec.precision = index == 0 ? DType::f32 : DType::bf16;
+    spec.has_bf16_weights = words[index] == kTrueBf16;
+  };
+  key.write = [](const JobSpec& spec) { return std::string(spec.precision ? spec.precision_name() : ""); };
+  return key;
+}
+
 std::vector<SpecKey> make_keys() {
   constexpr auto kModel = &JobSpec::model;
   constexpr auto kDataset = &JobSpec::dataset;
@@ -101,6 +120,10 @@ std::vector<SpecKey> make_keys() {
           "Values that replace those in config.json; without a path, the whole config", kModel, &ModelSpec::config_json),
       key("model.as_is", Flag{}, "false",
           "Uses config.json and tokenizer.json as they are: unknown keys and unread tensors pass, and only added_tokens and eos_token add a token", kModel, &ModelSpec::as_is),
+      key("model.quantize", Choice{Quantization::nf4}, "none",
+          "Holds the frozen linear weights under LoRA in four bits, as QLoRA does", kModel, &ModelSpec::quantize),
+      key("model.freeze", form::Words{}, "none",
+          "Parameters that are not trained: names of modules, or patterns in which * stands for any text", kModel, &ModelSpec::freeze),
       key("tokenizer", form::Source{{"bytes"}}, "the model's",
           "A hub name, a folder, or bytes (ids 0 to 255, and 256 as the end token)", &JobSpec::tokenizer),
       key("chat_template", form::Source{{"none", "chatml"}, /*may_be_file=*/true}, "the model's",
@@ -156,8 +179,8 @@ std::vector<SpecKey> make_keys() {
           "Where the ranks start: a list of names or name:ranks, or a hostfile", &JobSpec::hosts),
       key("backend", Choice{BackendKind::cpu, BackendKind::cuda}, "auto",
           "The kind of device; on the CPU a device is a rank with an equal share of the cores", &JobSpec::backend),
-      key("precision", Choice{DType::f32, DType::bf16}, "auto",
-          "The type to compute in; auto is bf16 on GPUs that have it, else fp32", &JobSpec::precision),
+      precision_key(key("precision", Choice{DType::f32, DType::bf16}, "auto",
+          "The type to compute in; auto is bf16 on GPUs that have it, else fp32. bf16_true also keeps the weights in bf16 alone", &JobSpec::precision)),
       key("save_dtype", Choice{DType::f32, DType::bf16, DType::f16}, "the source's, or precision from random weights",
           "The type of the saved weights", &JobSpec::save_dtype),
       key("full_determinism", Flag{}, "false",
@@ -190,8 +213,8 @@ std::vector<SpecKey> make_keys() {
       key("max_tokens", form::Count{}, "none",
           "Tokens to train on, in place of epochs, repeating the data if need be", &JobSpec::max_tokens),
 
-      key("optim", Choice{OptimizerKind::adamw, OptimizerKind::sgd, OptimizerKind::muon}, "adamw",
-          "The optimizer. sgd has no momentum; muon is for the layers' matrices, with AdamW for the rest", &JobSpec::optim),
+      key("optim", Choice{OptimizerKind::adamw, OptimizerKind::adamw_8bit, OptimizerKind::sgd, OptimizerKind::muon}, "adamw",
+          "The optimizer. adamw_8bit keeps its moments in bytes; sgd has no momentum; muon is for the layers' matrices, with AdamW for the rest", &JobSpec::optim),
       key("learning_rate", Number{Range::not_negative}, "5e-5; 2e-4 with LoRA; 1e-3 from random weights",
           "The peak rate", &JobSpec::learning_rate),
       key("lr_scheduler_type",
@@ -230,6 +253,8 @@ std::vector<SpecKey> make_keys() {
       key("max_grad_norm", Number{Range::not_negative}, "1",
           "The gradient is clipped to this norm; 0 turns clipping off", &JobSpec::max_grad_norm),
 
+      key("router_aux_loss_coef", Number{Range::not_negative}, "0; the config's from random weights",
+          "The weight of the loss that balances a mixture's experts within each example", &JobSpec::router_aux_loss_coef),
       key("lora.r", Integer{.most = 1 << 16}, "8",
           "The rank of the update. Any key under lora, or lora: {}, turns LoRA on", kLora, &LoraSpec::r),
       key("lora.lora_alpha", Number{Range::positive}, "twice r",
@@ -238,9 +263,17 @@ std::vector<SpecKey> make_keys() {
           "Dropout on the adapters' input", kLora, &LoraSpec::lora_dropout),
       key("lora.target_modules", form::Words{}, "all-linear",
           "The linear layers to adapt: the ends of their names, or one regular expression", kLora, &LoraSpec::target_modules),
+      key("lora.target_parameters", form::Words{}, "none",
+          "Stacks of experts to adapt, by the ends of their names; all-linear has them already", kLora, &LoraSpec::target_parameters),
+      key("lora.layers_to_transform", form::Indices{"layer numbers"}, "all",
+          "The layers that get adapters, from 0", kLora, &LoraSpec::layers_to_transform),
+      key("lora.use_rslora", Flag{}, "false",
+          "Scales the update by lora_alpha / sqrt(r)", kLora, &LoraSpec::use_rslora),
+      key("lora.use_dora", Flag{}, "false",
+          "Also trains the length of each row of an adapted weight, apart from its direction", kLora, &LoraSpec::use_dora),
       key("lora.modules_to_save", form::Words{}, "a new head",
           "Modules that are trained whole, and saved with the adapter", kLora, &LoraSpec::modules_to_save),
-      key("lora.trainable_token_indices", form::TokenIds{}, "auto",
+      key("lora.trainable_token_indices", form::Indices{"token ids, or auto"}, "auto",
           "The tokens whose rows of the embedding and the head are trained; auto is those that are new or untrained", kLora, &LoraSpec::trainable_token_indices),
       key("generation.max_new_tokens", Integer{.most = 1 << 20}, "256",
           "The most tokens to generate",
@@ -293,14 +326,16 @@ std::vector<SpecKey> make_keys() {
           "Stages that split the layers", kPins, &ParallelPins::pipeline),
       key("parallel.context", degree, "auto",
           "Ranks that split the tokens of a row", kPins, &ParallelPins::context),
+      key("parallel.expert", degree, "auto",
+          "Ranks that split a layer's experts. They are taken from the data and tensor ranks", kPins, &ParallelPins::expert),
       key("parallel.zero", Integer{.least = 0, .most = 3}, "auto",
           "1 splits optimizer state over the data ranks; 2 also gradients; 3 also parameters", kPins, &ParallelPins::zero),
       key("parallel.sequence", Flag{}, "auto",
           "Splits activations along the sequence between tensor-parallel regions", kPins, &ParallelPins::sequence),
-      key("parallel.recompute", Choice{Recompute::none, Recompute::selective, Recompute::full}, "auto",
+      key("parallel.recompute", Choice{Recompute::none, Recompute::selective, Recompute::full, Recompute::chunked}, "auto",
           "Which activations are computed again in place of being kept", kPins, &ParallelPins::recompute),
       key("parallel.micro_batch_size", Integer{}, "auto",
-          "The most rows that one data rank runs at a time", kPins, &ParallelPins::micro_batch_size),
+          "The most rows of the longest length that one data rank runs at a time", kPins, &ParallelPins::micro_batch_size),
       key("parallel.schedule",
           Choice{PipelineSchedule::gpipe, PipelineSchedule::one_f_one_b, PipelineSchedule::interleaved,
                  PipelineSchedule::zero_bubble},
@@ -309,7 +344,7 @@ std::vector<SpecKey> make_keys() {
       key("parallel.virtual_stages", degree, "auto",
           "Chunks of layers on each pipeline rank", kPins, &ParallelPins::virtual_stages),
       key("parallel.offload", Flag{}, "auto",
-          "Keeps master weights, optimizer state and gradients in host memory (GPUs only)", kPins, &ParallelPins::offload),
+          "Keeps master weights and optimizer state in host memory, and lets the planner add gradients, frozen weights and activations (GPUs only)", kPins, &ParallelPins::offload),
       key("parallel.overlap", Flag{}, "auto",
           "Lets collectives run beside computation", kPins, &ParallelPins::overlap),
       key("tactics", form::Tactics{}, "none",
@@ -342,6 +377,24 @@ bool is_section(std::string_view name) {
   return std::ranges::any_of(spec_keys(), [&](const SpecKey& key) { return key.name.starts_with(prefix); });
 }
 
+std::vector<std::string> Offload::words() const {
+  std::vector<std::string> words;
+  for (const auto& [word, member] : kOffloadWords) {
+    if (this->*member) words.emplace_back(word);
+  }
+  return words;
+}
+
+bool Offload::add(std::string_view word) {
+  const auto* found = std::ranges::find(kOffloadWords, word, [](const auto& each) { return each.first; });
+  if (found != kOffloadWords.end()) this->*found->second = true;
+  return found != kOffloadWords.end();
+}
+
+std::string_view JobSpec::precision_name() const {
+  return has_bf16_weights ? kTrueBf16 : name_of(precision.value_or(DType::f32));
+}
+
 std::string_view name_of(WeightInit value) { return word_of(value, {"pretrained", "random"}); }
 std::string_view name_of(OverlongRule value) { return word_of(value, {"split", "truncate", "drop", "error"}); }
 std::string_view name_of(TrainedTurns value) { return word_of(value, {"assistant", "last_assistant", "all"}); }
@@ -354,9 +407,10 @@ std::string_view name_of(TaskKind value) {
   return kNames[static_cast<size_t>(value)];
 }
 std::string_view name_of(BackendKind value) { return word_of(value, {"cpu", "cuda"}); }
-std::string_view name_of(OptimizerKind value) { return word_of(value, {"adamw", "sgd", "muon"}); }
+std::string_view name_of(OptimizerKind value) { return word_of(value, {"adamw", "sgd", "muon", "adamw_8bit"}); }
+std::string_view name_of(Quantization value) { return word_of(value, {"nf4"}); }
 std::string_view name_of(RampShape value) { return word_of(value, {"linear", "cosine", "1-sqrt"}); }
-std::string_view name_of(Recompute value) { return word_of(value, {"none", "selective", "full"}); }
+std::string_view name_of(Recompute value) { return word_of(value, {"none", "selective", "full", "chunked"}); }
 
 std::string_view name_of(SchedulerKind value) {
   return word_of(value,
@@ -364,7 +418,8 @@ std::string_view name_of(SchedulerKind value) {
 }
 
 std::string_view name_of(TacticKind value) {
-  return word_of(value, {"data", "tensor", "sequence", "context", "zero", "recompute", "split", "whole", "auto"});
+  return word_of(value, {"data", "tensor", "sequence", "context", "zero", "recompute", "split", "whole", "expert",
+                         "offload", "auto"});
 }
 
 std::string_view name_of(PipelineSchedule value) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "core/base/encoding.h"
 #include "core/base/error.h"
@@ -91,6 +92,13 @@ void check_schedule(const JobSpec& spec) {
 
 void check_degrees(const JobSpec& spec) {
   const ParallelPins& pins = spec.parallel;
+  const int expert = pins.expert.value_or(1);
+  const int64_t others = int64_t{pins.pipeline.value_or(1)} * pins.context.value_or(1);
+  if (pins.data && pins.tensor ? int64_t{*pins.data} * *pins.tensor % expert != 0
+                               : expert > 1 && spec.devices && *spec.devices % (others * expert) != 0) {
+    fail_input("{}the experts' {} ranks are taken from the data and tensor ranks, so they must divide their number",
+               spec.at("parallel.expert"), expert);
+  }
   if (!spec.devices || pins.allows(*spec.devices)) return;
   const std::initializer_list<std::pair<std::string_view, std::optional<int>>> degrees{
       {"parallel.data", pins.data},
@@ -172,6 +180,11 @@ void check_generation(const JobSpec& spec) {
   }
 }
 
+void check_adapted_layers(const JobSpec& spec) {
+  if (spec.lora.layers_to_transform && spec.lora.layers_to_transform->empty())
+    fail_input("{}name at least one layer, or remove the key to adapt all", spec.at("lora.layers_to_transform"));
+}
+
 JobSpec read_settings(const Settings& settings, const std::optional<Path>& file) {
   JobSpec spec;
   spec.cache_dir = std::filesystem::absolute(user_cache_folder() / "redco").lexically_normal();
@@ -197,6 +210,7 @@ JobSpec read_settings(const Settings& settings, const std::optional<Path>& file)
     spec.generation.max_new_tokens = GenerationSpec::kDefaultNewTokens;
   }
 
+  check_adapted_layers(spec);
   if (spec.model.path.empty()) spec.model.init = WeightInit::random;
   if (spec.lr_scheduler_type == SchedulerKind::constant) spec.warmup_steps = 0;
   return spec;
@@ -213,9 +227,14 @@ std::string indented(std::string_view lines, std::string_view indent) {
 
 }  // namespace
 
+double LoraSpec::scale() const {
+  const auto rank = static_cast<double>(r.value_or(kDefaultRank));
+  return lora_alpha.value_or(0) / (use_rslora == true ? std::sqrt(rank) : rank);
+}
+
 int64_t ParallelPins::degree_product() const {
-  int64_t product = 1;
-  for (const std::optional<int> degree : {data, tensor, pipeline, context}) {
+  int64_t product = std::lcm(int64_t{data.value_or(1)} * tensor.value_or(1), expert.value_or(1));
+  for (const std::optional<int> degree : {pipeline, context}) {
     product = std::min(product * degree.value_or(1), int64_t{1} << 31);
   }
   return product;

@@ -21,7 +21,8 @@ enum class OverlongRule : uint8_t { split, truncate, drop, error };
 enum class TrainedTurns : uint8_t { assistant, last_assistant, all };
 enum class TaskKind : uint8_t;  // see task_kind.h
 enum class BackendKind : uint8_t { cpu, cuda };
-enum class OptimizerKind : uint8_t { adamw, sgd, muon };
+enum class OptimizerKind : uint8_t { adamw, sgd, muon, adamw_8bit };
+enum class Quantization : uint8_t { nf4 };
 enum class SchedulerKind : uint8_t {
   linear,
   cosine,
@@ -31,9 +32,21 @@ enum class SchedulerKind : uint8_t {
   constant_with_warmup
 };
 enum class RampShape : uint8_t { linear, cosine, one_minus_sqrt };
-enum class Recompute : uint8_t { none, selective, full };
+enum class Recompute : uint8_t { none, selective, full, chunked };
 enum class PipelineSchedule : uint8_t { gpipe, one_f_one_b, interleaved, zero_bubble };
-enum class TacticKind : uint8_t { data, tensor, sequence, context, zero, recompute, split, whole, automatic };
+enum class TacticKind : uint8_t {
+  data,
+  tensor,
+  sequence,
+  context,
+  zero,
+  recompute,
+  split,
+  whole,
+  expert,
+  offload,
+  automatic
+};
 
 // The word that a job file uses for a value.
 std::string_view name_of(WeightInit value);
@@ -42,11 +55,27 @@ std::string_view name_of(TrainedTurns value);
 std::string_view name_of(TaskKind value);
 std::string_view name_of(BackendKind value);
 std::string_view name_of(OptimizerKind value);
+std::string_view name_of(Quantization value);
 std::string_view name_of(SchedulerKind value);
 std::string_view name_of(RampShape value);
 std::string_view name_of(Recompute value);
 std::string_view name_of(PipelineSchedule value);
 std::string_view name_of(TacticKind value);
+
+// What a block keeps in its host's memory, and brings to the GPU only around its use.
+struct Offload {
+  bool weights = false;      // those that no master copy stands behind: frozen ones, and those of bf16_true
+  bool state = false;        // fp32 master weights and the optimizer's moments
+  bool gradients = false;    // their sums, until the update
+  bool activations = false;  // what the forward pass saves for the backward pass
+
+  auto operator<=>(const Offload&) const = default;
+  bool any() const { return *this != Offload{}; }
+  std::vector<std::string> words() const;
+  bool add(std::string_view word);  // false if it names no member
+};
+
+constexpr Offload kTrainingState{.state = true, .gradients = true};
 
 struct ModelSpec {
   std::string path;  // a folder (always absolute), a hub name, or empty when `config_json` is the whole config
@@ -54,6 +83,8 @@ struct ModelSpec {
   WeightInit init = WeightInit::pretrained;  // always `random` when there is no path
   std::string config_json = "{}";            // an object whose members replace those of config.json
   bool as_is = false;                        // config.json and tokenizer.json are taken at their word
+  std::optional<Quantization> quantize;
+  std::vector<std::string> freeze;  // shell patterns
 
   bool operator==(const ModelSpec&) const = default;
 };
@@ -87,10 +118,15 @@ struct LoraSpec {
   std::vector<std::string> target_modules;
   std::vector<std::string> modules_to_save;
   std::optional<std::vector<int64_t>> trainable_token_indices;
+  std::vector<std::string> target_parameters;
+  std::optional<bool> use_rslora;
+  std::optional<bool> use_dora;
+  std::optional<std::vector<int64_t>> layers_to_transform;
   bool trains_head_rows = true;  // not a key: an adapter may have those tokens' rows of the embedding alone
 
   bool operator==(const LoraSpec&) const = default;
   bool is_on() const { return *this != LoraSpec{}; }
+  double scale() const;  // of the update
 };
 
 // With transformers' meanings.
@@ -139,6 +175,7 @@ struct ParallelPins {
   std::optional<int> virtual_stages;
   std::optional<bool> offload;
   std::optional<bool> overlap;
+  std::optional<int> expert;  // taken from the data and tensor ranks
 
   bool operator==(const ParallelPins&) const = default;
   int64_t degree_product() const;  // of those that are pinned, and at most 2^31
@@ -155,6 +192,7 @@ struct TacticSpec {
   Recompute mode = Recompute::none;
   std::string values;
   std::string dim;
+  Offload what;
 
   bool operator==(const TacticSpec&) const = default;
 };
@@ -220,6 +258,7 @@ struct JobSpec {
   HostsSpec hosts;
   std::optional<BackendKind> backend;
   std::optional<DType> precision;
+  bool has_bf16_weights = false;  // `precision` is then bf16, and is written bf16_true
   std::optional<DType> save_dtype;
   bool full_determinism = false;
   std::optional<int64_t> memory_per_device_bytes;
@@ -242,6 +281,7 @@ struct JobSpec {
   double adam_beta2 = 0.999;
   double adam_epsilon = 1e-8;
   double max_grad_norm = 1;  // 0 turns clipping off
+  std::optional<double> router_aux_loss_coef;
 
   LoraSpec lora;
   GenerationSpec generation;
@@ -267,6 +307,7 @@ struct JobSpec {
   // The same as the opening of a message: "job.yaml:7: ", or nothing.
   std::string at(std::string_view key) const;
 
+  std::string_view precision_name() const;
   int64_t most_checkpoints() const { return save_total_limit > 0 ? save_total_limit : INT32_MAX; }
 
   bool operator==(const JobSpec&) const = default;

@@ -18,12 +18,22 @@ std::string read_axes(const Setting& setting) {
   return join(names, ",");
 }
 
+Offload read_offload(const Setting& setting) {
+  Offload what;
+  const bool are_known =
+      std::ranges::all_of(Words::read(setting), [&](const std::string& word) { return what.add(word); });
+  if (!are_known || !what.any()) refuse_value(setting, "a list of weights, state, gradients or activations");
+  return what;
+}
+
 void read_option(const YamlNode& option, TacticSpec& tactic) {
   const Setting setting{option.key, option};
   if (option.key == "over") tactic.over = read_axes(setting);
   if (option.key == "blocks") tactic.blocks = Text::read(setting);
   if (option.key == "stage") tactic.stage = static_cast<int>(Integer{.least = 1, .most = 3}.read(setting));
-  if (option.key == "mode") tactic.mode = Choice{Recompute::none, Recompute::selective, Recompute::full}.read(setting);
+  if (option.key == "mode")
+    tactic.mode = Choice{Recompute::none, Recompute::selective, Recompute::full, Recompute::chunked}.read(setting);
+  if (option.key == "what") tactic.what = read_offload(setting);
   if (option.key == "values") tactic.values = Text::read(setting);
   if (option.key == "dim") tactic.dim = Text::read(setting);
 }
@@ -37,7 +47,8 @@ TacticSpec read_tactic(const YamlNode& item) {
       .kind = Kind::scalar, .where = item.where, .text = has_options ? item.children[0].key : item.text};
   using enum TacticKind;
   TacticSpec tactic{
-      Choice{data, tensor, sequence, context, zero, recompute, split, whole, automatic}.read({"tactic", name})};
+      Choice{data, tensor, sequence, context, zero, recompute, split, whole, expert, offload, automatic}.read(
+          {"tactic", name})};
   const TacticOptions options = options_of(tactic.kind);
   const YamlNode given = has_options ? item.children[0] : YamlNode{};
   if (given.kind != Kind::map && given.kind != Kind::null) {
@@ -63,6 +74,7 @@ TacticOptions options_of(TacticKind kind) {
   switch (kind) {
     case TacticKind::zero: return {{"stage"}, {"stage", "over", "blocks"}};
     case TacticKind::recompute: return {{"mode"}, {"mode", "blocks"}};
+    case TacticKind::offload: return {{"what"}, {"what", "blocks"}};
     case TacticKind::split: return {{"values", "dim", "over"}, {"values", "dim", "over", "blocks"}};
     case TacticKind::whole: return {{"values"}, {"values", "over", "blocks"}};
     case TacticKind::automatic: return {};
@@ -94,6 +106,7 @@ std::string Tactics::write(const std::vector<TacticSpec>& tactics) {
     };
     add("stage", tactic.kind == TacticKind::zero ? std::to_string(tactic.stage) : "");
     add("mode", tactic.kind == TacticKind::recompute ? name_of(tactic.mode) : "");
+    add("what", tactic.what.any() ? "[" + join(tactic.what.words(), ", ") + "]" : "");
     add_text("values", tactic.values);
     add_text("dim", tactic.dim);
     add_text("over", tactic.over);

@@ -209,14 +209,14 @@ std::string Words::write(const std::vector<std::string>& value) {
   return items.empty() ? "" : "[" + join(items, ", ") + "]";
 }
 
-std::vector<int64_t> TokenIds::read(const Setting& setting) {
-  if (setting.value.kind != Kind::list) refuse_value(setting, "a list of token ids, or auto");
+std::vector<int64_t> Indices::read(const Setting& setting) const {
+  if (setting.value.kind != Kind::list) refuse_value(setting, fmt::format("a list of {}", what));
   std::vector<int64_t> ids;
   for (const YamlNode& item : setting.value.children) ids.push_back(Integer{.least = 0}.read({setting.key, item}));
   return ids;
 }
 
-std::string TokenIds::write(const std::vector<int64_t>& value) { return fmt::format("[{}]", fmt::join(value, ", ")); }
+std::string Indices::write(const std::vector<int64_t>& value) { return fmt::format("[{}]", fmt::join(value, ", ")); }
 
 std::string Source::read(const Setting& setting) const {
   const Path path = absolute_path(setting, "a hub name or a folder");

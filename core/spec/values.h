@@ -102,10 +102,11 @@ struct Words {
   static std::string write(const std::vector<std::string>& value);
 };
 
-// A list of token ids, which may be empty.
-struct TokenIds {
+// A list of whole numbers from 0, which may be empty.
+struct Indices {
   static constexpr ValueKind kKind = ValueKind::ids;
-  static std::vector<int64_t> read(const Setting& setting);
+  std::string_view what;  // they are, for an error
+  std::vector<int64_t> read(const Setting& setting) const;
   static std::string write(const std::vector<int64_t>& value);
 };
 

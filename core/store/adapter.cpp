@@ -18,7 +18,8 @@ using Json = nlohmann::ordered_json;
 constexpr auto kKnownKeys = std::to_array<std::string_view>({
     // Read below.
     "peft_type", "task_type", "base_model_name_or_path", "revision", "r", "lora_alpha", "lora_dropout", "use_rslora",
-    "target_modules", "modules_to_save", "trainable_token_indices", "fan_in_fan_out", "bias", "init_lora_weights",
+    "use_dora", "target_modules", "target_parameters", "layers_to_transform", "modules_to_save",
+    "trainable_token_indices", "fan_in_fan_out", "bias", "init_lora_weights",
     // Notes, and how PEFT runs it.
     "peft_version", "auto_mapping", "inference_mode", "runtime_config", "ensure_weight_tying",
     // Details of what another key turns on.
@@ -85,10 +86,15 @@ AdapterConfig read_members(Json& json, const std::string& file) {
   if (rank < 1 || rank > 1 << 16) refuse("r");
   if (dropout < 0 || dropout >= 1) refuse("lora_dropout");
   config.lora = {.r = rank,
-                 .lora_alpha = json.value("lora_alpha", 8.0) * (json["use_rslora"] == true ? std::sqrt(rank) : 1),
+                 .lora_alpha = json.value("lora_alpha", 8.0),
                  .lora_dropout = dropout,
                  .target_modules = names_in(json["target_modules"]),
-                 .modules_to_save = names_in(json["modules_to_save"])};
+                 .modules_to_save = names_in(json["modules_to_save"]),
+                 .target_parameters = names_in(json["target_parameters"])};
+  if (json["use_rslora"] == true) config.lora.use_rslora = true;
+  if (json["use_dora"] == true) config.lora.use_dora = true;
+  if (const Json& layers = json["layers_to_transform"]; !layers.empty())
+    config.lora.layers_to_transform = (layers.is_array() ? layers : Json::array({layers})).get<std::vector<int64_t>>();
   if (!read_token_indices(json["trainable_token_indices"], config.lora)) refuse("trainable_token_indices");
   // PEFT writes a set, in any order.
   std::ranges::sort(config.lora.target_modules);
@@ -136,6 +142,13 @@ void write_adapter_config(const Path& folder, const AdapterConfig& config) {
             {"bias", "none"},
             {"fan_in_fan_out", config.has_inputs_first},
             {"inference_mode", true}};
+  if (!lora.target_parameters.empty()) {
+    json["target_parameters"] = lora.target_parameters;
+    json["lora_dropout"] = 0;  // PEFT refuses any other beside those
+  }
+  if (lora.use_rslora == true) json["use_rslora"] = true;
+  if (lora.use_dora == true) json["use_dora"] = true;
+  if (lora.layers_to_transform) json["layers_to_transform"] = *lora.layers_to_transform;
   if (!config.task_type.empty()) json["task_type"] = config.task_type;
   for (const std::string& module : config.token_modules) {
     json["trainable_token_indices"][module] = lora.trainable_token_indices.value_or(std::vector<int64_t>());

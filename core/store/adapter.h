@@ -16,7 +16,15 @@ constexpr std::string_view kBaseDigestName = "base_model_digest.txt";
 constexpr std::string_view kAdapterPrefix = "base_model.model.";
 constexpr std::string_view kLoraASuffix = ".lora_A.weight";
 constexpr std::string_view kLoraBSuffix = ".lora_B.weight";
+// PEFT wraps a module of experts once for each stack that it adapts. With two, this follows the first one's module.
+constexpr std::string_view kInnerWrapperSuffix = ".base_layer";
 constexpr std::string_view kTokenRowsSuffix = ".token_adapter.trainable_tokens_delta";  // whole rows, despite the name
+constexpr std::string_view kMagnitudeSuffix = ".lora_magnitude_vector";                 // DoRA's length of each row
+constexpr std::string_view kBaseNormsSuffix = ".base_norms";  // the same of the base's weight, which is never saved
+
+inline bool is_row_norms(std::string_view tensor) {
+  return tensor.ends_with(kMagnitudeSuffix) || tensor.ends_with(kBaseNormsSuffix);
+}
 
 inline bool is_low_rank(std::string_view tensor) {
   return tensor.ends_with(kLoraASuffix) || tensor.ends_with(kLoraBSuffix);
@@ -24,7 +32,7 @@ inline bool is_low_rank(std::string_view tensor) {
 
 // Whether a tensor is a change to one of the base's, and not a whole weight.
 inline bool adapts_another(std::string_view tensor) {
-  return is_low_rank(tensor) || tensor.ends_with(kTokenRowsSuffix);
+  return is_low_rank(tensor) || is_row_norms(tensor) || tensor.ends_with(kTokenRowsSuffix);
 }
 
 struct AdapterConfig {

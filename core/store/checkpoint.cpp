@@ -42,6 +42,7 @@ Json json_of(const SavedState& state) {
                          {"shape", stored->tensor_sizes},
                          {"offset", stored->offset},
                          {"strides", stored->strides}};
+    if (stored->stays_f32) json["stored_as"]["stays_f32"] = true;
   }
   return json;
 }
@@ -58,7 +59,8 @@ SavedState state_of(const Json& json, const Path& path) {
   if (!dtype) fail_damaged(path, "has a state of an unknown dtype");
   SavedState state{.name = json.at("name"), .shape = json.at("shape"), .dtype = *dtype};
   if (const auto stored = json.find("stored_as"); stored != json.end()) {
-    state.stored = {stored->at("tensor"), stored->at("shape"), stored->at("offset"), stored->at("strides")};
+    state.stored = {stored->at("tensor"), stored->at("shape"), stored->at("offset"), stored->at("strides"),
+                    stored->value("stays_f32", false)};
   }
   return state;
 }

@@ -30,7 +30,8 @@ void read_parameter(const ShardReader& shards, const SavedState& state, const St
 
 }  // namespace
 
-void export_checkpoint(const Path& checkpoint, const Path& folder, const WeightFormat& format) {
+void export_checkpoint(const Path& checkpoint, const Path& folder, const WeightFormat& format,
+                       const CarriedTensors& carried) {
   const Manifest manifest = read_manifest(checkpoint);
   for (const SavedFile& file : manifest.files) verify_file(checkpoint, file);
   for (const SavedFile& file : manifest.files) {
@@ -47,8 +48,11 @@ void export_checkpoint(const Path& checkpoint, const Path& folder, const WeightF
     for (const SavedState& state : manifest.states) {
       if (state.stored && state.stored->tensor == tensor.name) read_parameter(shards, state, *state.stored, sink);
     }
+    carried.give(tensor, sink);
   };
-  write_weights(folder, tensors_to_save(parameters, format.dtype.value_or(manifest.model_dtype)), format.seed, source);
+  std::vector<TensorToSave> tensors = tensors_to_save(parameters, format.dtype.value_or(manifest.model_dtype));
+  tensors.insert(tensors.end(), carried.tensors.begin(), carried.tensors.end());
+  write_weights(folder, tensors, format.seed, source);
 }
 
 void export_model(const Path& model, const Path& folder, const WeightFormat& format) {

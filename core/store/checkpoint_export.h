@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/store/checkpoint.h"
+#include "core/store/model_writer.h"
 #include "core/store/run_layout.h"
 
 namespace redco {
@@ -14,7 +15,8 @@ struct WeightFormat {
 };
 
 // Both create `folder`. The first verifies the checkpoint before that.
-void export_checkpoint(const Path& checkpoint, const Path& folder, const WeightFormat& format);
+void export_checkpoint(const Path& checkpoint, const Path& folder, const WeightFormat& format,
+                       const CarriedTensors& carried = {});
 void export_model(const Path& model, const Path& folder, const WeightFormat& format);
 
 // Whether a model or its tokenizer may have a file or a folder of this name.

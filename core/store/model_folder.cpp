@@ -15,7 +15,7 @@ using Json = nlohmann::ordered_json;
 constexpr auto kTokenizerFileNames = std::to_array<std::string_view>(
     {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
      "merges.txt", "vocab.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "chat_template.jinja",
-     "chat_template.json", "preprocessor_config.json"});
+     "chat_template.json", "preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"});
 
 // Older models have these in config.json, which a generation_config.json hides.
 constexpr std::array kGenerationKeys{"bos_token_id",
@@ -60,6 +60,13 @@ void replace_dtype(Json& config, DType dtype) {
   for (const char* key : {"dtype", "torch_dtype"}) {
     if (config.contains(key)) config[key] = torch_name_of(dtype);
   }
+  if (config.contains("text_config")) replace_dtype(config["text_config"], dtype);
+}
+
+// Weights are always saved widened. Returns whether the config said otherwise.
+bool drop_quantization(Json& config) {
+  const bool was_within = config.contains("text_config") && drop_quantization(config["text_config"]);
+  return (config.is_object() && config.erase("quantization_config") > 0) || was_within;
 }
 
 Json saved_config(const ModelFolderContents& contents) {
@@ -67,6 +74,7 @@ Json saved_config(const ModelFolderContents& contents) {
   if (contents.padding_token) config["pad_token_id"] = *contents.padding_token;
   for (const char* path : {"_name_or_path", "name_or_path"}) config.erase(path);
   if (contents.adapter) return config;  // its type is the base's
+  drop_quantization(config);
   // Every version of transformers reads torch_dtype; only the newer ones read dtype.
   if (!config.contains("dtype")) config["torch_dtype"] = torch_name_of(contents.dtype);
   replace_dtype(config, contents.dtype);
@@ -130,9 +138,10 @@ std::span<const std::string_view> tokenizer_file_names() { return kTokenizerFile
 
 void copy_model_file(const Path& source, const Path& name, const Path& folder, std::optional<DType> dtype) {
   make_folder((folder / name).parent_path());
-  if (name != kConfigName || !dtype) return copy_in_blocks(source / name, folder / name);
+  if (name != kConfigName) return copy_in_blocks(source / name, folder / name);
   Json config = parse_object(read_text_file(source / name), source / name);
-  replace_dtype(config, *dtype);
+  if (!drop_quantization(config) && !dtype) return copy_in_blocks(source / name, folder / name);
+  if (dtype) replace_dtype(config, *dtype);
   write_json(folder / name, config);
 }
 

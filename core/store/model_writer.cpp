@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kCheckedElements = 16 * kKiB;
 
 WeightFiles create(const Path& folder, std::span<const TensorToSave> tensors) {
-  create_weight_files(folder, lay_out_weights(tensors));
+  create_weight_files(folder, lay_out_weights(with_experts_apart(tensors)));
   return WeightFiles(folder, File::Mode::update);
 }
 
@@ -58,6 +58,10 @@ void ModelWriter::finish() const {
            files_.folder().string());
 }
 
+void CarriedTensors::give(const TensorToSave& tensor, const WeightSink& sink) const {
+  if (std::ranges::count(tensors, tensor.name, &TensorToSave::name) > 0) source(tensor, sink);
+}
+
 void write_weights(const Path& folder, std::span<const TensorToSave> tensors, uint64_t seed,
                    const WeightSource& source) {
   ModelWriter writer(folder, tensors, seed);
@@ -74,7 +78,8 @@ std::vector<TensorToSave> tensors_to_save(std::span<const StoredAs> parameters, 
   std::vector<TensorToSave> tensors;
   std::set<std::string_view> listed;
   for (const StoredAs& stored : parameters) {
-    if (listed.insert(stored.tensor).second) tensors.push_back({stored.tensor, dtype, stored.tensor_sizes});
+    if (listed.insert(stored.tensor).second)
+      tensors.push_back({stored.tensor, saved_dtype(stored, dtype), stored.tensor_sizes});
   }
   return tensors;
 }

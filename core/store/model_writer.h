@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <functional>
+#include <memory>
 
 #include "core/store/rounding.h"
 #include "core/store/weight_files.h"
@@ -46,9 +47,20 @@ using WeightSink = std::function<void(const Region& region, std::span<float> val
 // Gives each element of the tensor to the sink once. It is called on several threads.
 using WeightSource = std::function<void(const TensorToSave& tensor, const WeightSink& sink)>;
 
+// Tensors that are saved as a model's source has them.
+struct CarriedTensors {
+  std::vector<TensorToSave> tensors;
+  WeightSource source;
+
+  // As a WeightSource, which gives nothing for any other tensor.
+  void give(const TensorToSave& tensor, const WeightSink& sink) const;
+};
+
 // Runs a ModelWriter over weights that this process can read by itself.
 void write_weights(const Path& folder, std::span<const TensorToSave> tensors, uint64_t seed,
                    const WeightSource& source);
+
+inline DType saved_dtype(const StoredAs& stored, DType of_model) { return stored.stays_f32 ? DType::f32 : of_model; }
 
 // A tensor for each that is named, in the order of their first mention.
 std::vector<TensorToSave> tensors_to_save(std::span<const StoredAs> parameters, DType dtype);

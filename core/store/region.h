@@ -31,6 +31,19 @@ Region region_of(const StoredAs& stored, const Box& box);
 
 int64_t element_count(const Region& region);
 
+// Calls visit(place among the floats, element of the tensor), in row-major order.
+template <typename Visit>
+void for_each_element(const Region& region, const Visit& visit) {
+  const int64_t run = region.sizes.empty() ? 1 : region.sizes.back();
+  const int64_t stride = region.sizes.empty() ? 1 : region.strides.back();
+  for (int64_t place = 0, count = element_count(region); place < count; place += run) {
+    int64_t start = region.offset;
+    for (int64_t dim = std::ssize(region.sizes) - 2, rest = place / run; dim >= 0; rest /= region.sizes[dim--])
+      start += rest % region.sizes[dim] * region.strides[dim];
+    for (int64_t index = 0; index < run; ++index) visit(place + index, start + index * stride);
+  }
+}
+
 // Whether the region stays within a tensor of so many elements.
 bool lies_within(const Region& region, int64_t tensor_elements);
 

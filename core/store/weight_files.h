@@ -9,12 +9,14 @@
 #include <vector>
 
 #include "core/base/file.h"
+#include "core/store/joined_tensors.h"
 #include "core/store/region.h"
 #include "core/store/safetensors.h"
 
 namespace redco {
 
-// The const methods may be called from several threads. ModelWriter is what saves a model.
+// It shows joined tensors in the place of their pieces. The const methods may be called from several threads.
+// ModelWriter is what saves a model.
 class WeightFiles {
  public:
   // Opens an adapter's file or model.safetensors, or else the shards that the index names, and checks every header.
@@ -35,28 +37,34 @@ class WeightFiles {
   void read_in_pieces(const StoredTensor& tensor, int64_t most_elements,
                       const std::function<void(const Region& region, std::span<float> values)>& visit) const;
 
+  // If the tensor is stored in NF4, in blocks and groups of the usual sizes.
+  std::optional<Nf4Scales> nf4_scales(std::string_view name) const;
+
   // Also drops the files from the kernel's cache, so that the next read shows what the disk has.
   void sync() const;
 
  private:
-  struct Place {
-    size_t file;
-    size_t tensor;
+  struct Entry {
+    StoredTensor tensor;
+    size_t file = 0;
+    std::optional<JoinedTensor::Kind> kind;  // if it is joined from other entries
+    std::vector<size_t> pieces;
+    std::shared_ptr<const FourBitTensor> four_bits;
   };
 
-  struct Access {
-    const File& file;
-    int64_t start_byte;
-    DType dtype;
-  };
-
+  void open_all(File::Mode mode);
   void open(const Path& path, File::Mode mode);
-  Access access(std::string_view name, const Region& region, int64_t floats) const;
+  void join_tensors();
+  const Entry& checked_entry(std::string_view name, const Region& region, int64_t floats) const;
+  ReadPiece piece_reader(const Entry& entry) const;
+  void read_entry(const Entry& entry, const Region& region, std::span<float> target) const;
+  void write_entry(const Entry& entry, const Region& region, std::span<const float> source) const;
 
   Path folder_;
   std::vector<File> files_;
-  std::vector<StoredTensor> tensors_;
-  std::map<std::string, Place, std::less<>> places_;
+  std::vector<Entry> entries_;
+  std::map<std::string, size_t, std::less<>> places_;  // of the entries that are shown
+  std::vector<StoredTensor> tensors_;                  // those again, in order
 };
 
 // A digest of the first elements of each tensor, which any training changes.

@@ -21,6 +21,13 @@ struct BatchShape {
   int64_t picks = 0;  // unless it is 0, the head sees only a row's trained tokens, and there are at most so many
   // If it is packed and this is known: the mean, over the tokens, of the length of the example that each is in.
   int64_t usual_example = 0;
+  // Unless they are 0, these bound a packed row's examples, and the tokens of each, more tightly than `length`.
+  int64_t examples = 0;
+  int64_t longest_example = 0;
+  bool chooses_tokens = false;  // in generation: the device gives each row's best token, in the place of all its scores
+
+  int64_t examples_in_row() const { return !packed ? 1 : (examples > 0 ? examples : length); }
+  int64_t head_length() const { return picks > 0 ? picks : (target_length > 0 ? target_length : length); }
 
   bool operator==(const BatchShape&) const = default;
 };

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/ir/ops/contract.h"
 #include "core/ir/ops/gather.h"
 #include "core/ir/ops/movement.h"
 #include "core/ir/ops/sources.h"
+#include "core/tasks/collate.h"
 #include "core/tasks/inputs.h"
-#include "core/tasks/packing.h"
 #include "core/tasks/spelling.h"
 
 namespace redco {
@@ -25,6 +26,18 @@ void fill_last_places(const InputSlot& slot) {
   for (int32_t example = 0; example < slot.row.examples(); ++example) {
     slot.values[example] = slot.row.range_of(example).second - 1;
   }
+}
+
+// Of the examples that have a token at these places.
+Value mean_of_examples(Value hidden, Value places) {
+  Graph& graph = *hidden.graph;
+  const Shape examples = places.shape();
+  const Shape grid = without(hidden.shape(), {hidden.shape().back()});
+  const Value segments = input(graph, kSegmentsInput, {DType::i32, grid});
+  const Value numbers = gather(segments, kSequenceDim, places);
+  const Value is_own = pointwise(graph, equal(numbers, segments), {DType::f32, concat(examples, {grid[1]})});
+  const Value sums = contract(is_own, hidden, concat(examples, {hidden.shape().back()}));
+  return sums / maximum(sum_to(is_own, examples), 1);
 }
 
 void tally_classes(const Batch& batch, BatchShape shape, std::span<const float> scores, Tally& tally) {
@@ -83,8 +96,9 @@ Value pooled_class_loss(const Scope& root, const Model& model, Value hidden, Bat
   graph.begin_block("pooling", Block::Kind::output);
   const char* places = model.kind == ModelKind::decoder ? kLastPlacesInput : kFirstPlacesInput;
   Shape examples{hidden.shape()[0]};
-  if (shape.packed) examples.push_back({"example", examples_in_row(shape)});
-  const Value pooled = lookup(hidden, input(graph, places, {DType::i32, examples}));
+  if (shape.packed) examples.push_back({"example", shape.examples_in_row()});
+  const Value tokens = input(graph, places, {DType::i32, examples});
+  const Value pooled = model.pools_mean ? mean_of_examples(hidden, tokens) : lookup(hidden, tokens);
   graph.begin_block("classifier", Block::Kind::loss);
   const Value logits = model.classify(root, pooled, {"class", shape.classes});
   if (!root.is_training()) output(kScoresOutput, logits);

@@ -51,6 +51,7 @@ Task classification_task() {
                                         .encode_query = classification::encode_query},
                                .class_ending = "ForSequenceClassification",
                                .peft_type = "SEQ_CLS",
+                               .has_head = [](const Model& model) { return model.classify != nullptr; },
                                .inputs = classification::inputs,
                                .loss = classification::loss});
 }

@@ -48,21 +48,22 @@ bool Decoding::ends(int32_t token, int64_t generated) const {
 }
 
 void Decoding::advance_alone(std::span<const float> logits) {
-  Sequence& sequence = running_[0].sequence;
+  const Sequence& sequence = running_[0].sequence;
   std::vector<float> constrained;
   if (is_constrained(rules_, sequence)) {
     constrained.assign(logits.begin(), logits.end());
     constrain(rules_, sequence, constrained);
     logits = constrained;
   }
-  if (rules_.do_sample) {
-    next_tokens_[0] = sample_token(rules_, logits, fold(random_key_, sequence.generated));
-  } else {
-    const std::vector<ScoredToken> best = best_tokens(logits, 1);
-    next_tokens_[0] = best.empty() ? 0 : best[0].token;
-  }
-  sequence = extended(std::move(sequence), next_tokens_[0]);
-  is_done_ = ends(next_tokens_[0], sequence.generated);
+  if (rules_.do_sample) return take(sample_token(rules_, logits, fold(random_key_, sequence.generated)));
+  const std::vector<ScoredToken> best = best_tokens(logits, 1);
+  take(best.empty() ? 0 : best[0].token);
+}
+
+void Decoding::take(int32_t token) {
+  Sequence& sequence = running_[0].sequence;
+  sequence = extended(std::move(sequence), next_tokens_[0] = token);
+  is_done_ = ends(token, sequence.generated);
 }
 
 void Decoding::advance_beams(std::span<const float> logits) {

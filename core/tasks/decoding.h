@@ -14,6 +14,8 @@ class Decoding {
 
   // One row of logits the first time, and after that one for each beam.
   void advance(std::span<const float> logits);
+  // For a search with one beam, whose token was chosen elsewhere.
+  void take(int32_t token);
   bool is_done() const { return is_done_; }
 
   // For each beam, the token to feed it, and the row of the latest logits that it continues. Both stay valid when done.

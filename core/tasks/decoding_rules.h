@@ -34,6 +34,12 @@ struct DecodingRules {
   BeamStop beam_stop = BeamStop::when_none_is_better;
 
   std::string file;  // that the token ids came from
+
+  // Whether each token is simply the one with the highest score.
+  bool is_plain_greedy() const {
+    return num_beams == 1 && !do_sample && min_length <= 1 && min_new_tokens == 0 && repetition_penalty == 1 &&
+           no_repeat_ngram_size == 0 && forced_first_tokens.empty() && forced_last_tokens.empty();
+  }
 };
 
 // The JSON is the model's generation_config.json, or else its config.json. The spec wins over it, and alone sets

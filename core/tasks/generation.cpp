@@ -6,15 +6,17 @@
 
 #include "core/base/random.h"
 #include "core/ir/ops/movement.h"
+#include "core/ir/ops/order.h"
 #include "core/ir/ops/sources.h"
+#include "core/tasks/collate.h"
 #include "core/tasks/inputs.h"
-#include "core/tasks/packing.h"
 
 namespace redco {
 namespace {
 
 constexpr const char* kFirstSlotInput = "first_slot";
 constexpr const char* kSeenInput = "seen";
+constexpr const char* kParentsInput = "parents";
 constexpr const char* kSourceSeenInput = "source_seen";
 
 // The sizes of the stack that generates, and of its KV cache.
@@ -40,7 +42,13 @@ Value run_stacks(const Scope& root, const Model& model, BatchShape shape, bool r
   };
   Tokens tokens = token_inputs(graph, model, reads_prompts ? sizes.prompts : sizes.beams);
   tokens.position_count = sizes.places;
-  tokens.caching = {sizes.slots, input(graph, kFirstSlotInput, {DType::i32, {}}), seen(kSeenInput, sizes.places)};
+  tokens.caching = {sizes.slots, input(graph, kFirstSlotInput, {DType::i32, {}}), seen(kSeenInput, sizes.places),
+                    shape.beams};
+  if (reads_prompts) {
+    tokens.caching.last_places = input(graph, kPicksInput, {DType::i32, {{kBatchDim, shape.rows}}});
+  } else {
+    tokens.caching.parents = input(graph, kParentsInput, {DType::i32, sizes.beams.grid()});
+  }
   if (!has_source) return model.body(root, tokens);
   // The later passes find the source in the caches, so their encoder is removed as dead code.
   Source source = encode_source(root, model, shape);
@@ -49,19 +57,27 @@ Value run_stacks(const Scope& root, const Model& model, BatchShape shape, bool r
   return model.decoder(root, tokens, source);
 }
 
+void output_next(const Scope& root, const Model& model, Value hidden, BatchShape shape) {
+  root.graph().begin_block("lm_head", Block::Kind::loss);
+  const Value logits = model.logits(root, hidden);
+  output(kScoresOutput, shape.chooses_tokens ? Value(to_real(argmax(logits, kVocabDim))) : logits);
+}
+
 // One row's search, with the slots that each of its beams sees.
 class Search {
  public:
   Search(std::span<const int32_t> prompt, const Collation& collation, uint64_t key)
       : rules_(within_positions(collation, std::ssize(prompt))),
         decoding_(rules_, {prompt.begin(), prompt.end()}, key),
-        pasts_(1, std::vector<int32_t>(prompt.size())) {
+        pasts_(1, std::vector<int32_t>(prompt.size())),
+        prompt_length_(static_cast<int32_t>(prompt.size())) {
     std::iota(pasts_[0].begin(), pasts_[0].end(), 0);
   }
   Search(const Search&) = delete;
   Search& operator=(const Search&) = delete;
 
   Decoding& decoding() { return decoding_; }
+  int32_t prompt_length() const { return prompt_length_; }
 
   const std::vector<std::vector<int32_t>>& extend_pasts(int32_t first_slot) {
     std::vector<std::vector<int32_t>> pasts;
@@ -79,6 +95,7 @@ class Search {
   DecodingRules rules_;
   Decoding decoding_;
   std::vector<std::vector<int32_t>> pasts_;
+  int32_t prompt_length_;
 };
 
 Batch prompt_batch(std::span<const Row> prompts, std::span<const Row> sources, const Collation& collation,
@@ -102,12 +119,16 @@ Batch token_batch(std::deque<Search>& searches, std::span<const Row> sources, in
   batch.add(kFirstSlotInput, 1, first_slot);
   HostTensor& ids = batch.add(sizes.beams.prefix + "input_ids", sizes.beams.size());
   HostTensor& positions = batch.add(sizes.beams.prefix + "positions", sizes.beams.size());
+  HostTensor& lengths = batch.add(sizes.beams.prefix + kLengthsInput, sizes.beams.size());
+  HostTensor& parents = batch.add(kParentsInput, sizes.beams.size());
   HostTensor& seen = batch.add(kSeenInput, sizes.beams.size() * sizes.places, -1);
   HostTensor& source_seen = batch.add(kSourceSeenInput, sizes.beams.size() * source_length, -1);
   for (int64_t row = 0; row < std::ssize(searches); ++row) {
     if (searches[row].decoding().is_done()) continue;
     int64_t at = row * sizes.beams.length;
     std::ranges::copy(searches[row].decoding().next_tokens(), ids.begin() + at);
+    std::ranges::copy(searches[row].decoding().parents(), parents.begin() + at);
+    std::fill_n(lengths.begin() + at, sizes.beams.length, searches[row].prompt_length());
     for (const std::vector<int32_t>& past : searches[row].extend_pasts(first_slot)) {
       positions[at] = collation.first_position + static_cast<int32_t>(past.size()) - 1;
       std::ranges::copy(past, seen.begin() + at * sizes.places);
@@ -121,13 +142,11 @@ Batch token_batch(std::deque<Search>& searches, std::span<const Row> sources, in
 }  // namespace
 
 void add_prompt_pass(const Scope& root, const Model& model, BatchShape shape) {
-  output_picked_logits(root, model, run_stacks(root, model, shape, /*reads_prompts=*/true), 1);
+  output_next(root, model, picked(run_stacks(root, model, shape, /*reads_prompts=*/true), 1), shape);
 }
 
 void add_token_pass(const Scope& root, const Model& model, BatchShape shape) {
-  const Value hidden = run_stacks(root, model, shape, /*reads_prompts=*/false);
-  root.graph().begin_block("lm_head", Block::Kind::loss);
-  output(kScoresOutput, model.logits(root, hidden));
+  output_next(root, model, run_stacks(root, model, shape, /*reads_prompts=*/false), shape);
 }
 
 std::vector<Prediction> generate(std::span<const Row> prompts, std::span<const Row> sources, const Collation& collation,
@@ -135,7 +154,8 @@ std::vector<Prediction> generate(std::span<const Row> prompts, std::span<const R
   const GenerationSizes sizes(collation.shape, !sources.empty());
   std::deque<Search> searches;
   for (const Row& prompt : prompts) {
-    const uint64_t key = fold(random_key(collation.seed, RandomUse::sampling), collation.rows_before + searches.size());
+    const uint64_t key =
+        fold(random_key(collation.seed, RandomUse::sampling), collation.number_of(std::ssize(searches)));
     searches.emplace_back(prompt.input_ids, collation, key);
   }
 
@@ -145,7 +165,12 @@ std::vector<Prediction> generate(std::span<const Row> prompts, std::span<const R
     bool is_done = true;
     for (size_t row = 0; row < searches.size(); ++row) {
       Decoding& decoding = searches[row].decoding();
-      if (!decoding.is_done()) decoding.advance(std::span(scores).subspan(row * row_size, row_size));
+      if (decoding.is_done()) continue;
+      if (collation.shape.chooses_tokens) {
+        decoding.take(static_cast<int32_t>(scores[row]));
+      } else {
+        decoding.advance(std::span(scores).subspan(row * row_size, row_size));
+      }
       is_done = is_done && decoding.is_done();
     }
     if (is_done) break;

@@ -14,10 +14,6 @@
 namespace redco {
 namespace {
 
-Value picked(Value hidden, int64_t picks) {
-  return lookup(hidden, input(*hidden.graph, kPicksInput, {DType::i32, {hidden.shape()[0], {"pick", picks}}}));
-}
-
 void fill_positions(const InputSlot& slot) {
   for (int32_t example = 0; example < slot.row.examples(); ++example) {
     const auto [begin, end] = slot.row.range_of(example);
@@ -33,6 +29,13 @@ void fill_segments(const InputSlot& slot) {
   }
 }
 
+void fill_lengths(const InputSlot& slot) {
+  for (int32_t example = 0; example < slot.row.examples(); ++example) {
+    const auto [begin, end] = slot.row.range_of(example);
+    std::fill(slot.values.begin() + begin, slot.values.begin() + end, end - begin);
+  }
+}
+
 void fill_token_types(const InputSlot& slot) {
   if (slot.row.pair_start > 0) std::ranges::fill(slot.values.subspan(slot.row.pair_start), 1);
 }
@@ -45,7 +48,13 @@ Tokens token_inputs(Graph& graph, const Model& model, const Stack& stack, bool p
   };
   Tokens tokens{.ids = grid("input_ids"), .positions = grid("positions"), .position_count = stack.length};
   // A causal mask hides the padding at a row's end by itself.
-  if (packed || model.kind != ModelKind::decoder) tokens.segments = grid(kSegmentsInput);
+  if (packed || model.kind != ModelKind::decoder) {
+    tokens.segments = grid(kSegmentsInput);
+    tokens.key_segments = input(graph, Symbol(stack.prefix + kSegmentsInput),
+                                {DType::i32, {{kBatchDim, stack.rows}, {kKeyDim, stack.length}}});
+  }
+  tokens.examples = grid(kSegmentsInput);
+  tokens.lengths = grid(kLengthsInput);
   if (model.kind == ModelKind::encoder) tokens.types = grid("token_types");
   return tokens;
 }
@@ -55,6 +64,7 @@ std::vector<BatchInput> token_fields(const std::string& prefix) {
   return {{{prefix + "input_ids", FieldType::token_id}, copy_ids},
           {{prefix + "positions", FieldType::integer}, fill_positions},
           {{prefix + kSegmentsInput, FieldType::example_number}, fill_segments},
+          {{prefix + kLengthsInput, FieldType::integer}, fill_lengths},
           {{prefix + "token_types", FieldType::integer}, fill_token_types}};
 }
 
@@ -79,14 +89,14 @@ BatchInput targets_field(Field labels, void (*fill)(const InputSlot& slot)) {
 Value run_body(const Scope& root, const Model& model, BatchShape shape) {
   Tokens tokens = token_inputs(root.graph(), model, main_stack(shape), shape.packed);
   tokens.usual_segment = shape.usual_example;
+  if (tokens.segments) tokens.most_segments = shape.examples_in_row();
+  if (shape.longest_example > 0) tokens.position_count = shape.longest_example;
   return model.body(root, tokens);
 }
 
 Source encode_source(const Scope& root, const Model& model, BatchShape shape) {
-  Graph& graph = root.graph();
-  const Value hidden = model.body(root, token_inputs(graph, model, main_stack(shape)));
-  return {rename(hidden, kSequenceDim, "source"),
-          input(graph, kSegmentsInput, {DType::i32, {{kBatchDim, shape.rows}, {"source", shape.length}}})};
+  return {rename(run_body(root, model, shape), kSequenceDim, "source"),
+          input(root.graph(), kSegmentsInput, {DType::i32, {{kBatchDim, shape.rows}, {"source", shape.length}}})};
 }
 
 Value mean_loss(Value logits) {
@@ -95,6 +105,10 @@ Value mean_loss(Value logits) {
   const Value losses = cross_entropy(logits, input(graph, kTargetsInput, {DType::i32, rows}));
   // The host divides by the whole batch's count, so any share of the rows gives its own share of the mean.
   return sum_to(losses * input(graph, kLossWeightsInput, {DType::f32, rows}), {});
+}
+
+Value picked(Value hidden, int64_t picks) {
+  return lookup(hidden, input(*hidden.graph, kPicksInput, {DType::i32, {hidden.shape()[0], {"pick", picks}}}));
 }
 
 Value token_loss(const Scope& root, const Model& model, Value hidden, BatchShape shape) {

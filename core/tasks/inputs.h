@@ -7,6 +7,7 @@ namespace redco {
 
 constexpr const char* kDecoderPrefix = "decoder_";
 constexpr const char* kSegmentsInput = "segments";
+constexpr const char* kLengthsInput = "lengths";
 constexpr const char* kTargetsInput = "targets";
 constexpr const char* kLossWeightsInput = "loss_weights";
 constexpr const char* kPicksInput = "picks";  // the places in each row of the tokens that the head sees
@@ -48,6 +49,9 @@ Value token_loss(const Scope& root, const Model& model, Value hidden, BatchShape
 
 // A `measure` for such a loss.
 Measures measure_perplexity(double loss, const Tally& tally, std::span<const std::string> class_names);
+
+// So many of each row's tokens, at the places in kPicksInput, along the dimension "pick".
+Value picked(Value hidden, int64_t picks);
 
 // Outputs the logits of some of each row's tokens.
 void output_picked_logits(const Scope& root, const Model& model, Value hidden, int64_t picks);

@@ -6,8 +6,8 @@
 #include "core/base/random.h"
 #include "core/data/examples/column_advice.h"
 #include "core/data/examples/encoder.h"
+#include "core/tasks/collate.h"
 #include "core/tasks/inputs.h"
-#include "core/tasks/packing.h"
 #include "core/tasks/spelling.h"
 
 namespace redco {

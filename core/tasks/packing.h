@@ -1,72 +1,46 @@
-// Makes batches from rows, for any task: by padding each row, or by packing several into one so that a step does next
-// to no work on padding. Each input's field says how long it is, what pads it, and how its values shift when rows are
-// joined.
+// Decides where a step's examples go in a batch.
 //
-// Where an example goes depends on neither the plan nor the shape that the batch is then padded to. So those change no
-// dropout mask.
+// A row of a packed batch is one run of tokens: whole examples end to end, and then padding. A device works on one such
+// row at a time, so packing is what balances ranks and micro-batches.
 #pragma once
 
 #include <array>
+#include <optional>
+#include <span>
 
-#include "core/tasks/task.h"
+#include "core/tasks/batch.h"
 
 namespace redco {
 
-// The next of 1, 2, 3, 4, 6, 8, 12, 16, 24...
-int64_t rounded_length(int64_t length);
+// Of one row of the data.
+struct RowSize {
+  int32_t tokens = 0;
+  int32_t target_tokens = 0;
+  int32_t examples = 1;
+  int32_t head_tokens = 0;  // those that the head must see
+  double squares = 0;       // of its examples' lengths, which is what attention costs
+};
 
-bool has_room(BatchShape shape, BatchShape needed);
-
-// The most examples in a row of a batch that get a value in a field with one for each example.
-int32_t examples_in_row(BatchShape shape);
-
-// One row of the batch for each row, padded to `collation.shape`.
-//
-// With `part`, the inputs hold only its rows, side by side, and those that it does not name are left out. The counts,
-// the loss's weights and the random draws are still those of the whole batch.
-Batch collate(const Task& task, std::span<const Row> rows, const Collation& collation, const BatchPart* part = nullptr);
-
-// Likewise for some inputs alone, with no targets and no counts.
-void add_inputs(Batch& batch, std::span<const BatchInput> inputs, std::span<const Row> rows,
-                const Collation& collation);
-
-// Where a row's examples go in a batch.
+// Where a row of the data goes in a batch.
 struct RowPlace {
   int64_t row = 0;
   std::array<int64_t, 2> offsets{};  // in tokens, and in target tokens
   int32_t examples_before = 0;
 };
 
-enum class RowSize : uint8_t {
-  fitted,  // little longer than the batch's longest, so there are many to share between devices
-  full,    // as long as the capacity allows
+struct Packing {
+  std::vector<RowPlace> places;
+  BatchShape needed;  // the least that holds it; its `usual_example` is that of the row with the most attention
 };
 
-class BatchPacker {
- public:
-  // `collation.shape` is the capacity. Rows are joined only if it is `packed`, which one of images never is.
-  // They and the task outlive this.
-  BatchPacker(const Task& task, std::span<const Row> rows, Collation collation, RowSize size);
+bool has_room(BatchShape shape, BatchShape needed);
 
-  // The least shape that holds the batch. With full rows, its head sees every token.
-  BatchShape needed() const { return needed_; }
+Packing one_in_each_row(std::span<const RowSize> sizes);
 
-  // `part` is as for `collate`.
-  Batch padded_to(BatchShape shape, const BatchPart* part = nullptr) const;
+// Into so many rows of about the same length.
+Packing pack_evenly(std::span<const RowSize> sizes, int64_t rows);
 
- private:
-  using Pair = std::array<int64_t, 2>;  // for the main stack, and for a decoder's
-
-  Pair lengths_of(const Row& row) const;
-  void place_rows(int32_t most_examples);
-  int64_t most_trained_in_row() const;
-
-  const Task& task_;
-  std::span<const Row> rows_;
-  Collation collation_;
-  BatchShape needed_;
-  std::vector<BatchInput> inputs_;
-  std::vector<RowPlace> places_;
-};
+// Nothing if they do not fit, which they do if the shape has room for what `pack_evenly` needs.
+std::optional<Packing> pack_into(std::span<const RowSize> sizes, BatchShape shape);
 
 }  // namespace redco

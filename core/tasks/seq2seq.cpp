@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/base/units.h"
 #include "core/data/examples/column_advice.h"
 #include "core/data/examples/encoder.h"
 #include "core/data/examples/record_parts.h"
@@ -100,8 +101,10 @@ std::vector<BatchInput> inputs(const Collation& /*collation*/) {
 }
 
 Value loss(const Scope& root, const Model& model, BatchShape shape) {
-  const Source source = encode_source(root, model, shape);
-  const Tokens targets = token_inputs(root.graph(), model, decoder_stack(shape, shape.target_length));
+  Source source = encode_source(root, model, shape);
+  Tokens targets = token_inputs(root.graph(), model, decoder_stack(shape, shape.target_length));
+  targets.usual_segment = ceil_div(shape.usual_example * shape.target_length, shape.length);
+  source.usual_segment = shape.usual_example;
   return token_loss(root, model, model.decoder(root, targets, source), shape);
 }
 

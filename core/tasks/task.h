@@ -35,7 +35,11 @@ struct Collation {
   std::vector<int32_t> special_tokens;  // in rising order
   DecodingRules decoding;
   uint64_t seed = 0;
-  int64_t rows_before = 0;  // that the run has seen
+  bool is_for_training = false;
+  int64_t rows_before = 0;           // that the run has seen
+  std::vector<int64_t> row_numbers;  // within the run, if the rows do not follow each other from there
+
+  int64_t number_of(int64_t row) const { return row_numbers.empty() ? rows_before + row : row_numbers[row]; }
 };
 
 // One row's stretch of one input of a batch.
@@ -46,7 +50,7 @@ struct InputSlot {
   std::span<int32_t> values;  // just as many as the row has, and filled with the field's padding
 };
 
-// An input of the graph, and how a row fills it. Padding and packing follow from the field; see packing.h.
+// An input of the graph, and how a row fills it. Padding and packing follow from the field; see collate.h.
 struct BatchInput {
   Field field;
   std::function<void(const InputSlot& slot)> fill;

@@ -13,8 +13,8 @@
 #include "core/ir/ops/movement.h"
 #include "core/spec/yaml.h"
 #include "core/tasks/classes.h"
+#include "core/tasks/collate.h"
 #include "core/tasks/inputs.h"
-#include "core/tasks/packing.h"
 #include "core/tasks/spelling.h"
 
 namespace redco {

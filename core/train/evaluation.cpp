@@ -58,8 +58,8 @@ class Evaluation {
         task_(task_of(job.task())),
         source_(rows_to_evaluate(dataset)),
         run_(run),
-        collation_(collation_of(job, job.data.shape)) {
-    if (job.shapes.prediction) scorer_.emplace(job, collation_.decoding);
+        collation_(collation_of(job, job.shapes.evaluation.value_or(job.data.shape))) {
+    if (!job.shapes.prediction.empty()) scorer_.emplace(job, collation_.decoding);
   }
 
   int64_t row_count() const { return source_.count; }
@@ -89,17 +89,10 @@ class Evaluation {
     std::vector<Question> questions;
     for (const Row& row : rows) std::ranges::move(task_.questions(row), std::back_inserter(questions));
     Collation collation = collation_;
-    collation.shape = job_.shapes.prediction.value_or(BatchShape{});
-    for (size_t first = 0; first < questions.size(); first += collation.shape.rows) {
-      std::vector<Row> prompts;
-      for (size_t index = first; index < std::min<size_t>(first + collation.shape.rows, questions.size()); ++index) {
-        prompts.push_back(questions[index].prompt);
-      }
-      collation.rows_before = std::exchange(answered_, answered_ + std::ssize(prompts));
-      const std::vector<Prediction> predictions = task_.predict(prompts, collation, prediction_passes(run_));
-      for (size_t index = 0; index < prompts.size(); ++index)
-        scorer.add(predictions[index].tokens, questions[first + index].answer);
-    }
+    collation.rows_before = std::exchange(answered_, answered_ + std::ssize(questions));
+    predict_rows(
+        job_, std::ssize(questions), [&](int64_t index) { return questions[index].prompt; }, collation, run_,
+        [&](int64_t index, const Prediction& prediction) { scorer.add(prediction.tokens, questions[index].answer); });
   }
 
   const LoadedJob& job_;

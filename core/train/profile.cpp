@@ -9,7 +9,7 @@
 #include "core/device/workspace.h"
 #include "core/ir/ops/contract.h"
 #include "core/runtime/state_pieces.h"
-#include "core/tasks/packing.h"
+#include "core/tasks/collate.h"
 #include "core/tasks/task.h"
 #include "core/train/recipe.h"
 #include "core/workload/step.h"

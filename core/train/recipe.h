@@ -24,6 +24,7 @@ struct StepReport {
   float grad_norm = 0;
   int64_t tokens = 0;
   int64_t trained_tokens = 0;
+  std::optional<float> expert_imbalance;
 };
 
 // Builds the batches that need no weights. It runs on another thread while the step before is under way, so it may

@@ -1,7 +1,8 @@
 // The supervised recipe: one batch, and one program that runs forward, backward and the update.
 #include "core/optim/optimizer.h"
-#include "core/tasks/packing.h"
+#include "core/tasks/collate.h"
 #include "core/train/recipe.h"
+#include "core/workload/step.h"
 
 namespace redco {
 namespace {
@@ -9,14 +10,13 @@ namespace {
 // This rank's part of the batch, in the cheapest of the step's shapes that holds it.
 ProgramBatch collate_step(const LoadedJob& job, const Runner& runner, std::span<const Row> rows, Collation collation) {
   const Task& task = task_of(job.task());
-  ProgramName program{ProgramKind::step};
-  if (!job.data.shape.packed && job.shapes.steps.size() == 1) {
-    return {program, collate(task, rows, collation, &runner.part_for(program))};
-  }
-  collation.shape = job.data.training_shape;
-  const BatchPacker packing(task, rows, std::move(collation), RowSize::fitted);
-  program.index = static_cast<int>(shape_for(job.shapes.steps, packing.needed()));
-  return {program, packing.padded_to(job.shapes.steps[program.index].shape, &runner.part_for(program))};
+  const std::vector<StepShape>& steps = job.shapes.steps;
+  const PlacedBatch placed =
+      steps.size() == 1 ? PlacedBatch{} : place_batch(steps, measure_rows(task, rows, collation));
+  const ProgramName program{ProgramKind::step, static_cast<int>(placed.shape)};
+  collation.shape = steps[placed.shape].shape;
+  collation.is_for_training = true;
+  return {program, collate(task, rows, collation, placed.packing.places, &runner.part_for(program))};
 }
 
 }  // namespace
@@ -35,7 +35,9 @@ Recipe supervised_recipe(const LoadedJob& job, Runner& runner) {
     add_step_inputs(batch, step, learning_rate, job.spec.seed);
     const StepResults results = runner.run(program, batch);
     if (runner.world().rank() != 0) return StepReport{};
-    return StepReport{results.at(kLossResult), results.at(kGradientNormResult), batch.tokens, batch.trained_tokens};
+    StepReport report{results.at(kLossResult), results.at(kGradientNormResult), batch.tokens, batch.trained_tokens};
+    if (results.contains(kExpertImbalanceResult)) report.expert_imbalance = results.at(kExpertImbalanceResult);
+    return report;
   };
   return {std::move(collate_one), std::move(run)};
 }

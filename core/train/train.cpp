@@ -10,6 +10,7 @@
 #include "core/run/saved_model.h"
 #include "core/run/saver.h"
 #include "core/runtime/initial_states.h"
+#include "core/runtime/state_pieces.h"
 #include "core/train/evaluation.h"
 #include "core/train/prefetcher.h"
 
@@ -101,7 +102,8 @@ class Trainer {
             .step_seconds = step_seconds,
             .epoch = epoch_after(order_, step_at(order_, progress_.rows_seen)),
             .tokens = report.tokens,
-            .trained_tokens = report.trained_tokens};
+            .trained_tokens = report.trained_tokens,
+            .expert_imbalance = report.expert_imbalance};
   }
 
   // The update skips a step whose gradient is not finite. Too many of those in a row end the run.
@@ -249,7 +251,7 @@ RunEnd train(const LoadedJob& job, const Strategy& strategy, const RunStart& sta
 
   Runner runner(job.workload, compile_and_connect(job.workload, strategy, rank), rank);
   const auto following = watchdog.follow(runner.executor());
-  load_states(job, start, runner.executor(), rank.device.target().threads);
+  load_states(job, start, runner.executor(), loading_threads(rank.device.target()));
   Saver saver(job, rank.snapshot_bytes, runner.executor(), world);
   hooks.on_ready();
   world.barrier();

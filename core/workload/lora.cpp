@@ -11,29 +11,35 @@
 #include "core/ir/ops/arithmetic.h"
 #include "core/ir/ops/contract.h"
 #include "core/ir/ops/fused/dropout.h"
+#include "core/ir/ops/fused/experts.h"
 #include "core/ir/ops/gather.h"
+#include "core/ir/ops/movement.h"
 #include "core/ir/ops/sources.h"
 #include "core/store/adapter.h"
 
 namespace redco {
 namespace {
 
-// What transformers calls a head for classes.
-constexpr std::array<std::string_view, 2> kClassHeads{"classifier", "score"};
-
 bool ends_with_name(std::string_view path, std::string_view name) {
   return path == name || path.ends_with(fmt::format(".{}", name));
 }
 
-// Whether a module above the tensor has this name.
+// Whether a module above the tensor has this name. As in PEFT, "classifier" takes in DistilBERT's pre_classifier.
 bool lies_in(std::string_view tensor, std::string_view module) {
-  return fmt::format(".{}", tensor).find(fmt::format(".{}.", module)) != std::string::npos;
+  const char* before = module == kClassHeads[0] ? "" : ".";
+  return fmt::format(".{}", tensor).find(fmt::format("{}{}.", before, module)) != std::string::npos;
 }
 
 // What PyTorch would call an nn.Linear: a product with a weight that nothing else reads.
 struct Linear {
   std::string path;
   bool is_head = false;
+};
+
+struct DownProduct {
+  Value input;  // after dropout
+  Value a;
+  Value product;  // of the two, scaled
 };
 
 // The rows of a table that are trained, as [token, features].
@@ -68,13 +74,14 @@ class Adaptation {
       // With more rows than features, it is cheaper to add them to a copy of the table than to add their own product.
       const bool has_many_rows = rows != nullptr && rows->value.shape()[0].size > rows->value.shape()[1].size;
       if (has_many_rows) inputs[table_input(node)] = with_rows(inputs[table_input(node)], *rows);
-      const std::vector<Value> outputs = graph_.add_like(forward_, node, inputs);
+      const std::vector<Value> outputs =
+          node.op.is<Experts>() ? std::vector{adapt_experts(node, inputs)} : graph_.add_like(forward_, node, inputs);
       for (size_t index = 0; index < outputs.size(); ++index) values_[node.outputs[index]] = outputs[index];
       if (forward_.state_of(node) != nullptr) freeze_or_keep(node);
       if (rows != nullptr && !has_many_rows) values_[node.outputs[0]] = outputs[0] + token_rows_term(node, *rows);
       if (const std::optional<Linear> linear = as_linear(node); linear && is_targeted(*linear)) {
         if (rows != nullptr) refuse_rows_in(linear->path);
-        values_[node.outputs[0]] = outputs[0] + low_rank_product(node, linear->path);
+        values_[node.outputs[0]] = adapt_linear(node, linear->path, outputs[0]);
       }
     }
     for (const Result& result : forward_.results) graph_.results.push_back({result.name, values_[result.value].id});
@@ -166,7 +173,8 @@ class Adaptation {
   std::optional<Linear> as_linear(const Node& node) {
     if (!node.op.is<Contract>() || users_[node.inputs[1]].size() > 1) return std::nullopt;
     const StateInfo* weight = forward_.state_of(forward_.producer(node.inputs[1]));
-    if (weight == nullptr || !weight->stored || weight->stored->tensor_sizes.size() != 2) return std::nullopt;
+    if (weight == nullptr || !weight->stored || weight->is_bare || weight->stored->tensor_sizes.size() != 2)
+      return std::nullopt;
     const std::string tensor = model_.name_once_loaded(weight->stored->tensor);
     if (is_saved_whole(tensor)) return std::nullopt;
     Linear linear{tensor.substr(0, tensor.rfind('.')), has_dim(forward_.shape(node.outputs[0]), kVocabDim)};
@@ -179,8 +187,78 @@ class Adaptation {
       if (name == LoraSpec::kAllLinear) return !linear.is_head && note_match(name);
       return (ends_with_name(linear.path, name) || matches_pattern(linear.path)) && note_match(name);
     };
-    return std::ranges::count_if(lora_.target_modules, names_it) > 0;
+    return std::ranges::count_if(lora_.target_modules, names_it) > 0 && is_in_chosen_layer(linear.path);
   }
+
+  // As in PEFT, a module's layer is the first number in its path.
+  bool is_in_chosen_layer(const std::string& path) {
+    if (!lora_.layers_to_transform) return true;
+    static const std::regex kNumber(R"(\.(\d{1,9})\.)");
+    std::smatch found;
+    if (!std::regex_search(path, found, kNumber)) return false;
+    return std::ranges::count(*lora_.layers_to_transform, *seen_layers_.insert(std::stoll(found[1])).first) > 0;
+  }
+
+  // PEFT takes the names that a single expert's layers once had, too.
+  bool is_stack_targeted(const std::string& stack) {
+    if (is_saved_whole(stack) || !is_in_chosen_layer(stack)) return false;
+    if (lora_.use_dora == true && !lora_.target_parameters.empty())
+      fail_input("{}PEFT has no DoRA for stacks of experts; remove lora.target_parameters or lora.use_dora",
+                 spec_.at("lora.use_dora"));
+    if (lora_.use_dora == true) {
+      skips_experts_ = true;
+      return false;
+    }
+    const size_t last = stack.rfind('.') + 1;
+    const bool is_first = stack.ends_with("gate_up_proj");
+    module_names_.insert(stack.substr(last));
+    const auto is_module = [&](const std::string& name) {
+      const bool is_former =
+          is_first ? name == "gate_proj" || name == "up_proj" || name == "w1" || name == "w3" : name == "w2";
+      return (name == LoraSpec::kAllLinear || is_former || ends_with_name(stack, name) || matches_pattern(stack)) &&
+             note_match(name);
+    };
+    const auto is_parameter = [&](const std::string& name) { return ends_with_name(stack, name) && note_match(name); };
+    return std::ranges::count_if(lora_.target_modules, is_module) +
+               std::ranges::count_if(lora_.target_parameters, is_parameter) >
+           0;
+  }
+
+  Value adapt_experts(const Node& node, Inputs inputs) {
+    const auto stack_at = [&](int position) {
+      return model_.name_once_loaded(forward_.state_of(forward_.producer(node.inputs[position]))->name);
+    };
+    const std::string in = stack_at(Experts::kInPosition);
+    Experts op = node.op.get<Experts>();
+    op.adapts_in = is_stack_targeted(in);
+    op.adapts_out = is_stack_targeted(stack_at(Experts::kOutPosition));
+    const Shape hidden{inputs[0].shape().back()};
+    const Dim expert = inputs[Experts::kInPosition].shape()[0];
+    const auto other_dims = [&](int position) { return without(inputs[position].shape(), {expert, hidden[0]}); };
+    const std::string module = in.substr(0, in.rfind('.'));
+    if (op.adapts_in)
+      add_expert_pair(op.adapts_out ? module + std::string(kInnerWrapperSuffix) : module, expert, hidden,
+                      other_dims(Experts::kInPosition), inputs);
+    if (op.adapts_out) add_expert_pair(module, expert, other_dims(Experts::kOutPosition), hidden, inputs);
+    return graph_.add(op, inputs, inputs[0].type());
+  }
+
+  // PEFT keeps A as [expert * rank, in] and B as [out, rank * expert], and has no dropout for them.
+  void add_expert_pair(const std::string& module, const Dim& expert, const Shape& in, const Shape& out,
+                       Inputs& inputs) {
+    const std::string a = module + std::string(kLoraASuffix);
+    const std::string b = module + std::string(kLoraBSuffix);
+    const int64_t ranks = expert.size * rank_.size;
+    const Value down = add_matrix(a, concat({expert, rank_}, in), start_of_a(in), {a, {ranks, element_count(in)}});
+    inputs.push_back(scale(down, factor()));
+    const Value up = add_matrix(b, concat(out, {rank_, expert}), ConstantInit{0}, {b, {element_count(out), ranks}});
+    inputs.push_back(broadcast(up, concat(concat({expert}, out), {rank_})));
+    has_expert_pairs_ = true;
+  }
+
+  // With the variance of PEFT's uniform draw.
+  static NormalInit start_of_a(const Shape& in) { return {1 / std::sqrt(3 * static_cast<float>(element_count(in)))}; }
+  float factor() const { return static_cast<float>(lora_.scale()); }
 
   bool matches_pattern(const std::string& path) {
     if (lora_.target_modules.size() != 1) return false;
@@ -200,33 +278,83 @@ class Adaptation {
         graph_, {.name = name, .start = start, .stored = std::move(stored), .decays = true, .may_be_new = true}, shape);
   }
 
+  // The modules of one block that read what this product does, in order. Each has a dropout of its own, if there is
+  // any.
+  std::vector<std::string> modules_beside(const Node& product, const std::string& path, const Shape& in) {
+    std::vector<std::string> paths{path};
+    for (const NodeId id : users_[product.inputs[0]]) {
+      const Node& other = forward_.nodes[id];
+      if (dropout_ > 0 || other.site != product.site || other.inputs[0] != product.inputs[0]) continue;
+      const std::optional<Linear> linear = as_linear(other);
+      if (linear && is_targeted(*linear) && std::ranges::count(paths, linear->path) == 0 &&
+          shared(forward_.shape(other.inputs[1]), forward_.shape(other.inputs[0])) == in) {
+        paths.push_back(linear->path);
+      }
+    }
+    return paths;
+  }
+
+  // A product as thin as x A costs what it takes to read x. So the modules that share an x share one product, and so do
+  // their gradients.
+  void add_down_products(const Node& product, const std::string& path, const Shape& in) {
+    constexpr const char* kModuleDim = "adapter";
+    Value x = values_[product.inputs[0]];
+    if (dropout_ > 0) x = drop({dropout_, hash_bytes(path + ".lora_dropout")}, x, dropout_key());
+    const std::vector<std::string> paths = modules_beside(product, path, in);
+    std::vector<Value> matrices;
+    for (const std::string& each : paths) {
+      const std::string name = each + std::string(kLoraASuffix);
+      matrices.push_back(
+          add_matrix(name, concat({rank_}, in), start_of_a(in), {name, {rank_.size, element_count(in)}}));
+    }
+    const bool is_alone = paths.size() == 1;
+    const Value all = scale(contract(x, is_alone ? matrices[0] : stack(matrices, kModuleDim)), factor());
+    for (int64_t index = 0; index < std::ssize(paths); ++index)
+      narrowed_[paths[index]] = {x, matrices[index], is_alone ? all : select(all, kModuleDim, index)};
+  }
+
   // The parts of a fused matrix share its A, and each has its own rows of B.
-  Value low_rank_product(const Node& product, const std::string& path) {
+  Value adapt_linear(const Node& product, const std::string& path, Value base) {
     const StateInfo& weight = *forward_.state_of(forward_.producer(product.inputs[1]));
     const StoredAs stored = weight.stored.value_or(StoredAs{});
     const Shape& shape = forward_.shape(product.inputs[1]);
     const Shape out = without(shape, forward_.shape(product.inputs[0]));
     const Shape in = without(shape, out);
     const int64_t inputs = element_count(in);
-
-    Value& narrow = narrowed_[path];
-    if (!narrow) {
-      Value x = values_[product.inputs[0]];
-      if (dropout_ > 0) x = drop({dropout_, hash_bytes(path + ".lora_dropout")}, x, dropout_key());
-      // With the variance of PEFT's uniform draw.
-      const NormalInit start{1 / std::sqrt(3 * static_cast<float>(inputs))};
-      const std::string name = path + std::string(kLoraASuffix);
-      const Value a = add_matrix(name, concat({rank_}, in), start, {name, {rank_.size, inputs}});
-      narrow =
-          scale(contract(x, a), static_cast<float>(lora_.lora_alpha.value_or(0) / static_cast<double>(rank_.size)));
-    }
+    if (!narrowed_.contains(path)) add_down_products(product, path, in);
+    const DownProduct& down = narrowed_.at(path);
     const bool has_inputs_first = shape.front() == in.front();
     const int64_t outputs = stored.tensor_sizes[has_inputs_first ? 1 : 0];
     const int64_t first_row = has_inputs_first ? stored.offset : stored.offset / inputs;
     const std::string name = path + std::string(kLoraBSuffix);
     const std::string part = weight.name.substr(stored.tensor.size());
-    return contract(narrow, add_matrix(name + part, concat(out, {rank_}), ConstantInit{0},
-                                       {name, {outputs, rank_.size}, first_row * rank_.size}));
+    const Value b = add_matrix(name + part, concat(out, {rank_}), ConstantInit{0},
+                               {name, {outputs, rank_.size}, first_row * rank_.size});
+    const Value change = contract(down.product, b);
+    if (lora_.use_dora != true) return base + change;
+
+    // Both start as the norms of the base's rows.
+    const auto add_norms = [&](std::string_view suffix) {
+      const std::string tensor = path + std::string(suffix);
+      return add_matrix(tensor + part, out, ConstantInit{1}, {tensor, {outputs}, first_row});
+    };
+    const Value base_norms = add_norms(kBaseNormsSuffix);
+    StateInfo& fixed = graph_.states.back();
+    fixed.is_frozen = fixed.is_base = fixed.is_buffer = true;
+    const Value matrix = values_[product.inputs[1]];
+    const Value gain =
+        add_norms(kMagnitudeSuffix) / adapted_row_norms(matrix, base_norms, stop_gradient(down.a), stop_gradient(b));
+    if (dropout_ == 0) return (base + change) * gain;
+    return base + Value(contract(down.input, matrix) * (gain - 1) + change * gain);
+  }
+
+  // DoRA (Liu and others, 2024) divides by the norms of the rows of W + s B A. Multiplied out, that sum is never made.
+  Expr adapted_row_norms(Value matrix, Value base_norms, Value a, Value b) const {
+    const Symbol other("rank_other");
+    const Value gram = contract(rename(a, rank_.name, other), a);
+    const Value terms = b * (contract(a, matrix) * (2 * factor()) +
+                             contract(rename(b, rank_.name, other), gram) * (factor() * factor()));
+    return sqrt(maximum(base_norms * base_norms + sum_to(terms, base_norms.shape()), 1e-30));
   }
 
   Value dropout_key() {
@@ -237,10 +365,23 @@ class Adaptation {
   void refuse_unmatched_names() const {
     for (const std::string& name : lora_.target_modules) {
       // An adapter's own list may be one for many models, as PEFT allows.
-      if (matched_.contains(name) || (spec_.where("lora.target_modules").empty() && !narrowed_.empty())) continue;
-      fail_input("{}no linear layer of this model is called '{}'. Those that LoRA can adapt end in: {}.",
+      if (matched_.contains(name) ||
+          (spec_.where("lora.target_modules").empty() && (!narrowed_.empty() || has_expert_pairs_)))
+        continue;
+      fail_input("{}no linear layer of this model is called '{}'. Those that LoRA can adapt end in: {}.{}",
                  spec_.at("lora.target_modules"), name,
-                 join(std::vector(module_names_.begin(), module_names_.end()), ", "));
+                 join(std::vector(module_names_.begin(), module_names_.end()), ", "),
+                 skips_experts_ ? " DoRA passes over the experts." : "");
+    }
+    for (const int64_t layer : lora_.layers_to_transform.value_or(std::vector<int64_t>())) {
+      if (seen_layers_.contains(layer) || spec_.where("lora.layers_to_transform").empty()) continue;
+      fail_input("{}there is no layer {} with a module to adapt. Layers count from 0.",
+                 spec_.at("lora.layers_to_transform"), layer);
+    }
+    for (const std::string& name : lora_.target_parameters) {
+      if (matched_.contains(name)) continue;
+      fail_input("{}'{}' is no stack of this model's experts. Those end in experts.gate_up_proj and experts.down_proj.",
+                 spec_.at("lora.target_parameters"), name);
     }
     for (const std::string& name : lora_.modules_to_save) {
       if (matched_.contains(name) || spec_.where("lora.modules_to_save").empty() ||
@@ -264,11 +405,14 @@ class Adaptation {
   Graph graph_;
   std::vector<Value> values_;
   Value dropout_key_;
-  std::map<std::string, Value> narrowed_;    // scale * x A, by module
-  std::map<ValueId, TokenRows> token_rows_;  // by table
+  std::map<std::string, DownProduct> narrowed_;  // by module
+  std::map<ValueId, TokenRows> token_rows_;      // by table
   std::map<std::string, Value> token_constants_;
   std::set<std::string> matched_;
+  std::set<int64_t> seen_layers_;
   std::set<std::string> module_names_;
+  bool has_expert_pairs_ = false;
+  bool skips_experts_ = false;
 };
 
 }  // namespace
@@ -277,7 +421,7 @@ LoraSpec with_defaults(LoraSpec lora, bool has_class_head) {
   lora.r = lora.r.value_or(LoraSpec::kDefaultRank);
   lora.lora_alpha = lora.lora_alpha.value_or(2 * *lora.r);
   lora.lora_dropout = lora.lora_dropout.value_or(0);
-  if (lora.target_modules.empty()) lora.target_modules = {LoraSpec::kAllLinear};
+  if (lora.target_modules.empty() && lora.target_parameters.empty()) lora.target_modules = {LoraSpec::kAllLinear};
   for (const std::string_view head : kClassHeads) {
     if (has_class_head && std::ranges::count(lora.modules_to_save, head) == 0) lora.modules_to_save.emplace_back(head);
   }

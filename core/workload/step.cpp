@@ -9,6 +9,8 @@
 #include "core/ir/verify.h"
 #include "core/optim/optimizer.h"
 #include "core/tasks/task.h"
+#include "core/tasks/token_keys.h"
+#include "core/workload/frozen.h"
 #include "core/workload/lora.h"
 
 namespace redco {
@@ -18,31 +20,41 @@ namespace {
 const Task& task_in(const JobSpec& spec) { return task_of(spec.task.value_or(TaskKind::causal_lm)); }
 
 // With any adapters, and with primitives in the place of each fused op that has no kernel.
-Graph adapted(Graph forward, const Model& model, const JobSpec& spec, bool is_training) {
+Graph adapted(Graph forward, const Model& model, BatchShape shape, const JobSpec& spec, bool is_training) {
   if (spec.lora.is_on()) forward = add_adapters(forward, model, spec, is_training);
+  freeze_parameters(forward, model, spec, is_training);
+  if (is_training && needs_token_keys(shape)) forward = draw_by_token(forward, task_in(spec).inputs({shape}));
   return decompose(std::move(forward), std::not_fn(has_kernel));
 }
 
 Graph loss_graph(const Model& model, BatchShape shape, const JobSpec& spec, bool is_training) {
   Graph graph;
-  const Value loss = task_in(spec).loss(Scope(graph, is_training), model, shape);
+  const Scope root(graph, is_training);
+  RouterTally& routers = root.routers();
+  const double usual_weight = spec.model.init == WeightInit::random ? model.router_aux_loss_coef.value_or(0) : 0;
+  const double balance_weight = spec.router_aux_loss_coef.value_or(usual_weight);
+  routers.wants_balance = balance_weight > 0;
+  Value loss = task_in(spec).loss(root, model, shape);
+  if (routers.balance_loss) loss = loss + scale(routers.balance_loss, static_cast<float>(balance_weight));
   graph.results = {{kLossResult, loss.id}};
-  return adapted(std::move(graph), model, spec, is_training);
+  if (routers.imbalance) graph.results.push_back({kExpertImbalanceResult, routers.imbalance.id});
+  return adapted(std::move(graph), model, shape, spec, is_training);
 }
 
 Graph finished(const Graph& built, const JobSpec& spec, bool keeps_states) {
   Graph graph = remove_dead_nodes(built, keeps_states);
-  if (spec.precision == DType::bf16) graph = to_mixed_precision(graph);
+  if (spec.precision == DType::bf16) graph = to_mixed_precision(graph, !spec.has_bf16_weights);
   verify(graph);
   return graph;
 }
 
-Graph finished_forward(Graph graph, const JobSpec& spec, WeightsAre weights) {
+Graph finished_forward(Graph graph, const Model& model, const JobSpec& spec, WeightsAre weights) {
   for (StateInfo& state : graph.states) {
     if (weights == WeightsAre::in_training || !state.is_trained()) continue;
     state.is_frozen = true;
     state.may_be_new = false;
   }
+  if (model.nf4 && (spec.lora.is_on() || weights == WeightsAre::fixed)) graph = quantize_frozen(graph, model);
   return finished(graph, spec, /*keeps_states=*/false);
 }
 
@@ -50,12 +62,13 @@ Graph finished_forward(Graph graph, const JobSpec& spec, WeightsAre weights) {
 
 Graph build_training_step(const Model& model, BatchShape shape, const JobSpec& spec) {
   Graph graph = loss_graph(model, shape, spec, /*is_training=*/true);
+  if (model.nf4 && spec.lora.is_on()) graph = quantize_frozen(graph, model);
   minimize(graph.value(graph.results[0].value), spec);
   return finished(graph, spec, /*keeps_states=*/true);
 }
 
 Graph build_evaluation(const Model& model, BatchShape shape, const JobSpec& spec, WeightsAre weights) {
-  return finished_forward(loss_graph(model, shape, spec, /*is_training=*/false), spec, weights);
+  return finished_forward(loss_graph(model, shape, spec, /*is_training=*/false), model, spec, weights);
 }
 
 std::vector<Graph> build_prediction(const Model& model, BatchShape shape, const JobSpec& spec, WeightsAre weights) {
@@ -63,7 +76,8 @@ std::vector<Graph> build_prediction(const Model& model, BatchShape shape, const 
   for (const auto& add_pass : task_in(spec).passes) {
     Graph graph;
     add_pass(Scope(graph, /*is_training=*/false), model, shape);
-    graphs.push_back(finished_forward(adapted(std::move(graph), model, spec, /*is_training=*/false), spec, weights));
+    graphs.push_back(
+        finished_forward(adapted(std::move(graph), model, shape, spec, /*is_training=*/false), model, spec, weights));
   }
   return graphs;
 }

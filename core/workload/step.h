@@ -8,6 +8,10 @@
 
 namespace redco {
 
+// Of a mixture's training step: the tokens of a layer's busiest expert over those of its mean one, averaged over the
+// layers.
+constexpr const char* kExpertImbalanceResult = "expert_imbalance";
+
 // The spec gives the task, any adapters, the optimizer and the precision.
 Graph build_training_step(const Model& model, BatchShape shape, const JobSpec& spec);
 

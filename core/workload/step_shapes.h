@@ -1,30 +1,35 @@
-// Chooses a few shapes for the training step, so that each batch runs in one that is little larger than it needs.
+// Sizes are static, so a step is compiled for a few shapes, and each batch runs in the fastest one that holds it.
 #pragma once
 
-#include <span>
-
-#include "core/ir/graph.h"
-#include "core/tasks/batch.h"
+#include "core/tasks/packing.h"
 
 namespace redco {
 
-// Each shape costs start-up time, since its program is compiled, verified and prepared before the first step.
-constexpr size_t kMostStepShapes = 8;
-
+// The first of a job's is the largest. It holds any batch, and runs by the plan's own strategy.
 struct StepShape {
   BatchShape shape;
-  double work = 1;   // in FLOPs, as a share of the largest step's
+  int64_t micro_batch_size = 1;  // in its own rows
+  // From -1, where no layer recomputes, through 0, where those of the largest do, to 1, where all do in full.
+  double recomputation = 0;
   double share = 1;  // of the sampled batches, those that run in it
 };
 
-// `step` is built for `capacity`, the largest batch, and `needs` are the shapes of a sample of the batches. The result
-// begins with `capacity`, and goes on in falling order of work.
-std::vector<StepShape> choose_step_shapes(const Graph& step, BatchShape capacity, std::span<const BatchShape> needs);
+// The sizes of some of a run's batches.
+struct BatchSample {
+  std::vector<std::vector<RowSize>> batches;
+  double scale = 1;            // a mean batch of the run has so many times the tokens of a mean one of these
+  bool has_wide_head = false;  // as in TaskData
+  bool is_estimated = false;   // they were drawn from a part of the data
 
-double mean_work(std::span<const StepShape> shapes);
-double mean_token_places(std::span<const StepShape> shapes);
+  double mean_tokens() const;
+};
 
-// The index of the cheapest shape that holds such a batch.
-size_t shape_for(std::span<const StepShape> shapes, BatchShape needed);
+struct PlacedBatch {
+  size_t shape = 0;
+  Packing packing;
+};
+
+// The shapes go from the slowest to the fastest.
+PlacedBatch place_batch(std::span<const StepShape> shapes, std::span<const RowSize> sizes);
 
 }  // namespace redco

@@ -1,38 +1,66 @@
 #include "core/workload/workload.h"
 
 #include "core/base/error.h"
+#include "core/base/workers.h"
 #include "core/ir/ops/sources.h"
 #include "core/workload/step.h"
 
 namespace redco {
 
+std::vector<double> Workload::runs() const {
+  std::vector<double> all;
+  std::ranges::transform(graphs, std::back_inserter(all), &NamedGraph::runs);
+  return all;
+}
+
 size_t Workload::index_of(ProgramName name) const {
   const auto found = std::ranges::find(graphs, name, &NamedGraph::name);
-  ensure(found != graphs.end(), "the workload has no program {} of kind {}", name.index, static_cast<int>(name.kind));
+  ensure(found != graphs.end(), "the workload has no program {} of kind {}", name.shape, static_cast<int>(name.kind));
   return found - graphs.begin();
 }
 
 Workload build_workload(const Model& model, const JobSpec& spec, const WorkloadShapes& shapes) {
+  const bool trains = !shapes.steps.empty();
   std::vector<NamedGraph> graphs;
-  for (int index = 0; index < std::ssize(shapes.steps); ++index) {
-    const StepShape& step = shapes.steps[index];
-    graphs.push_back({{ProgramKind::step, index}, build_training_step(model, step.shape, spec), step.share});
-  }
-  const WeightsAre weights = shapes.steps.empty() ? WeightsAre::fixed : WeightsAre::in_training;
-  const double forward_runs = shapes.steps.empty() ? 1 : 0;
+  if (trains) graphs.push_back({{ProgramKind::step}, build_training_step(model, shapes.steps[0].shape, spec)});
+  const WeightsAre weights = trains ? WeightsAre::in_training : WeightsAre::fixed;
+  const double forward_runs = trains ? 0 : 1;
   if (shapes.evaluation) {
     graphs.push_back(
         {{ProgramKind::evaluation}, build_evaluation(model, *shapes.evaluation, spec, weights), forward_runs});
   }
-  if (shapes.prediction) {
-    std::vector<Graph> passes = build_prediction(model, *shapes.prediction, spec, weights);
+  for (int index = 0; index < std::ssize(shapes.prediction); ++index) {
+    const auto& [shape, share] = shapes.prediction[index];
+    std::vector<Graph> passes = build_prediction(model, shape, spec, weights);
     for (int pass = 0; pass < std::ssize(passes); ++pass) {
       // A pass after the first runs once for each new token.
-      const auto repeats = static_cast<double>(pass == 0 ? 1 : shapes.prediction->target_length);
-      graphs.push_back({{ProgramKind::prediction, pass}, std::move(passes[pass]), forward_runs * repeats});
+      const auto repeats = static_cast<double>(pass == 0 ? 1 : shape.target_length);
+      graphs.push_back(
+          {{ProgramKind::prediction, index, pass}, std::move(passes[pass]), forward_runs * share * repeats});
     }
   }
-  return join_graphs(std::move(graphs));
+  Workload workload = join_graphs(std::move(graphs));
+  if (!trains) return workload;
+  workload.sample = shapes.sample;
+  workload.build_step = [model, spec](BatchShape shape) { return build_training_step(model, shape, spec); };
+  workload.is_recomputation_pinned =
+      spec.parallel.recompute || std::ranges::count(spec.tactics, TacticKind::recompute, &TacticSpec::kind) > 0;
+  return with_step_shapes(std::move(workload), shapes.steps);
+}
+
+Workload with_step_shapes(Workload workload, std::vector<StepShape> steps) {
+  std::vector<NamedGraph>& graphs = workload.graphs;
+  std::erase_if(graphs,
+                [](const NamedGraph& each) { return each.name.kind == ProgramKind::step && each.name.shape > 0; });
+  graphs[0].runs = steps[0].share;
+  graphs.insert(graphs.begin() + 1, steps.size() - 1, {});
+  for_each_in_parallel(static_cast<int>(steps.size()) - 1, [&](int before) {
+    const StepShape& step = steps[before + 1];
+    graphs[before + 1] = {{ProgramKind::step, before + 1}, workload.build_step(step.shape), step.share};
+  });
+  if (steps.size() > 1) graphs = join_graphs(std::move(graphs)).graphs;
+  workload.steps = std::move(steps);
+  return workload;
 }
 
 Workload join_graphs(std::vector<NamedGraph> graphs) {

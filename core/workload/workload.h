@@ -5,26 +5,29 @@
 
 #include "core/models/model.h"
 #include "core/spec/spec.h"
+#include "core/workload/prediction_shapes.h"
 #include "core/workload/step_shapes.h"
 
 namespace redco {
 
 enum class ProgramKind : uint8_t { step, evaluation, prediction };
 
-// Names a graph, and the program that is compiled from it. `index` tells a step's shapes apart, from the largest, and
-// a prediction's passes: in generation, 0 reads the prompts and 1 adds a token.
+// Names a graph, and the program that is compiled from it. `shape` tells those of one kind apart. In generation,
+// pass 0 reads the prompts and pass 1 adds a token.
 struct ProgramName {
   ProgramKind kind = ProgramKind::step;
-  int index = 0;
+  int shape = 0;
+  int pass = 0;
 
   bool operator==(const ProgramName&) const = default;
 };
 
 // Which programs a job has, and the batches that they take.
 struct WorkloadShapes {
-  std::vector<StepShape> steps;  // none if the weights never change
+  std::vector<StepShape> steps;  // none if the weights never change; a plan adds all but the first
+  BatchSample sample;            // none if every batch is taken to be the largest
   std::optional<BatchShape> evaluation;
-  std::optional<BatchShape> prediction;
+  std::vector<PredictionShape> prediction;
 };
 
 struct NamedGraph {
@@ -39,10 +42,18 @@ struct Workload {
   std::vector<NamedGraph> graphs;  // the steps, then the evaluation, then the passes of prediction
   int64_t host_bytes = 0;          // what rank 0 holds beside them, such as a tokenizer
 
+  // If it trains: the shapes of those steps, and what the planner needs to choose more.
+  std::vector<StepShape> steps;
+  BatchSample sample;
+  std::function<Graph(BatchShape)> build_step;
+  bool is_recomputation_pinned = false;
+
   // The planner searches on this one, and the others follow its strategy.
   const Graph& main() const { return graphs.front().graph; }
   // Every graph has this same table.
   const std::vector<StateInfo>& states() const { return main().states; }
+
+  std::vector<double> runs() const;
 
   // Its place in `graphs`, which is also its program's place on a rank. It must be there.
   size_t index_of(ProgramName name) const;
@@ -50,6 +61,9 @@ struct Workload {
 
 // The spec gives the task, any adapters, the optimizer and the precision.
 Workload build_workload(const Model& model, const JobSpec& spec, const WorkloadShapes& shapes);
+
+// With these steps in the place of its own. The first is the same.
+Workload with_step_shapes(Workload workload, std::vector<StepShape> steps);
 
 // Gives the graphs one table of states, in which each name stands once.
 Workload join_graphs(std::vector<NamedGraph> graphs);

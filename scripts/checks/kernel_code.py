@@ -13,10 +13,14 @@ from pathlib import Path
 
 # Every other kernel must both load and store vectors.
 LOADS_ONLY = {"reduce_rows", "reduce_columns", "softmax_sums", "sum_chunk_squares", "write_row_means"}
+LOADS_ONLY |= {"grouped_squares"}  # its sums leave as tensor cores hold them, two to a lane
 STORES_ONLY = {"fill"}
 # These move a few numbers a token, take operands of any strides and dtypes, or stand in for a fast path that cannot
 # take the call.
-SCALAR = {"interpret_steps", "run_items", "write_spans", "copy_strided", "tile_bias_grad", "plain_product"}
+SCALAR = {"interpret_steps", "run_items", "select_top", "copy_strided", "tile_bias_grad", "plain_product"}
+SCALAR |= {"write_spans", "write_score_keys", "write_segment_table", "join_slot_shares", "join_tap_slices"}
+SCALAR |= {"plain_grouped_product"}
+SCALAR |= {"update_blocks"}  # a block's elements lie apart, and a warp's threads read neighbours
 
 USAGE = re.compile(r"Function properties for (\S+)\s+(\d+) bytes stack frame, (\d+) bytes spill.*\n.*Used (\d+) reg")
 VECTOR = r"\.global(\.\w+)*\.(v4\.[bfu]32|v2\.[bu]64)"

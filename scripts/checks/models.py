@@ -19,9 +19,9 @@ from PIL import Image
 
 Record = dict[str, Any]
 
-ENCODERS = ["google-bert/bert-base-uncased", "FacebookAI/roberta-base"]
+ENCODERS = ["google-bert/bert-base-uncased", "FacebookAI/roberta-base", "answerdotai/ModernBERT-base"]
 ENCODER_DECODERS = ["google-t5/t5-small", "google/flan-t5-small", "facebook/bart-large-cnn"]
-DECODERS = ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+DECODERS = ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-3.1-1b-a400m-instruct"]
 VISION = ["google/vit-base-patch16-224"]
 TOLERANCE = 1e-4
 NEW_TOKENS = 64
@@ -142,7 +142,9 @@ def check_generator(redco: Redco) -> Iterator[Finding]:
     model, prompts = load_generator(redco.model)
     if model.config.is_encoder_decoder:
         records = [{"input_ids": ids, "labels": ids[len(ids) // 2 :]} for ids in prompts]
-        yield close("loss", abs(redco.loss(records, "devices=1") / mean_loss(model, records) - 1))
+    else:
+        records = [{"input_ids": ids, "labels": [-100, *ids[1:]]} for ids in prompts]
+    yield close("loss", abs(redco.loss(records, "devices=1") / mean_loss(model, records) - 1))
     source = redco.write([{"input_ids": ids} for ids in prompts])
     for beams in (1, 4):
         expected = [generate(model, [prompt], num_beams=beams)[0] for prompt in prompts]
@@ -193,7 +195,7 @@ def main() -> int:
             continue
         with tempfile.TemporaryDirectory() as folder:
             for finding in check(Redco(arguments.redco.resolve(), Path(folder), name)):
-                print(f"{name:38}{finding.what:24}{finding.result}{'' if finding.holds else '  FAULT'}", flush=True)
+                print(f"{name:43}{finding.what:24}{finding.result}{'' if finding.holds else '  FAULT'}", flush=True)
                 faults += not finding.holds
     return 1 if faults else 0
 

@@ -99,9 +99,9 @@ class Machine:
         self.run(runner, self.command("train", job), variables, lambda: len(read_steps(folder)) >= steps_wanted)
         return folder
 
-    def with_offload(self, runner: Runner, job: Job) -> Job:
+    def with_offload(self, runner: Runner, job: Job, keys: Job | None = None) -> Job:
         """The CPU has nowhere to offload to, so the rehearsal only plans that for a card, and runs without it."""
-        offloading = job | {"parallel": {"offload": True}}
+        offloading = job | (keys or {"parallel": {"offload": True}})
         if self.card_bytes:
             return offloading
         runner.run(self.command("plan", offloading | {"backend": "cuda", "cluster": {"gpu": "h100-80gb"}}))

@@ -62,6 +62,18 @@ PARTS = {
         Check("speed with offload", speed_checks.time_offload, 100),
         Check("speed of generation", speed_checks.time_generation, 90),
     ],
+    "lean": [
+        Check("weights from the host", result_checks.check_streamed_weights, 90),
+        Check("DoRA over NF4", result_checks.check_quantized_dora, 90),
+        Check("bf16 weights and byte moments", result_checks.check_small_states, 40),
+        Check("speed of a 7B in full", speed_checks.time_small_states, 150),
+        training("gpt-oss", "bf16"),
+        training("qwen3.5", "bf16"),
+    ],
+    "small-card": [
+        Check("speed of QLoRA", partial(speed_checks.time_lean_lora, quantizes=True), 180),
+        Check("speed of weights from the host", partial(speed_checks.time_lean_lora, quantizes=False), 120),
+    ],
     "machine": [
         Check("profile", card_checks.measure_profile, 90),
         Check("memory", card_checks.check_memory, 60),

@@ -12,6 +12,10 @@ from gpu_check.sizes import Job
 
 # How far, relatively, each step may be from the CPU's. Sums run in another order, and bf16 rounds at other points.
 TOLERANCES = {"fp32": {"loss": 1e-4, "grad_norm": 1e-3}, "bf16": {"loss": 1e-2, "grad_norm": 5e-2}}
+TOLERANCES["bf16_true"] = TOLERANCES["bf16"]
+
+SMALL_STATES: Job = {"precision": "bf16_true", "optim": "adamw_8bit"}
+STREAMING: Job = {"tactics": [{"recompute": {"mode": "chunked"}}, {"offload": {"what": ["weights", "activations"]}}]}
 
 # The tokens to generate, and the least share of answers that must be the CPU's in fp32. In bf16 about one token in ten
 # is a near tie, after which an answer goes its own way; by chance, none would agree.
@@ -65,11 +69,28 @@ def chat_job(machine: Machine, runner: Runner) -> Job:
     return {"model": model, "dataset": {"path": chats, "shuffle": False}, "precision": "bf16"}
 
 
-def check_shared_rows(machine: Machine, runner: Runner) -> str:
+def adapter_job(machine: Machine, runner: Runner) -> Job:
     """There are two batches, so the last step sees the first one again."""
-    return follow_the_cpu(
-        machine, runner, chat_job(machine, runner) | {"lora": {"r": 16}, "max_steps": 7, "learning_rate": 1e-3}
-    )
+    return chat_job(machine, runner) | {"lora": {"r": 16}, "max_steps": 7, "learning_rate": 1e-3}
+
+
+def check_shared_rows(machine: Machine, runner: Runner) -> str:
+    return follow_the_cpu(machine, runner, adapter_job(machine, runner))
+
+
+def check_streamed_weights(machine: Machine, runner: Runner) -> str:
+    job = adapter_job(machine, runner)
+    return follow_the_cpu(machine, runner, job, machine.with_offload(runner, job, STREAMING))
+
+
+def check_quantized_dora(machine: Machine, runner: Runner) -> str:
+    job = adapter_job(machine, runner)
+    model = {"path": job["model"], "quantize": "nf4"}
+    return follow_the_cpu(machine, runner, job | {"model": model, "lora": {"r": 16, "use_dora": True}})
+
+
+def check_small_states(machine: Machine, runner: Runner) -> str:
+    return follow_the_cpu(machine, runner, small_job(machine, "llama", "bf16") | SMALL_STATES)
 
 
 def check_packed_rows(machine: Machine, runner: Runner) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from gpu_check.card_checks import judge_memory
 from gpu_check.machine import GIB, LARGE_CARD_BYTES, Machine, Step, read_json, read_steps
 from gpu_check.made_up_text import SPECIAL_TOKENS, WORDS, write_chats, write_text, write_tokenizer
-from gpu_check.result_checks import TOLERANCES, predict
+from gpu_check.result_checks import SMALL_STATES, TOLERANCES, predict
 from gpu_check.runner import Failed, Runner, Skipped
 from gpu_check.sizes import Job
 
@@ -19,8 +19,8 @@ WARM_UP_STEPS = 3
 TIMED_STEPS = 9
 CHAT_ROWS = 8
 
-# What llmq's authors publish for this shape and batch on an H100, with weights and moments in bf16.
-LLMQ_TOKENS_PER_SECOND = 58_800
+# What llmq's authors publish for these shapes on an H100, with weights and moments in bf16.
+LLMQ_TOKENS_PER_SECOND = {"full": 58_800, "large_full": 13_800}
 
 
 def tokens_per_second(steps: list[Step]) -> float:
@@ -42,7 +42,7 @@ def time_redco(
     machine: Machine, runner: Runner, name: str, job: Job, variables: dict[str, str], steps_wanted: float
 ) -> tuple[Path, str]:
     start = time.monotonic()
-    run = machine.train(runner, job | {"precision": "bf16"}, variables, steps_wanted=steps_wanted)
+    run = machine.train(runner, {"precision": "bf16"} | job, variables, steps_wanted=steps_wanted)
     wall_seconds = time.monotonic() - start
     speed = record_speed(runner, name, run)
     machine.timed_runs[name] = read_steps(run)
@@ -66,10 +66,19 @@ def time_on_text(
     ]
 
 
+def time_beside_llmq(machine: Machine, runner: Runner, name: str, job: Job) -> str:
+    finding = time_on_text(machine, runner, name, job, timed_steps=3)
+    theirs = LLMQ_TOKENS_PER_SECOND[name]
+    share = runner.figures[name]["tokens_per_second"] / theirs
+    return finding + (f"; {share:.2f} times llmq's {theirs:,} on an H100" if machine.card_bytes else "")
+
+
 def time_full_training(machine: Machine, runner: Runner) -> str:
-    finding = time_on_text(machine, runner, "full", machine.sizes.full, timed_steps=3)
-    share = runner.figures["full"]["tokens_per_second"] / LLMQ_TOKENS_PER_SECOND
-    return finding + (f"; {share:.2f} times llmq's {LLMQ_TOKENS_PER_SECOND:,} on an H100" if machine.card_bytes else "")
+    return time_beside_llmq(machine, runner, "full", machine.sizes.full)
+
+
+def time_small_states(machine: Machine, runner: Runner) -> str:
+    return time_beside_llmq(machine, runner, "large_full", machine.sizes.large_full | SMALL_STATES)
 
 
 def time_offload(machine: Machine, runner: Runner) -> str:
@@ -116,6 +125,14 @@ def lora_job(machine: Machine, runner: Runner) -> Job:
 def time_lora(machine: Machine, runner: Runner) -> str:
     run, finding = time_redco(machine, runner, "lora", lora_job(machine, runner), {}, math.inf)
     return f"{finding}; {judge_memory(runner, run)}"
+
+
+def time_lean_lora(machine: Machine, runner: Runner, *, quantizes: bool) -> str:
+    """In the memory of a small card."""
+    job = lora_job(machine, runner) | {"max_steps": WARM_UP_STEPS + 3, "memory_per_device": "6GiB"}
+    if quantizes:
+        job |= {"model": {"path": job["model"], "quantize": "nf4"}, "memory_per_device": "10GiB"}
+    return time_redco(machine, runner, "qlora" if quantizes else "streamed_lora", job, {}, math.inf)[1]
 
 
 def require_pytorch(machine: Machine, *packages: str) -> None:

@@ -152,11 +152,13 @@ TEST(CudaAttention, TakesThePathThatTheDryRunNames) {
     if (!test.aligned) continue;
     const FakeGpuCounts before = gpus.counts();
     EXPECT_TRUE(repeats_exactly(*device, test));
-    EXPECT_EQ(gpus.counts().fused_attentions > before.fused_attentions, choice.path == cudnn) << test.name;
+    EXPECT_EQ(gpus.counts().fused_attentions > before.fused_attentions, is_cudnn(choice.path)) << test.name;
     EXPECT_EQ(gpus.counts().flash_attentions > before.flash_attentions, choice.path == flash) << test.name;
   }
   EXPECT_EQ(choices.at("attention_grad/causal_window/bf16/aligned").path, cudnn);
   EXPECT_EQ(choices.at("attention_grad/causal_segments_dropout/bf16/aligned").path, flash);
+  EXPECT_EQ(choices.at("attention_grad/few_segments/bf16/aligned").path, ragged);
+  EXPECT_EQ(choices.at("attention_grad/causal_some_queries/bf16/aligned").path, cudnn);
   EXPECT_EQ(choices.at("attention/causal/fp32/aligned").reason, "it is in fp32");
   EXPECT_EQ(choices.at("attention/causal/bf16/odd").reason, "its head size is not a multiple of 8");
 }

@@ -16,12 +16,13 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-// It has biases, residuals and a mask.
+// It has biases, residuals, segments and dropout.
 const TinyJob kJob{.family = "gpt2",
                    .layers = 1,
                    .group = 1,
                    .head_dim = 8,
                    .vocab = 23,
+                   .dropout = 0.1,
                    .shape = {.rows = 4, .length = 6, .packed = true},
                    .steps = 1,
                    .precision = DType::bf16};
@@ -99,23 +100,26 @@ TEST_F(SelfCheck, TakesOurProductOnAllRanksIfOneNeedsIt) {
 }
 
 TEST_F(SelfCheck, LeavesOutCudnnOnAllRanksIfItIsWrongOnOne) {
-  TinyJob job = kJob;
-  job.shape.packed = false;
-  const CheckedRun run = check_and_train({.count = 2, .planted = {.gpu = 1, .cudnn_ignores_mask = true}}, job);
-  EXPECT_THAT(run.notes, ElementsAre(testing::EndsWith("So on every rank, attention runs without cuDNN.")));
-  EXPECT_EQ(run.by_job.fused_attentions, 0);
-  EXPECT_GT(run.by_job.flash_attentions, 0);
-  expect_as_on_the_cpu(run, job);
+  for (const bool packed : {true, false}) {
+    TinyJob job = kJob;
+    job.dropout = 0;
+    job.shape.packed = packed;
+    const CheckedRun run = check_and_train({.count = 2, .planted = {.gpu = 1, .cudnn_ignores_mask = true}}, job);
+    EXPECT_THAT(run.notes, ElementsAre(testing::EndsWith("So on every rank, attention runs without cuDNN.")));
+    EXPECT_EQ(run.by_job.fused_attentions, 0);
+    EXPECT_GT(run.by_job.flash_attentions, 0);
+    expect_as_on_the_cpu(run, job);
+  }
 }
 
 TEST_F(SelfCheck, KeepsCudnnButTilesAllElseIfOurFusedKernelsAreWrong) {
-  for (const bool packed : {true, false}) {
+  for (const double dropout : {0.1, 0.0}) {
     TinyJob job = kJob;
-    job.shape.packed = packed;
+    job.dropout = dropout;
     const CheckedRun run = check_and_train({.planted = {.flash_ignores_segments = true}}, job);
     EXPECT_THAT(run.notes, ElementsAre(HasSubstr("So on every rank, the attention that cuDNN does not run is tiled")));
     EXPECT_EQ(run.by_job.flash_attentions, 0);
-    EXPECT_EQ(run.by_job.fused_attentions > 0, !packed);
+    EXPECT_EQ(run.by_job.fused_attentions > 0, dropout == 0);
     expect_as_on_the_cpu(run, job);
   }
 }

@@ -37,6 +37,7 @@ Strategy strategy_of(const TinyJob& job, const Parallel& parallel) {
   return uniform_strategy(step_of(job), parallel, Backend::cuda);
 }
 
+constexpr Offload kEverything{.weights = true, .state = true, .gradients = true, .activations = true};
 const TinyJob kSmall{.layers = 2, .kv_heads = 2, .group = 1, .head_dim = 8, .vocab = 23, .shape = {5, 6}};
 
 TEST(TrainingOnDoubles, MatchesTheCpuOnOneTwoAndFourRanks) {
@@ -66,9 +67,9 @@ TEST(TrainingOnDoubles, MatchesTheCpuInBf16WithFusedAttention) {
   TinyJob job = kSmall;
   job.precision = DType::bf16;
   for (const int data : {1, 2}) {
-    // Only our own kernels take shared rows and dropout, whose masks must be the CPU's.
+    // Only our own kernels take dropout, whose masks must be the CPU's.
     const bool suits_cudnn = data == 1;
-    job.shape.packed = !suits_cudnn;
+    job.shape.packed = job.shrinks = true;
     job.dropout = suits_cudnn ? 0 : 0.2;
     const FakeGpus gpus({.count = data, .seed = 3});
     const Strategy strategy =
@@ -103,7 +104,8 @@ TEST(TrainingOnDoubles, AdaptersTrainOverWeightsHeldInBf16) {
   job.precision = DType::bf16;
   job.lora_rank = 2;
   job.beams = 1;
-  const Strategy strategy = strategy_of(job, {.block = {.data = 2, .zero = 3}, .micro_batch_size = 5, .offload = true});
+  const Strategy strategy =
+      strategy_of(job, {.block = {.data = 2, .zero = 3, .offload = kEverything}, .micro_batch_size = 5});
   EXPECT_EQ(difference(train_on_doubles(job, strategy, 1), train_on_one_device(job), 0x1p-6), "");
 }
 
@@ -113,12 +115,57 @@ TEST(TrainingOnDoubles, OffloadEqualsOneDevice) {
   job.learning_rate = 0.01;
   const Outcome expected = train_on_one_device(job);
   for (const bool overlap : {false, true}) {
-    const Parallel parallel{.block = {.data = 2, .zero = 3, .recompute = Recompute::full},
+    const Parallel parallel{.block = {.data = 2, .zero = 3, .recompute = Recompute::full, .offload = kEverything},
                             .micro_batch_size = 2,
-                            .offload = true,
                             .overlap = overlap};
     EXPECT_EQ(difference(train_on_doubles(job, strategy_of(job, parallel), overlap ? 1 : 2), expected, 1e-4), "");
   }
+}
+
+TEST(TrainingOnDoubles, FrozenWeightsAndActivationsComeFromTheHostInAnyOrderOfTheStreams) {
+  TinyJob job = kSmall;
+  job.layers = 3;
+  job.lora_rank = 2;
+  job.beams = 1;
+  uint64_t order = 0;
+  for (const bool is_quantized : {false, true}) {
+    job.is_quantized = is_quantized;
+    const Outcome expected = train_on_one_device(job);
+    for (const int stages : {1, 2}) {
+      const BlockParallel block{.recompute = Recompute::chunked, .offload = {.weights = true, .activations = true}};
+      Strategy strategy = strategy_of(job, {.block = block, .pipeline = stages, .overlap = true});
+      strategy.mesh.axes[kChunkAxis].size = 2;
+      EXPECT_EQ(difference(train_on_doubles(job, strategy, ++order), expected, 1e-4), "") << "order " << order;
+    }
+  }
+}
+
+// Had the blocks or the draws followed the plan, the weights would be off by a tenth of their change or more.
+TEST(TrainingOnDoubles, ByteMomentsEqualOneDevice) {
+  const TinyJob job{.layers = 1,
+                    .kv_heads = 3,
+                    .group = 1,
+                    .head_dim = 22,
+                    .ffn = 65,
+                    .vocab = 23,
+                    .shape = {2, 4},
+                    .steps = 3,
+                    .optimizer = OptimizerKind::adamw_8bit,
+                    .learning_rate = 0.01};
+  const Strategy strategy =
+      strategy_of(job, {.block = {.data = 2, .tensor = 2, .zero = 3, .offload = {.state = true}}, .overlap = true});
+  EXPECT_EQ(difference(train_on_doubles(job, strategy, 1), train_on_one_device(job), 1e-4), "");
+}
+
+TEST(TrainingOnDoubles, WeightsInBf16AloneFollowTheCpu) {
+  TinyJob job = kSmall;
+  job.precision = DType::bf16;
+  job.has_bf16_weights = true;
+  job.optimizer = OptimizerKind::adamw;
+  job.learning_rate = 0.01;
+  const Strategy strategy =
+      strategy_of(job, {.block = {.data = 2, .zero = 1, .offload = kEverything}, .overlap = true});
+  EXPECT_EQ(difference(train_on_doubles(job, strategy, 1), train_on_one_device(job), 0x1p-6), "");
 }
 
 TEST(TrainingOnDoubles, RandomPlansEqualOneDevice) {

@@ -1,8 +1,8 @@
 // The cutter, the cache and the batcher serve a task that they have never heard of, from its declaration alone.
 #include "core/data/examples/encoder.h"
 #include "core/spec/keys.h"
+#include "core/tasks/collate.h"
 #include "core/tasks/inputs.h"
-#include "core/tasks/packing.h"
 #include "tests/data/fixture.h"
 
 namespace redco {
@@ -49,8 +49,8 @@ TEST_F(FieldsTest, DeclaredFieldsAreCutStoredAndPacked) {
   use("a.json", R"({"left": "a", "right": "bcd", "score": 0.5} {"left": "e", "right": "f", "score": -2.5})");
   const Dataset dataset = prepare();
   const std::vector<Row> rows{dataset.row(0), dataset.row(1)};
-  const BatchPacker packing(task, rows, {.shape = {2, 16, true}}, RowSize::full);
-  const Batch batch = packing.padded_to(packing.needed());
+  const Collation collation{{.rows = 1, .length = 16, .packed = true, .examples = 4}};
+  const Batch batch = collate(task, rows, collation, pack_evenly(measure_rows(task, rows, collation), 1).places);
   const auto first = [&](const char* name, int count) {
     return HostTensor(batch.inputs.at(name).begin(), batch.inputs.at(name).begin() + count);
   };

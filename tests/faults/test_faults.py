@@ -190,3 +190,13 @@ def test_a_read_only_folder_is_refused_and_unharmed(job, make_host):
     host.run(f"mount --bind -o ro {job.run} {job.run}")
     assert f"cannot write in {job.run}: Read-only file system" in job.train(ENDLESS, 1, host.enter(job.folder))
     check_nothing_is_lost(job, "")
+
+
+@pytest.mark.parametrize("keys", ["optim=adamw_8bit", "precision=bf16_true"])
+def test_a_killed_run_that_rounds_at_random_resumes_bit_for_bit(job, keys):
+    words = f"{keys} devices=2 model.config.hidden_size=72 model.config.intermediate_size=61"
+    with job.start(f"{ENDLESS} {words} save_steps=2") as started:
+        started.wait_for("step 9/")
+        for process in started.processes():
+            os.kill(process, signal.SIGKILL)
+    check_nothing_is_lost(job, words)

@@ -23,7 +23,20 @@ def safetensors() -> list[str | bytes]:
     }
     header = json.dumps(tensors).encode()
     index = json.dumps({"weight_map": {"a": "1.safetensors"}})
-    return [header + bytes(14), struct.pack("<Q", len(header)) + header + bytes(13), index]
+    return [header + bytes(14), struct.pack("<Q", len(header)) + header + bytes(13), index, four_bits()]
+
+
+def four_bits() -> bytes:
+    state = {"shape": [3, 5], "dtype": "float32", "blocksize": 4, "nested_blocksize": 2, "nested_offset": 0.5}
+    pieces = {"": ("U8", bytes(8)), ".absmax": ("U8", bytes(4)), ".nested_absmax": ("F32", bytes(8))}
+    pieces |= {".quant_state.bitsandbytes__nf4": ("U8", json.dumps(state).encode())}
+    pieces |= {".quant_map": ("F32", bytes(64)), ".nested_quant_map": ("F32", bytes(1024))}
+    header, data = {}, b""
+    for suffix, (dtype, own) in pieces.items():
+        shape = [len(own) // (4 if dtype == "F32" else 1)]
+        header["w" + suffix] = {"dtype": dtype, "shape": shape, "data_offsets": [len(data), len(data + own)]}
+        data += own
+    return json.dumps(header).encode() + bytes(1) + data
 
 
 def manifest() -> list[str | bytes]:

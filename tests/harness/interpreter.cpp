@@ -6,6 +6,20 @@
 #include "core/ir/ops/sources.h"
 
 namespace redco {
+namespace {
+
+TensorView selected(TensorView view, const Select& select) {
+  const auto dim = std::ranges::find(view.extents, select.dim, &Extent::name);
+  view.data += select.index * dim->stride * element_bytes(view.dtype);
+  if (select.run.size == 0) {
+    view.extents.erase(dim);
+  } else {
+    *dim = {select.run.name, select.run.size, dim->stride};
+  }
+  return view;
+}
+
+}  // namespace
 
 NamedTensors interpret(const Graph& graph, NamedTensors tensors) {
   const std::unique_ptr<Device> device = make_reference_device();
@@ -34,6 +48,10 @@ NamedTensors interpret(const Graph& graph, NamedTensors tensors) {
       convert_from_floats(call.outputs[0].dtype, given.data(), call.outputs[0].data, call.outputs[0].element_count());
     } else if (node.op.is<Assign>()) {
       device->launch(Stream::compute, {Copy{}, {call.inputs[1]}, {call.inputs[0]}});
+    } else if (const auto* select = node.op.get_if<Select>()) {
+      device->launch(Stream::compute, {Copy{}, {selected(call.inputs[0], *select)}, call.outputs});
+    } else if (const auto* placing = node.op.get_if<SelectGrad>()) {
+      device->launch(Stream::compute, {Copy{}, call.inputs, {selected(call.outputs[0], placing->select)}});
     } else if (node.op.is<Add>()) {
       for (size_t term = 1; term < call.inputs.size(); ++term) {
         device->launch(Stream::compute,

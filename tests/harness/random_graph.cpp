@@ -6,7 +6,6 @@
 #include <cmath>
 #include <functional>
 
-#include "core/ir/compact_state.h"
 #include "core/ir/ops/arithmetic.h"
 #include "core/ir/ops/contract.h"
 #include "core/ir/ops/fused/activation.h"
@@ -21,6 +20,7 @@
 #include "core/ir/ops/random.h"
 #include "core/ir/ops/softmax.h"
 #include "core/ir/ops/sources.h"
+#include "tests/harness/compact_state.h"
 
 namespace redco {
 namespace {
@@ -194,6 +194,11 @@ class GraphDrawer {
     const Value x = pick();
     const Dim dim = dice_.one_of(x.shape());
     const int64_t cut = dice_.between(1, dim.size);
+    if (cut == 2 && x.shape().size() < 4) {
+      const Symbol part = fresh_dim(1).name;
+      const Value both = tanh(stack({x, x * x}, part));
+      return select(both, part, 1) - select(both, part, 0);
+    }
     switch (dice_.between(0, 3)) {
       case 0: return slice(x, dim.name, dim.size - 1, dim.size, -1);
       case 1: return pad(tanh(slice(x, dim.name, dim.size - cut, cut)), dim.name, 0, dim.size - cut);

@@ -34,6 +34,8 @@ TinyJob draw_job(Dice& dice, uint64_t seed) {
   Dice other_dice(~seed);
   job.shape.packed = job.family != "vit" && other_dice.one_in(3);
   job.shrinks = job.family != "vit" && other_dice.one_in(3);
+  job.is_quantized = job.lora_rank > 0 && other_dice.one_in(2);
+  job.has_dora = job.lora_rank > 0 && other_dice.one_in(3);
   return job;
 }
 
@@ -48,7 +50,7 @@ Parallel draw_parallel(Dice& dice, int most_ranks, int64_t rows) {
                            (parallel.schedule == PipelineSchedule::gpipe && dice.one_in(3));
   parallel.virtual_stages = interleaves ? dice.between(2, 3) : 1;
   if (interleaves && rows >= 10) parallel.micro_batch_size = 1;  // its steady state takes the most turns to reach
-  parallel.offload = dice.one_in(8);
+  parallel.offload = dice.one_in(4);
   parallel.overlap = dice.one_in(2);
   return parallel;
 }
@@ -61,7 +63,7 @@ BlockParallel draw_block(Dice& dice, const Mesh& mesh, BlockParallel block, bool
   }
   block.zero = dice.between(0, 3);
   block.sequence = dice.one_in(2);
-  block.recompute = static_cast<Recompute>(dice.between(0, 2));
+  block.recompute = static_cast<Recompute>(dice.between(0, 3));
   return block;
 }
 
@@ -94,10 +96,15 @@ Strategy draw_strategy(Dice& dice, const Graph& step, int64_t rows, int most_ran
   Strategy strategy = empty_strategy(step, parallel);
   const int blocks = static_cast<int>(step.blocks.size());
 
+  const bool has_experts = count_experts(step) > 0;
   const bool is_uniform = dice.one_in(2);
   for (int begin = 0, end = 0; begin < blocks; begin = end) {
     end = is_uniform ? blocks : dice.between(begin + 1, blocks);
-    add_tactics(strategy, draw_block(dice, strategy.mesh, parallel.block, !is_uniform), {begin, end});
+    BlockParallel block = draw_block(dice, strategy.mesh, parallel.block, !is_uniform);
+    for (const int factor : prime_factors(has_experts ? block.data * block.tensor : 1))
+      block.expert *= dice.one_in(2) ? factor : 1;
+    if (parallel.offload) block.offload = {dice.one_in(2), dice.one_in(2), dice.one_in(2), dice.one_in(2)};
+    add_tactics(strategy, block, {begin, end});
   }
   for (Tactic& tactic : strategy.tactics) {
     if (tactic.kind == TacticKind::zero && tactic.axes.size() > 1 && dice.one_in(3))
@@ -112,15 +119,15 @@ Strategy draw_strategy(Dice& dice, const Graph& step, int64_t rows, int most_ran
   strategy.mesh.axes[kLaneAxis].size = dice.one_in(2) ? 1 : dice.between(2, 3);
   strategy.pipeline_slack = dice.one_in(2);
   strategy.host_axes = strategy.mesh.axes_within(dice.between(1, 4));
+  strategy.host_size = strategy.mesh.devices() % 3;
   set_time_axes(strategy, step, Backend::cpu);
-  strategy.mesh.axes[kLossChunkAxis].size = dice.one_in(2) ? 1 : dice.between(2, 4);
+  strategy.mesh.axes[kChunkAxis].size = dice.one_in(2) ? 1 : dice.between(2, 4);
   return strategy;
 }
 
 std::string describe(const Strategy& strategy, const Graph& step) {
-  std::string text = fmt::format("{} stages at {}, {}; offload {}, overlap {}; mesh", strategy.mesh.stages,
-                                 fmt::join(strategy.first_blocks, ","), name_of(strategy.schedule), strategy.offload,
-                                 strategy.overlap);
+  std::string text = fmt::format("{} stages at {}, {}; overlap {}; mesh", strategy.mesh.stages,
+                                 fmt::join(strategy.first_blocks, ","), name_of(strategy.schedule), strategy.overlap);
   for (const MeshAxis& axis : strategy.mesh.axes) text += fmt::format(" {}={}", axis.name, axis.size);
   for (const Tactic& tactic : strategy.tactics) text += "\n  " + describe(tactic, strategy.mesh, step);
   return text;
@@ -131,10 +138,12 @@ RandomPlan draw_plan(uint64_t seed, int most_ranks) {
   const TinyJob job = draw_job(dice, seed);
   const Graph step = step_of(job);
   const Strategy strategy = draw_strategy(dice, step, job.shape.rows, most_ranks);
-  return {job, strategy,
-          fmt::format("seed {}: {}\n{} rows of {} (task {}, LoRA {}, beams {}, packed {}, shrinks {})\n{}", seed,
-                      config_of(job), job.shape.rows, job.shape.length, job.task ? name_of(*job.task) : "first",
-                      job.lora_rank, job.beams, job.shape.packed, job.shrinks, describe(strategy, step))};
+  return {
+      job, strategy,
+      fmt::format("seed {}: {}\n{} rows of {} (task {}, LoRA {}, NF4 {}, DoRA {}, beams {}, packed {}, shrinks {})\n{}",
+                  seed, config_of(job), job.shape.rows, job.shape.length, job.task ? name_of(*job.task) : "first",
+                  job.lora_rank, job.is_quantized, job.has_dora, job.beams, job.shape.packed, job.shrinks,
+                  describe(strategy, step))};
 }
 
 }  // namespace redco

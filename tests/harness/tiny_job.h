@@ -30,12 +30,19 @@ struct TinyJob {
   uint64_t seed = 1;
   std::optional<TaskKind> task;  // unset: the family's first
   int lora_rank = 0;
+  bool is_quantized = false;
+  bool has_dora = false;
+  bool has_bf16_weights = false;
   bool shrinks = false;  // each step runs in the least shape that holds its batch
   int beams = 0;         // unless it is 0, the trained model is also evaluated, and predicts
 };
 
 constexpr auto kFamilies = std::to_array<const char*>(
-    {"gpt2", "llama", "mistral", "qwen2", "qwen3", "gptj", "opt", "bert", "roberta", "t5", "bart", "vit"});
+    {"gpt2",        "llama",       "mistral",      "qwen2",   "qwen3",      "gptj",        "opt",
+     "bert",        "roberta",     "t5",           "bart",    "vit",        "xlm-roberta", "distilbert",
+     "modernbert",  "phi3",        "granite",      "smollm3", "olmo3",      "ministral3",  "gemma2",
+     "gemma3_text", "gemma4_text", "qwen3_5_text", "mixtral", "granitemoe", "qwen3_moe",   "qwen3_5_moe_text",
+     "gpt_oss",     "glm4_moe",    "deepseek_v3"});
 
 Model model_of(const TinyJob& job);
 std::string config_of(const TinyJob& job);
@@ -61,7 +68,7 @@ void start_cpu_ranks(int ranks, const std::function<void(const Rank&)>& body);
 Outcome train_tiny(const TinyJob& job, const Strategy& strategy, const RankStarter& start = start_cpu_ranks,
                    const std::function<void(Program&)>& tamper = {});
 
-// In its full shape.
+// In its full shape, with no rows shared.
 Outcome train_on_one_device(TinyJob job);
 
 // The first way in which they differ, or nothing. A weight's error is measured against its change.

@@ -5,7 +5,6 @@
 
 #include "core/device/has_kernel.h"
 #include "core/ir/autodiff.h"
-#include "core/ir/compact_state.h"
 #include "core/ir/decompose.h"
 #include "core/ir/ops/arithmetic.h"
 #include "core/ir/ops/contract.h"
@@ -23,6 +22,7 @@
 #include "core/ir/ops/random.h"
 #include "core/ir/ops/sources.h"
 #include "core/ir/verify.h"
+#include "tests/harness/compact_state.h"
 #include "tests/harness/dice.h"
 #include "tests/harness/interpreter.h"
 

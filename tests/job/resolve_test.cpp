@@ -49,10 +49,11 @@ TEST(Resolve, AWorkloadSaysHowOftenEachProgramRuns) {
   EXPECT_EQ(training.graphs[training.index_of({ProgramKind::evaluation})].runs, 0);
 
   const Workload evaluation = resolve_evaluation(gather_for_evaluation(spec, {})).workload;
-  EXPECT_THAT(evaluation.graphs,
-              testing::ElementsAre(testing::Field(&NamedGraph::runs, 1), testing::Field(&NamedGraph::runs, 1),
-                                   testing::Field(&NamedGraph::runs, 5)));
-  EXPECT_EQ(evaluation.index_of({ProgramKind::prediction, 1}), 2);
+  std::array<double, 2> runs_of_pass{};
+  for (const NamedGraph& each : std::span(evaluation.graphs).subspan(1)) runs_of_pass.at(each.name.pass) += each.runs;
+  EXPECT_EQ(evaluation.graphs[0].runs, 1);
+  EXPECT_THAT(runs_of_pass, testing::ElementsAre(testing::DoubleEq(1), testing::DoubleEq(5)));
+  EXPECT_EQ(evaluation.index_of({ProgramKind::prediction, 0, 1}), 2);
 }
 
 TEST(Resolve, ADryRunWritesNothingAndSettlesWhatTrainingDoes) {

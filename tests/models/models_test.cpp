@@ -2,7 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "core/models/rope.h"
-#include "core/tasks/packing.h"
+#include "core/tasks/collate.h"
 #include "core/tasks/task.h"
 #include "tests/support/errors.h"
 
@@ -80,7 +80,7 @@ TEST(Rope, BothSpellingsGiveTheSameAngles) {
   const std::string scaling = R"("rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4,
                                  "original_max_position_embeddings": 8192)";
   const auto angles = [](const std::string& members) {
-    return read_rope_frequencies(config_with("llama", members), 128);
+    return read_rope(config_with("llama", members), 128, {}).frequencies;
   };
   const std::vector<float> plain = angles(R"("rope_theta": 500000, "rope_scaling": null)");
   const std::vector<float> scaled = angles(R"("rope_theta": 500000, "rope_scaling": {)" + scaling + "}");
@@ -109,11 +109,19 @@ TEST(Config, AValueThatCannotBeUsedIsRefusedByName) {
       {"vit", R"("num_channels": 1)", "only 3 is supported"},
       {"llama", R"("pad_token_id": 32000)", "outside the vocabulary"},
       {"llama", R"("tie_word_embeddings": 1)", "must be true or false"},
-      {"llama", R"("rope_scaling": {"type": "yarn"})", R"('rope_scaling.type' is "yarn", which is not supported)"},
+      {"llama", R"("rope_scaling": {"type": "mrope"})", R"('rope_scaling.type' is "mrope", which is not supported)"},
       {"llama", R"("rope_parameters": {"rope_type": "llama3"})", "'rope_parameters.factor' is not set"},
       {"llama", R"("rope_scaling": 2)", "must be a map"},
       {"llama", R"("partial_rotary_factor": 0.5)", "only 1 is supported"},
-      {"llama", R"("quantization_config": {"bits": 4})", "quantized weights cannot be trained"},
+      {"llama", R"("quantization_config": {"bits": 4})", "redco reads only MXFP4, FP8 and"},
+      {"phi3", R"("rope_scaling": {"type": "longrope", "long_factor": [1]})", "a positive factor for each pair"},
+      {"mixtral", R"("num_experts_per_tok": 9)", "more than there are experts"},
+      {"deepseek_v3", R"("n_group": 7)", "equal groups of two or more"},
+      {"gemma3", R"("x": 1)", "'text_config' is not set"},
+      {"gemma3", R"("text_config": {"head_dim": 7})", "'text_config.head_dim' is 7"},
+      {"gemma4_text", R"("num_kv_shared_layers": 28)", "no keys to reuse"},
+      {"gemma4_text", R"("vocab_size": 262145)", "cannot take new tokens"},
+      {"qwen3_5_text", R"("linear_key_head_dim": 512)", "at most 256"},
       {"llama", "\n\"hidden_size\": ", "config.json:2: this is not valid JSON"},
   };
   for (const auto& each : cases) {

@@ -30,6 +30,10 @@ def load_adapter(case, name):
         ("gpt2", "causal_lm", pins(data=2, tensor=2, zero=1), {"target_modules": "all-linear", "fan_in_fan_out": True}),
         ("roberta", "classification", pins(), {"target_modules": ["query", "dense"]}),
         ("llama", "token_classification", pins(tensor=2), {"target_modules": ["q_proj", "down_proj"]}),
+        ("llama", "causal_lm", pins(), {"target_modules": ["v_proj", "up_proj"], "layers_to_transform": [0, 2]}),
+        ("llama", "causal_lm", pins(tensor=2), {"target_modules": "all-linear", "use_dora": True}),
+        ("phi3", "causal_lm", pins(data=2, zero=3), {"target_modules": "all-linear", "use_dora": True}),
+        ("gpt2", "causal_lm", pins(pipeline=2), {"target_modules": "all-linear", "use_dora": True}),
         ("t5", "seq2seq", pins(pipeline=2), {"target_modules": ["q", "v", "wo"]}),
     ],
 )
@@ -43,17 +47,20 @@ def test_training_an_adapter_on_equals_peft(build, tmp_path, family, task, plan,
 
 
 @pytest.mark.parametrize(
-    ("family", "task"),
+    ("family", "task", "keys"),
     [
-        ("gpt2", "causal_lm"),
-        ("bart", "seq2seq"),
-        ("bert", "classification"),
-        ("vit", "image_classification"),
-        ("roberta", "token_classification"),
+        ("gpt2", "causal_lm", {}),
+        ("bart", "seq2seq", {}),
+        ("bert", "classification", {"modules_to_save": ["pooler"]}),
+        ("vit", "image_classification", {}),
+        ("roberta", "token_classification", {}),
+        ("gpt2", "causal_lm", {"use_dora": True}),
+        ("qwen3_moe", "causal_lm", {"use_dora": True, "use_rslora": True}),
+        ("mixtral", "causal_lm", {"layers_to_transform": [1], "use_rslora": True}),
     ],
 )
-def test_a_new_adapter_loads_in_peft_and_merges(build, tmp_path, family, task):
-    lora = {"r": 2, "lora_dropout": 0.1, "modules_to_save": ["pooler"] if family == "bert" else []}
+def test_a_new_adapter_loads_in_peft_and_merges(build, tmp_path, family, task, keys):
+    lora = {"r": 2, "lora_dropout": 0.1} | keys
     case = Case(build, tmp_path, family, task, lora=lora, global_batch_size=10)
     first = case.redco.train("devices=1", "max_steps=2")[0]
     assert first["loss"] == pytest.approx(case.loss_of(case.load()), rel=1e-4)
@@ -95,8 +102,10 @@ def test_what_would_give_a_wrong_adapter_is_refused(build, tmp_path):
     assert "has another lora.target_modules" in refusal(*every_layer)
     save_adapter(case, target_modules="all-linear")  # which PEFT saves as a list
     assert case.redco.output(*every_layer).startswith("This job fits")
-    save_adapter(case, target_modules=["q_proj"], use_dora=True)
-    assert "'use_dora' is true" in refusal("plan", "job.yaml", "model=./adapter")
+    assert "has another lora.use_dora" in refusal("plan", "job.yaml", "model=./adapter", "lora.use_dora=true")
+    assert "no layer 3 " in refusal("plan", "job.yaml", "lora.layers_to_transform=[0, 3]")
+    save_adapter(case, target_modules=["q_proj"], rank_pattern={"q_proj": 2})
+    assert "'rank_pattern' is" in refusal("plan", "job.yaml", "model=./adapter")
     with torch.no_grad(), pytest.warns():
         save_adapter(case, target_modules=["q_proj", "embed_tokens"])
     assert "no place for" in refusal("train", "job.yaml", "model=./adapter")

@@ -248,6 +248,7 @@ def test_every_key_of_pefts_config_is_read_harmless_or_refused(case):
     fields = {field.name: field for field in dataclasses.fields(config)}
     unset = [key for key in fields if not saved.get(key)]
     read = {"fan_in_fan_out", "use_rslora", "modules_to_save", "trainable_token_indices", "revision", "lora_dropout"}
+    read |= {"target_parameters", "use_dora", "layers_to_transform"}
     harmless = {"auto_mapping", "runtime_config", "ensure_weight_tying", "layers_pattern"}
     harmless |= {f"{start}_config" for start in ["loftq", "eva", "corda", "astra", "lora_ga"]}
     assert {key for key in [*unset, "use_novelty"] if key not in read and not is_refused(key, True)} == harmless

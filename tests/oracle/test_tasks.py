@@ -15,6 +15,7 @@ PLANS = {
     "zero3": pins(data=2, zero=3, micro_batch_size=2),
     "pipeline": pins(pipeline=3, micro_batch_size=2),
 }
+ALL_PLANS = PLANS | {"experts": pins(data=2, expert=2)}
 
 
 @pytest.mark.parametrize(
@@ -42,6 +43,33 @@ PLANS = {
         ("qwen2", "token_classification", "zero3"),
         ("qwen3", "token_classification", "one"),
         *[("vit", "image_classification", plan) for plan in PLANS],
+        ("xlm-roberta", "masked_lm", "one"),
+        ("distilbert", "classification", "tensor"),
+        ("distilbert", "masked_lm", "one"),
+        ("distilbert", "token_classification", "one"),
+        ("modernbert", "masked_lm", "pipeline"),
+        ("modernbert", "classification", "one"),
+        ("modernbert", "token_classification", "tensor"),
+        ("phi3", "causal_lm", "tensor"),
+        ("granite", "causal_lm", "one"),
+        ("smollm3", "causal_lm", "zero3"),
+        ("olmo3", "causal_lm", "tensor"),
+        ("ministral3", "causal_lm", "one"),
+        ("gemma2", "causal_lm", "tensor"),
+        ("gemma3_text", "causal_lm", "pipeline"),
+        ("gemma3_text", "classification", "one"),
+        ("gemma4_text", "causal_lm", "pipeline"),
+        ("gemma4-experts", "causal_lm", "tensor"),
+        ("qwen3_5_text", "causal_lm", "tensor"),
+        ("mixtral", "causal_lm", "experts"),
+        ("mixtral", "classification", "one"),
+        ("granitemoe", "causal_lm", "tensor"),
+        ("qwen3_moe", "causal_lm", "pipeline"),
+        ("qwen3_5_moe_text", "causal_lm", "zero3"),
+        ("gpt_oss", "causal_lm", "experts"),
+        ("glm4_moe", "causal_lm", "one"),
+        ("deepseek_v3", "causal_lm", "experts"),
+        ("deepseek-plain", "causal_lm", "tensor"),
     ],
 )
 def test_training_and_evaluation_equal_pytorch(build, tmp_path, family, task, plan):
@@ -50,7 +78,7 @@ def test_training_and_evaluation_equal_pytorch(build, tmp_path, family, task, pl
     history = case.train_with_pytorch(expected)
     data, copy = ("images", shutil.copytree) if family == "vit" else ("rows.jsonl", shutil.copy)
     copy(case.redco.folder / data, case.redco.folder / f"copied-{data}")
-    metrics = case.redco.train(*PLANS[plan], f"dataset.eval_path=copied-{data}")
+    metrics = case.redco.train(*ALL_PLANS[plan], f"dataset.eval_path=copied-{data}")
     assert history_of(metrics) == pytest.approx(history, rel=1e-4)
     assert_same_changes(case.load("run/model"), expected, case.load())
     assert [line["step"] for line in metrics if "eval_loss" in line] == [2, 3]
@@ -75,13 +103,22 @@ def generate(case, row, **settings):
         ("t5", "seq2seq", "tensor", 3),
         ("flan-t5", "seq2seq", "one", 1),
         ("bart", "seq2seq", "pipeline", 3),
+        *[(family, "causal_lm", "one", 1) for family in ("phi3", "granite", "smollm3", "olmo3", "ministral3")],
+        *[(family, "causal_lm", "one", 1) for family in ("gemma2", "gemma3_text", "gemma4-experts", "granitemoe")],
+        *[(family, "causal_lm", "one", 1) for family in ("qwen3_moe", "glm4_moe", "deepseek-plain")],
+        ("gemma4_text", "causal_lm", "pipeline", 2),
+        ("qwen3_5_text", "causal_lm", "one", 3),
+        ("qwen3_5_moe_text", "causal_lm", "tensor", 1),
+        ("mixtral", "causal_lm", "experts", 1),
+        ("gpt_oss", "causal_lm", "tensor", 2),
+        ("deepseek_v3", "causal_lm", "tensor", 1),
     ],
 )
 def test_generation_gives_the_tokens_of_transformers(build, tmp_path, family, task, plan, beams):
     settings = {"max_new_tokens": 12, "num_beams": beams}
     case = Case(build, tmp_path, family, task, generation=settings)
     expected = [row | {"prediction": generate(case, row, **settings)} for row in case.rows]
-    assert case.predict(*PLANS[plan]) == expected
+    assert case.predict(*ALL_PLANS[plan]) == expected
 
 
 def test_samples_depend_on_the_seed_and_not_on_the_batch_or_plan(build, tmp_path):

@@ -33,7 +33,7 @@ std::string describe(const Plan& plan, const Graph& step) {
   std::string text = fmt::format("\n{} stages from blocks {}, {} micro-batches in {} lanes, {}{}{}{}", mesh.stages,
                                  fmt::join(strategy.first_blocks, " "), mesh.micro_batches(), mesh.lanes(),
                                  name_of(strategy.schedule), strategy.pipeline_slack ? ", slack" : "",
-                                 strategy.overlap ? ", overlap" : "", strategy.offload ? ", offload" : "");
+                                 strategy.overlap ? ", overlap" : "", strategy.offloaded().any() ? ", offload" : "");
   for (const Tactic& tactic : strategy.tactics) text += "; " + describe(tactic, mesh, step);
   return text;
 }

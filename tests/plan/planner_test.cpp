@@ -11,6 +11,8 @@
 #include "core/optim/optimizer.h"
 #include "core/plan/provision.h"
 #include "core/plan/remedies.h"
+#include "core/plan/smaller_steps.h"
+#include "core/workload/lora.h"
 #include "core/workload/step.h"
 #include "tests/harness/tiny_job.h"
 #include "tests/support/errors.h"
@@ -78,8 +80,9 @@ TEST(Planner, FindsTheTensorDegreeThatAloneFits) {
 
 TEST(Planner, LeavesRoomForTheLaterGraphs) {
   const JobSpec spec{.precision = DType::bf16, .parallel = {.offload = false}};
-  const WorkloadShapes shapes{.steps = {{{4, 2048}}},
-                              .prediction = BatchShape{.rows = 32, .length = 512, .target_length = 1024, .beams = 1}};
+  const WorkloadShapes shapes{
+      .steps = {{{4, 2048}}},
+      .prediction = {{BatchShape{.rows = 32, .length = 512, .target_length = 1024, .beams = 1}}}};
   const Workload workload = build_workload(llama_1b(), spec, shapes);
   Cluster cluster = preset("a100-40gb");
   const Plan roomy = choose_plan(workload, spec, cluster, 1);
@@ -229,7 +232,31 @@ TEST(Planner, OffloadFitsLlama8bOnTwoDesktopCards) {
   const Plan plan = choose_plan(alone(step), spec, preset("rtx4090"), 2);
   EXPECT_TRUE(plan.parallel.offload);
   EXPECT_LE(plan.peak_bytes(), 24 * kGiB);
-  EXPECT_THAT(plan.peak_host_bytes(), testing::AllOf(testing::Ge(16 * parameter_count(step)), testing::Le(256 * kGiB)));
+  // Of a parameter's 16 bytes of state and gradient, the cards keep what they have room for.
+  EXPECT_GT(plan.peak_host_bytes(), 16 * parameter_count(step) - 2 * 24 * kGiB);
+  EXPECT_LT(plan.peak_host_bytes(), 16 * parameter_count(step));
+}
+
+TEST(Planner, StreamsFrozenWeightsThroughASmallCard) {
+  const JobSpec spec{.precision = DType::bf16, .lora = with_defaults({.r = 16}, /*has_class_head=*/false)};
+  const Graph step = build_training_step(llama(32, 4096, 14336, 32, 8, 128256), {8, 2048}, spec);
+  Cluster cluster = preset("rtx4090");
+  const Plan roomy = choose_plan(alone(step), spec, cluster, 1);
+  cluster.device_memory_bytes = 6 * kGiB;
+  const Plan tight = choose_plan(alone(step), spec, cluster, 1);
+  EXPECT_TRUE(tight.fits());
+  EXPECT_TRUE(tight.parallel.block.offload.weights);
+  EXPECT_GT(roomy.step_seconds / tight.step_seconds, 0.6);
+}
+
+TEST(Planner, ChunksSpareMostOfALongRowsFeedForwardNetwork) {
+  const JobSpec spec{.precision = DType::bf16};
+  const Graph step = build_training_step(llama(2, 1024, 16384, 8, 8, 1024), {1, 65536}, spec);
+  const auto activations = [&](Recompute mode) {
+    const Strategy strategy = uniform_strategy(step, {.block = {.recompute = mode}}, Backend::cuda);
+    return price(step, strategy, preset("h100")).footprints[0].bytes(Use::activations);
+  };
+  EXPECT_LT(activations(Recompute::chunked), activations(Recompute::full) / 3);
 }
 
 // Among eight H100s a communicator takes 1,090 MiB, and 12 MiB for each of a peer's 16 channels.

@@ -49,7 +49,7 @@ TEST(LossChunks, BoundTheLogits) {
   const auto chunks = [](int tensor) {
     const Graph step = step_of({.layers = 1, .vocab = 65536, .shape = {4, 1024}});  // 1 GiB of logits
     const Strategy strategy = uniform_strategy(step, {.block = {1, tensor}, .micro_batch_size = 4}, Backend::cpu);
-    return strategy.mesh.axes[kLossChunkAxis].size;
+    return strategy.mesh.axes[kChunkAxis].size;
   };
   EXPECT_GT(chunks(1), 1);
   EXPECT_EQ(chunks(1), 2 * chunks(2));
@@ -57,7 +57,8 @@ TEST(LossChunks, BoundTheLogits) {
 
 TEST(Degrees, AreReadBackFromTheStrategyThatTheyMake) {
   const Graph step = step_of({});
-  const Parallel parallel{{6, 2, 2, true, Recompute::full}, 2, 3, 4, PipelineSchedule::interleaved, 2, true, true};
+  const Parallel parallel{
+      {6, 2, 2, true, Recompute::full, 1, kTrainingState}, 2, 3, 4, PipelineSchedule::interleaved, 2, true, true};
   EXPECT_TRUE(parallel_of(step, uniform_strategy(step, parallel, Backend::cpu)) == parallel);
 }
 
@@ -114,7 +115,7 @@ TEST(SavedPlans, GiveBackTheStrategyThatWasSaved) {
   for (uint64_t seed = 0; seed < 30; ++seed) {
     auto [job, strategy, description] = draw_plan(seed, /*most_ranks=*/6);
     const Graph step = step_of(job);
-    const Backend backend = strategy.offload ? Backend::cuda : Backend::cpu;
+    const Backend backend = strategy.offloaded().any() ? Backend::cuda : Backend::cpu;
     set_time_axes(strategy, step, backend);
     const Plan plan = price(step, strategy, cpu_cluster(strategy.mesh.devices(), 1, int64_t{1} << 30));
     const Strategy read = read_strategy(to_json(plan, DType::f32, {1}), "plan.json", step, backend);

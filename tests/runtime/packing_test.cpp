@@ -1,7 +1,7 @@
-#include "core/tasks/packing.h"
-
 #include <gmock/gmock.h>
 
+#include "core/tasks/collate.h"
+#include "core/workload/prediction_shapes.h"
 #include "core/workload/step_shapes.h"
 #include "tests/harness/tiny_job.h"
 
@@ -12,40 +12,52 @@ using testing::ElementsAre;
 
 constexpr int32_t kNone = kIgnoredLabel;
 
-TEST(Packing, RoundsLengthsUpByAtMostAHalf) {
-  std::vector<int64_t> lengths;
-  for (const int64_t length : {1, 2, 3, 4, 5, 7, 9, 12, 13, 33, 49, 1025}) lengths.push_back(rounded_length(length));
-  EXPECT_THAT(lengths, ElementsAre(1, 2, 3, 4, 6, 8, 12, 12, 16, 48, 64, 1536));
+Batch packed_batch(std::span<const Row> rows, const BatchPart* part = nullptr) {
+  const Task& task = task_of(TaskKind::causal_lm);
+  const Collation collation{.shape = {.rows = 2, .length = 6, .packed = true, .picks = 4}, .is_for_training = true};
+  const Packing packing = pack_into(measure_rows(task, rows, collation), collation.shape).value_or(Packing{});
+  return collate(task, rows, collation, packing.places, part);
+}
+
+std::vector<RowSize> sizes_with(std::initializer_list<int32_t> lengths) {
+  std::vector<RowSize> sizes;
+  for (const int32_t length : lengths) sizes.push_back({length, 0, 1, length, static_cast<double>(length) * length});
+  return sizes;
+}
+
+std::vector<int64_t> rows_of(const std::optional<Packing>& packing) {
+  std::vector<int64_t> rows;
+  for (const RowPlace& place : packing.value_or(Packing{}).places) rows.push_back(place.row);
+  return rows;
 }
 
 TEST(Packing, JoinsRowsAndPicksTheirTrainedTokens) {
   const std::vector<int32_t> a{1, 2}, b{3, 4, 5, 6, 7}, c{8, 9, 10}, b_labels{kNone, kNone, kNone, 6, 7};
-  const std::vector<Row> rows{{a, a}, {b, b_labels}, {c, c}};
-  const BatchPacker packing(task_of(TaskKind::causal_lm), rows, {.shape = {4, 100, true}}, RowSize::fitted);
-  EXPECT_EQ(packing.needed(), (BatchShape{.rows = 2, .length = 6, .packed = true, .picks = 3}));
-  const Batch batch = packing.padded_to(packing.needed());
+  const Batch batch = packed_batch(std::vector<Row>{{a, a}, {b, b_labels}, {c, c}});
   EXPECT_THAT(batch.inputs.at("input_ids"), ElementsAre(3, 4, 5, 6, 7, 0, 8, 9, 10, 1, 2, 0));
   EXPECT_THAT(batch.inputs.at("positions"), ElementsAre(0, 1, 2, 3, 4, 0, 0, 1, 2, 0, 1, 0));
   EXPECT_THAT(batch.inputs.at("segments"), ElementsAre(1, 1, 1, 1, 1, 0, 1, 1, 1, 2, 2, 0));
-  EXPECT_THAT(batch.inputs.at("picks"), ElementsAre(2, 3, -1, 0, 1, 3));
-  EXPECT_THAT(batch.inputs.at("targets"), ElementsAre(6, 7, kNone, 9, 10, 2));
+  EXPECT_THAT(batch.inputs.at("picks"), ElementsAre(2, 3, -1, -1, 0, 1, 3, -1));
+  EXPECT_THAT(batch.inputs.at("targets"), ElementsAre(6, 7, kNone, kNone, 9, 10, 2, kNone));
+  EXPECT_THAT(std::span(batch.inputs.at("pick_keys")).first(8), ElementsAre(0, 0, 1, 2, 0, 0, 1, 3));
   EXPECT_EQ(batch.tokens, 10);
   EXPECT_EQ(batch.trained_tokens, 5);
 }
 
-TEST(Packing, GivesARowNoMoreExamplesThanTheHeadTakes) {
-  const std::vector<int32_t> one{1}, eight(8, 1);
-  std::vector<Row> rows(6, {one, one});
-  rows.push_back({eight, one});
-  EXPECT_EQ(BatchPacker(classification_task(), rows, {.shape = {7, 8, true, 0, 2}}, RowSize::fitted).needed().rows, 4);
+TEST(Packing, BalancesAttentionAsFarAsTheRoomAllows) {
+  const std::vector<RowSize> sizes = sizes_with({8, 4, 4, 3, 3});
+  EXPECT_THAT(rows_of(pack_into(sizes, {2, 14, true})), ElementsAre(0, 1, 1, 1, 1));
+  EXPECT_THAT(rows_of(pack_into(sizes, {2, 11, true})), ElementsAre(0, 1, 1, 1, 0));
+  EXPECT_FALSE(pack_into(sizes, {2, 10, true}));
+  EXPECT_FALSE(pack_into(sizes, {.rows = 2, .length = 14, .packed = true, .examples = 2}));
+  EXPECT_FALSE(pack_into(sizes, {4, 14}));
+  EXPECT_THAT(rows_of(pack_into(sizes, {5, 8})), ElementsAre(0, 1, 2, 3, 4));
 }
 
 TEST(Packing, APartHasItsOwnRowsAndTheWeightsOfTheWholeBatch) {
   const std::vector<int32_t> a{1, 2}, b{3, 4, 5, 6, 7}, c{8, 9, 10};
-  const std::vector<Row> rows{{a, a}, {b, b}, {c, c}};
-  const BatchPacker packing(task_of(TaskKind::causal_lm), rows, {.shape = {4, 100, true}}, RowSize::fitted);
   const BatchPart part{{"input_ids", {{1, 1}}}, {"loss_weights", {{1, 1}}}, {"picks", {{0, 1}}}};
-  const Batch batch = packing.padded_to(packing.needed(), &part);
+  const Batch batch = packed_batch(std::vector<Row>{{a, a}, {b, b}, {c, c}}, &part);
   const int32_t seventh = word_of(1.0F / 7);
   EXPECT_EQ(batch.inputs.size(), 3);
   EXPECT_THAT(batch.inputs.at("input_ids"), ElementsAre(8, 9, 10, 1, 2, 0));
@@ -59,13 +71,14 @@ TEST(Packing, APartOpensNoOtherRowsImage) {
   const std::vector<int32_t> label{1};
   const std::vector<Row> rows{{.labels = label, .image = "/no/such.png"}};
   const BatchPart part{{"patches", {{1, 1}}}};
-  const Batch batch = collate(task_of(TaskKind::image_classification), rows, {.shape = {2, 5}, .image = {4, 2}}, &part);
+  const Batch batch =
+      collate(task_of(TaskKind::image_classification), rows, {.shape = {2, 5}, .image = {4, 2}}, {}, &part);
   EXPECT_EQ(batch.inputs.at("patches"), HostTensor(5 * 12));
 }
 
-TEST(Packing, ChangesNoResultOfAnyTask) {
+TEST(Packing, ChangesNoResultOfAnyTaskEvenWithDropout) {
   for (const std::string family : kFamilies) {
-    TinyJob job{.family = family, .layers = 2, .shape = {9, 14}};
+    TinyJob job{.family = family, .layers = 2, .dropout = 0.2, .shape = {9, 14}};
     for (const TaskKind task : tasks_of(model_of(job))) {
       if (task == TaskKind::image_classification) continue;
       job.task = task;
@@ -78,28 +91,23 @@ TEST(Packing, ChangesNoResultOfAnyTask) {
   }
 }
 
-TEST(StepShapes, AreAddedOnlyWhereTheySaveWork) {
-  const TinyJob job{.layers = 1, .shape = {16, 64, true}};
-  const Graph step = step_of(job);
-  const auto need = [](int64_t rows, int64_t length, int64_t picks) {
-    return BatchShape{.rows = rows, .length = length, .packed = true, .picks = picks};
-  };
-  EXPECT_EQ(choose_step_shapes(step, job.shape, std::vector(10, need(16, 64, 63))).size(), 1);
+TEST(StepShapes, ABatchTakesTheFastestThatHoldsIt) {
+  const std::vector<StepShape> shapes{{{4, 16}}, {{1, 30, true}}, {{1, 12, true}}};
+  EXPECT_EQ(place_batch(shapes, sizes_with({3, 3, 3, 3})).shape, 2);
+  EXPECT_EQ(place_batch(shapes, sizes_with({3, 3, 3, 4})).shape, 1);
+  EXPECT_EQ(place_batch(shapes, sizes_with({16, 15})).shape, 0);
+}
 
-  std::vector needs(6, need(5, 16, 15));
-  needs.insert(needs.end(), 2, need(4, 64, 9));
-  const std::vector<StepShape> shapes = choose_step_shapes(step, job.shape, needs);
-  ASSERT_EQ(shapes.size(), 4);
-  EXPECT_EQ(shapes[0].shape, job.shape);
-  EXPECT_EQ(shapes[1].shape, need(6, 64, 16));
-  EXPECT_EQ(shapes[2].shape, need(4, 64, 10));
-  EXPECT_EQ(shapes[3].shape, need(6, 16, 0));
-  EXPECT_DOUBLE_EQ(shapes[3].share, 0.75);
-  EXPECT_DOUBLE_EQ(shapes[3].work, 6.0 / 64);
-  EXPECT_EQ(shape_for(shapes, need(3, 12, 9)), 3);
-  EXPECT_EQ(shape_for(shapes, need(4, 32, 10)), 2);
-  EXPECT_EQ(shape_for(shapes, need(4, 32, 11)), 1);
-  EXPECT_EQ(shape_for(shapes, need(7, 16, 11)), 0);
+TEST(PredictionShapes, GiveALongRecordOneOfItsOwn) {
+  std::vector<int64_t> lengths(1000, 20);
+  EXPECT_EQ(choose_prediction_shapes(lengths, {8}, 0).size(), 1);
+  lengths.push_back(2000);
+  const std::vector<PredictionShape> shapes = choose_prediction_shapes(lengths, {8}, 0);
+  ASSERT_EQ(shapes.size(), 2);
+  EXPECT_EQ(shapes[0].shape, (BatchShape{8, 20}));
+  EXPECT_EQ(shapes[1].shape, (BatchShape{1, 2000}));
+  EXPECT_EQ(shape_for_length(shapes, 7), 0);
+  EXPECT_EQ(shape_for_length(shapes, 21), 1);
 }
 
 }  // namespace

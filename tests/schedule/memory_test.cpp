@@ -212,7 +212,7 @@ TEST(MemoryPlan, EachZeroStageSplitsMoreOfTheState) {
   EXPECT_LT(arena_share(job, {{.data = 4, .zero = 1}}), (12.0 / 4 + 4 + 4) / 16 + 0.05);
   EXPECT_LT(arena_share(job, {{.data = 4, .zero = 2}}), (16.0 / 4 + 4) / 16 + 0.05);
   EXPECT_LT(arena_share(job, {{.data = 4, .zero = 3}}), 1.0 / 4 + 0.05);
-  EXPECT_LT(arena_share(job, {.offload = true}), 0.05);
+  EXPECT_LT(arena_share(job, {.block = {.offload = kTrainingState}}), 0.05);
 }
 
 TEST(MemoryPlan, ActivationsShrinkWithRecomputationSequenceAndContext) {

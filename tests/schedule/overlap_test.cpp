@@ -59,6 +59,27 @@ TEST(Overlap, TheLastLayerHidesItsOwnReductions) {
   EXPECT_LT(plan.exposed_seconds, 0.3 * plan.traffic_seconds);
 }
 
+TEST(Overlap, MicroBatchesHideEachOthersTraffic) {
+  const auto exposed_seconds = [](int64_t rows) {
+    TinyJob job = kJob;
+    job.shape.rows = rows;
+    return Balanced(job, {.block = {.data = 2, .zero = 3}, .micro_batch_size = 4}, /*traffic_share=*/0.4)
+        .plan()
+        .exposed_seconds;
+  };
+  EXPECT_LT(exposed_seconds(16 * 8) / 16, 0.6 * exposed_seconds(8));
+}
+
+TEST(Overlap, TrafficBetweenHostsDoesNotHoldUpThatWithinOne) {
+  Balanced job(kJob, {.block = {.data = 2, .tensor = 2, .zero = 3}, .micro_batch_size = 4}, /*traffic_share=*/1.5);
+  job.cluster.devices_per_host = 2;
+  job.cluster.between_hosts = job.cluster.within_host;
+  job.cluster.between_hosts.bytes_per_second /= 2;
+  const double on_one_stream = job.plan().step_seconds;
+  job.strategy.host_size = 2;
+  EXPECT_LT(job.plan().step_seconds, 0.85 * on_one_stream);
+}
+
 TEST(Overlap, APipelinesTransfersStayHiddenWhereItsLoopGoesRound) {
   TinyJob job = kJob;
   job.shape.rows = 96;
@@ -75,7 +96,8 @@ TEST(Overlap, OffloadedWeightsAreLoadedUnderTheComputation) {
   job.layers = 32;
   job.optimizer = OptimizerKind::adamw;
   const Graph step = step_of(job);
-  Strategy strategy = uniform_strategy(step, {.micro_batch_size = 8, .offload = true, .overlap = true}, Backend::cpu);
+  Strategy strategy = uniform_strategy(
+      step, {.block = {.offload = kTrainingState}, .micro_batch_size = 8, .overlap = true}, Backend::cpu);
   const Timeline timeline = simulate_timeline(price(step, strategy, cpu_cluster(1, 1, 64 * kGiB)));
   // Once they have begun, the layers never wait.
   double end_seconds = 0;

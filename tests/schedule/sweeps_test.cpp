@@ -30,7 +30,7 @@ Value summed_over_tokens(Value y) { return sum_to(y, {y.shape()[0]}); }
 CompiledStep compile_in_pieces(const Graph& step, int micro_batches, int chunks) {
   Strategy strategy;
   strategy.mesh.axes[kMicroBatchAxis].size = micro_batches;
-  strategy.mesh.axes[kLossChunkAxis].size = chunks;
+  strategy.mesh.axes[kChunkAxis].size = chunks;
   return compile_step(step, strategy);
 }
 

@@ -114,20 +114,44 @@ TEST(Tactics, SequenceTurnsThatReductionIntoAScatterAndAGather) {
 )"));
 }
 
-TEST(Tactics, ContextTradesTheSequenceForHeadsAroundAttention) {
+std::string attention_under_context(int64_t kv_heads) {
   Graph graph;
   graph.begin_block("0", Block::Kind::layer);
   const Value x = input(graph, "x", {DType::f32, concat(kTokens, {kHidden})});
-  const Value q = contract(x, state(graph, {"q"}, {{"kv", 2}, {"group", 1}, {"head_dim", 3}, kHidden}));
-  const Value kv = contract(x, state(graph, {"kv"}, {{"kv", 2}, {"head_dim", 3}, kHidden}));
-  sum_to(attend({}, {q, kv, kv}), {});
-  EXPECT_THAT(lowered({{Kind::context, {kT}}}, graph), HasSubstr(R"(
-  %4: fp32[batch/m seq/t kv head_dim] = contract %1 %3
-  %5: fp32[batch/m seq kv/t group head_dim] = reshard<exchange> %2
-  %6: fp32[batch/m seq kv/t head_dim] = reshard<exchange> %4
-  %7: fp32[batch/m seq kv/t group head_dim], %8: fp32[batch/m kv/t group seq] = attention<full> %5 %6 %6
-  %9: fp32[batch/m seq/t kv group head_dim] = reshard<exchange> %7
+  const Value q = contract(x, state(graph, {"q"}, {{"kv", kv_heads}, {"group", 1}, {"head_dim", 3}, kHidden}));
+  const Value kv =
+      rename(contract(x, state(graph, {"kv"}, {{"kv", kv_heads}, {"head_dim", 3}, kHidden})), "seq", "key");
+  sum_to(attend({.mask = {.causal = true}}, {q, kv, kv}), {});
+  return lowered({{Kind::context, {kT}}}, graph);
+}
+
+TEST(Tactics, ContextTradesTheSequenceForHeadsAroundAttention) {
+  EXPECT_THAT(attention_under_context(2), HasSubstr(R"(
+  %5: fp32[batch/m seq kv/t head_dim] = reshard<exchange> %4
+  %6: fp32[batch/m key kv/t head_dim] = rename %5
+  %7: fp32[batch/m seq kv/t group head_dim] = reshard<exchange> %2
+  %8: fp32[batch/m seq kv/t group head_dim], %9: fp32[batch/m kv/t group seq] = attention<causal> %7 %6 %6
+  %10: fp32[batch/m seq/t kv group head_dim] = reshard<exchange> %8
 )"));
+}
+
+TEST(Tactics, ContextSplitsTheQueriesByTheirWorkWhereHeadsDoNotDivide) {
+  EXPECT_THAT(attention_under_context(3), HasSubstr(R"(
+  %6: fp32[batch/m seq//t kv group head_dim] = reshard<exchange> %2
+  %7: fp32[batch/m key kv head_dim] = reshard<all_gather> %5
+  %8: fp32[batch/m seq//t kv group head_dim], %9: fp32[batch/m kv group seq//t] = attention<causal> %6 %7 %7
+  %10: fp32[batch/m seq/t kv group head_dim] = reshard<exchange> %8
+)"));
+}
+
+TEST(Ramp, IsCutIntoPiecesOfEqualWork) {
+  const auto ends = [](int64_t ramp) {
+    std::vector<int64_t> found;
+    for (int piece = 0; piece < 4; ++piece) found.push_back(piece_of_ramp({0, 4096}, 4, piece, ramp).end());
+    return found;
+  };
+  EXPECT_THAT(ends(4096), testing::ElementsAre(2048, 2896, 3544, 4096));
+  EXPECT_THAT(ends(256), testing::ElementsAre(1120, 2112, 3104, 4096));
 }
 
 // One product, and the update of its weight.
@@ -226,7 +250,7 @@ TEST(Tactics, TensorSplitsTheGroupsWhenThereAreTooFewKvHeads) {
 
 TEST(Tactics, TheLossRunsInChunksSoThatTheWholeLogitsNeverExist) {
   Strategy strategy = strategy_of({});
-  strategy.mesh.axes[kLossChunkAxis].size = 3;
+  strategy.mesh.axes[kChunkAxis].size = 3;
   const std::string text = lowered(step_of({.layers = 1}), strategy);
   EXPECT_THAT(text, HasSubstr("[batch/m seq/c vocab]"));
   EXPECT_THAT(text, testing::Not(HasSubstr("seq vocab")));

@@ -346,7 +346,7 @@ TEST_F(Spec, RefusesBadValues) {
       {"logging_steps: 2.5", "whole steps"},
       {"memory_per_device: 24", "with its unit"},
       {"max_tokens: 1e30", "a count"},
-      {"precision: fp16", "fp32 or bf16, not 'fp16'"},
+      {"precision: fp16", "fp32, bf16 or bf16_true, not 'fp16'"},
       {"full_determinism: maybe", "true or false"},
       {"parallel: 2", "a map of keys"},
       {"parallel: {zero: 4}", "from 0 to 3"},

@@ -11,6 +11,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/kernels/blocks.h"
+#include "backends/cpu/kernels/nonlinearity.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace redco::cpu::HWY_NAMESPACE {
@@ -29,10 +30,7 @@ struct Queries {
 
 Bounds keys_of_segment(const int32_t* segments, int64_t count, int32_t segment) {
   if (segment == 0) return {0, 0};
-  const auto first_from = [&](int32_t least) {
-    return std::partition_point(segments, segments + count, [=](int32_t s) { return s != 0 && s < least; }) - segments;
-  };
-  return {first_from(segment), first_from(segment + 1)};
+  return {first_in_segment(segments, count, segment), first_in_segment(segments, count, segment + 1)};
 }
 
 Queries queries_of(const AttentionGeometry& g, int64_t batch, int64_t head, int64_t tile) {
@@ -57,15 +55,10 @@ Queries queries_of(const AttentionGeometry& g, int64_t batch, int64_t head, int6
     queries.end[i] = static_cast<int32_t>(seen.end);
     queries.keys = {std::min(queries.keys.begin, seen.begin), std::max(queries.keys.end, seen.end)};
   }
-  if (g.op.dropout > 0) {
-    RowCoordinates heads = g.score_rows;
-    --heads.rank;
-    const uint64_t head_key = row_key(site_key(g.dropout_key, g.op.site), heads, batch * g.kv * g.group + head);
-    for (int64_t i = 0; i < queries.range.size(); ++i) {
-      const uint64_t key = fold(head_key, g.score_rows.origins[heads.rank] + queries.range.begin + i);
-      queries.key_low[i] = static_cast<uint32_t>(key);
-      queries.key_high[i] = static_cast<uint32_t>(key >> 32);
-    }
+  for (int64_t i = 0; g.op.dropout > 0 && i < queries.range.size(); ++i) {
+    const uint64_t key = score_key(g, queries.first_statistic + i);
+    queries.key_low[i] = static_cast<uint32_t>(key);
+    queries.key_high[i] = static_cast<uint32_t>(key >> 32);
   }
   return queries;
 }
@@ -101,7 +94,7 @@ Matrix key_rows(const AttentionGeometry& g, const std::byte* tensor, int64_t bat
 // The mask and the dropout of one vector of queries.
 class Column {
  public:
-  Column(const Attention& op, const Queries& queries, int64_t lane)
+  Column(const Attention& op, const Queries& queries, Bounds keys, int64_t lane)
       : begin_(hn::Load(kInts, queries.begin + lane)),
         end_(hn::Load(kInts, queries.end + lane)),
         key_low_(hn::Load(kWords, queries.key_low + lane)),
@@ -109,11 +102,13 @@ class Column {
         scale_(splat(op.scale)),
         kept_factor_(splat(1 / (1 - op.dropout))),
         threshold_(drop_threshold(op.dropout)),
-        biased_(op.biased) {}
+        biased_(op.biased),
+        sees_all_(AllFalse(kInts, Or(begin_ > hn::Set(kInts, keys.begin), end_ < hn::Set(kInts, keys.end)))) {}
 
   HWY_INLINE Vector score(int64_t key, const float* product, const float* bias) const {
-    const Ints position = hn::Set(kInts, key);
     const Vector value = MulAdd(hn::Load(kFloats, product), scale_, biased_ ? hn::Load(kFloats, bias) : zeros());
+    if (sees_all_) return value;
+    const Ints position = hn::Set(kInts, key);
     return IfThenElse(RebindMask(kFloats, AndNot(position < begin_, position < end_)), value, splat(-INFINITY));
   }
 
@@ -127,7 +122,12 @@ class Column {
   Words key_low_, key_high_;
   Vector scale_, kept_factor_;
   uint32_t threshold_;
-  bool biased_;
+  bool biased_, sees_all_;
+};
+
+struct KeyRows {
+  const float* data = nullptr;
+  int64_t pitch = 0;
 };
 
 // One thread's tiles, all f32. Those named `_t` have a row for each feature and a lane for each query.
@@ -141,6 +141,7 @@ class Attender {
     }
     for (float** tile : {&k_, &v_}) *tile = std::exchange(next, next + kTileKeys * width_);
     for (float** tile : {&scores_, &dscores_, &bias_}) *tile = std::exchange(next, next + kTileKeys * kTileQueries);
+    if (g.dtype == DType::bf16 && kLanes == kMaxLanes && has_fast_bf16_dot()) pairs_ = next;
   }
 
   void forward(const Queries& queries) {
@@ -150,14 +151,15 @@ class Attender {
     prefetch_block(rows_of(g_.output, queries));
     fill(0, elements(result_t_), {0, g_.head_dim * kTileQueries});
     HWY_ALIGN float highest[kTileQueries];
-    HWY_ALIGN float total[kTileQueries] = {};
-    std::fill_n(highest, kTileQueries, -FLT_MAX);
+    HWY_ALIGN float total[kTileQueries];
+    std::fill_n(highest, kTileQueries, g_.op.has_sinks ? g_.sinks[queries.head] : -FLT_MAX);
+    std::fill_n(total, kTileQueries, g_.op.has_sinks ? 1 : 0);
     for_tiles(queries, [&](const Tile& tile) {
       start_tile(queries, tile);
       for (int64_t lane = tile.lanes.begin; lane < tile.lanes.end; lane += kLanes) {
         extend_softmax(queries, tile.keys, lane, highest + lane, total + lane);
       }
-      add_to_result(v_, scores_, tile);
+      add_to_result(values_, scores_, tile);
     });
     for (int64_t lane = 0; lane < queries.lanes; lane += kLanes) {
       const Vector sum = hn::Load(kFloats, total + lane);
@@ -190,13 +192,13 @@ class Attender {
     fill(0, elements(result_t_), {0, g_.head_dim * kTileQueries});
     for_tiles(queries, [&](const Tile& tile) {
       start_tile(queries, tile);
-      multiply_features(v_, doutput_t_, dscores_, tile);
+      multiply_features(values_, doutput_t_, dscores_, tile);
       for (int64_t lane = tile.lanes.begin; lane < tile.lanes.end; lane += kLanes) {
         differentiate_softmax(queries, tile.keys, lane, log_sum_exp + lane, mean_dprobability + lane);
       }
       add_to_keys(scores_, doutput_, dv, tile);
       add_to_keys(dscores_, q_, dk, tile);
-      add_to_result(k_, dscores_, tile);
+      add_to_result(keys_, dscores_, tile);
       if (g_.dbias != nullptr) {
         const Matrix target = bias_block(reinterpret_cast<std::byte*>(g_.dbias), DType::f32, queries, tile);
         transpose_block(by_key(bias_, tile), target, true);
@@ -238,32 +240,58 @@ class Attender {
   // Fetches the tile's keys, values and bias, and leaves q.k in `scores_`.
   void start_tile(const Queries& queries, const Tile& tile) {
     const int64_t kv = queries.head / g_.group;
-    copy_block(key_rows(g_, g_.k, queries.batch, kv, tile.keys), by_row(k_, tile.keys.size()));
-    copy_block(key_rows(g_, g_.v, queries.batch, kv, tile.keys), by_row(v_, tile.keys.size()));
+    keys_ = fetch(key_rows(g_, g_.k, queries.batch, kv, tile.keys), k_);
+    values_ = fetch(key_rows(g_, g_.v, queries.batch, kv, tile.keys), v_);
     if (g_.op.biased) transpose_block(bias_block(g_.bias, g_.dtype, queries, tile), by_key(bias_, tile));
     prefetch_keys(queries, tile.keys.end);
-    multiply_features(k_, q_t_, scores_, tile);
+    multiply_features(keys_, q_t_, scores_, tile);
+    if (g_.op.soft_cap > 0) cap_products(tile);
+  }
+
+  // The cap on the scores is this one on the products.
+  float product_cap() const { return g_.op.soft_cap / g_.op.scale; }
+
+  void cap_products(const Tile& tile) const {
+    const Vector cap = splat(product_cap());
+    const Vector inverse = splat(1 / product_cap());
+    for (float* row = scores_; row < scores_ + tile.keys.size() * kTileQueries; row += kTileQueries) {
+      for (int64_t lane = tile.lanes.begin; lane < tile.lanes.end; lane += kLanes)
+        Store(cap * evaluate<Nonlinearity::tanh>(hn::Load(kFloats, row + lane) * inverse).value, kFloats, row + lane);
+    }
+  }
+
+  void run(const BlockProduct& product) const {
+    pairs_ != nullptr ? multiply_in_bf16(product, pairs_) : multiply(product);
+  }
+
+  // Rows of f32 are read where they lie, unless they are so far apart that they would evict each other from the cache.
+  KeyRows fetch(const Matrix& rows, float* copy) const {
+    constexpr int64_t kAliasingFloats = 256;
+    if (rows.dtype == DType::f32 && rows.pitch % kAliasingFloats != 0)
+      return {reinterpret_cast<const float*>(rows.data), rows.pitch};
+    copy_block(rows, by_row(copy, rows.rows));
+    return {copy, width_};
   }
 
   // scores[key, query] = the sum over features of keys[key, feature] * queries_t[feature, query].
-  void multiply_features(const float* keys, const float* queries_t, float* scores, const Tile& tile) const {
+  void multiply_features(KeyRows keys, const float* queries_t, float* scores, const Tile& tile) const {
     const int64_t lane = tile.lanes.begin;
-    multiply({tile.keys.size(), tile.lanes.size(), g_.head_dim, keys, width_, 1, queries_t + lane, kTileQueries,
-              scores + lane, kTileQueries});
+    run({tile.keys.size(), tile.lanes.size(), g_.head_dim, keys.data, keys.pitch, 1, queries_t + lane, kTileQueries,
+         scores + lane, kTileQueries});
   }
 
   // result_t[feature, query] += the sum over keys of keys[key, feature] * scores[key, query].
-  void add_to_result(const float* keys, const float* scores, const Tile& tile) const {
+  void add_to_result(KeyRows keys, const float* scores, const Tile& tile) const {
     float* result = result_t_ + tile.lanes.begin;
-    multiply({g_.head_dim, tile.lanes.size(), tile.keys.size(), keys, 1, width_, scores + tile.lanes.begin,
-              kTileQueries, result, kTileQueries, result, kTileQueries});
+    run({g_.head_dim, tile.lanes.size(), tile.keys.size(), keys.data, 1, keys.pitch, scores + tile.lanes.begin,
+         kTileQueries, result, kTileQueries, result, kTileQueries});
   }
 
   // sums[key, feature] += the sum over queries of scores[key, query] * queries[query, feature].
   void add_to_keys(const float* scores, const float* queries, float* sums, const Tile& tile) const {
     float* rows = sums + tile.keys.begin * width_;
-    multiply({tile.keys.size(), g_.head_dim, tile.lanes.size(), scores + tile.lanes.begin, kTileQueries, 1,
-              queries + tile.lanes.begin * width_, width_, rows, width_, rows, width_});
+    run({tile.keys.size(), g_.head_dim, tile.lanes.size(), scores + tile.lanes.begin, kTileQueries, 1,
+         queries + tile.lanes.begin * width_, width_, rows, width_, rows, width_});
   }
 
   HWY_INLINE void scale_result(int64_t lane, Vector factor) const {
@@ -273,7 +301,7 @@ class Attender {
 
   // Turns products into weights relative to the highest score so far, and rescales what earlier tiles gave.
   void extend_softmax(const Queries& queries, Bounds keys, int64_t lane, float* highest, float* total) const {
-    const Column column(g_.op, queries, lane);
+    const Column column(g_.op, queries, keys, lane);
     float* const scores = scores_ + lane;
     const float* const bias = bias_ + lane;
     const Vector old_highest = hn::Load(kFloats, highest);
@@ -310,20 +338,22 @@ class Attender {
   // Leaves the weights in `scores_`, the gradient of q.k in `dscores_`, and that of the bias in `bias_`.
   void differentiate_softmax(const Queries& queries, Bounds keys, int64_t lane, const float* log_sum_exp,
                              const float* mean_dprobability) const {
-    const Column column(g_.op, queries, lane);
+    const Column column(g_.op, queries, keys, lane);
     float* const scores = scores_ + lane;
     float* const dscores = dscores_ + lane;
     float* const bias = bias_ + lane;
     const bool wants_dbias = g_.dbias != nullptr;
     const Vector scale = splat(g_.op.scale);
+    const Vector bend = splat(g_.op.soft_cap > 0 ? g_.op.scale / (product_cap() * product_cap()) : 0);
     const Vector shift = hn::Load(kFloats, log_sum_exp);
     const Vector mean = hn::Load(kFloats, mean_dprobability);
     for (int64_t key = keys.begin, at = 0; key < keys.end; ++key, at += kTileQueries) {
       const Vector probability = exp(column.score(key, scores + at, bias + at) - shift);
       const Vector factor = column.dropout_factor(key);
       const Vector dscore = probability * MulSub(hn::Load(kFloats, dscores + at), factor, mean);
+      const Vector product = hn::Load(kFloats, scores + at);
       Store(probability * factor, kFloats, scores + at);
-      Store(dscore * scale, kFloats, dscores + at);
+      Store(dscore * NegMulAdd(product * bend, product, scale), kFloats, dscores + at);
       if (wants_dbias) Store(dscore, kFloats, bias + at);
     }
   }
@@ -333,6 +363,8 @@ class Attender {
   float *q_t_, *result_t_, *doutput_t_;  // the result is the output, or dq
   float *q_, *doutput_, *k_, *v_;
   float *scores_, *dscores_, *bias_;
+  float* pairs_ = nullptr;  // if the products run in bf16
+  KeyRows keys_, values_;   // of the tile in work
 };
 
 }  // namespace

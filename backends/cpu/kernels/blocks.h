@@ -6,6 +6,7 @@
 #define REDCO_CPU_BLOCKS_H
 #endif
 
+#include "backends/cpu/bf16_product.h"
 #include "backends/cpu/kernels/vectors.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -37,20 +38,10 @@ void transpose_block(Matrix source, Matrix target, bool accumulate = false);
 // Starts to bring it into the second-level cache. The processor foresees rows that are far apart poorly.
 void prefetch_block(Matrix block);
 
-// c = a b + start, in f32. Rows of b, c and start are read and written in whole vectors.
-struct BlockProduct {
-  int64_t rows, columns, depth;
-  const float* a;
-  int64_t a_row_stride, a_depth_stride;
-  const float* b;
-  int64_t b_pitch;
-  float* c;
-  int64_t c_pitch;
-  const float* start = nullptr;  // may be c itself, or one row with a pitch of 0
-  int64_t start_pitch = 0;
-};
-
 void multiply(const BlockProduct& product);
+
+// Some of a product's result, on this thread, which has `scratch` to itself.
+void multiply_part(const Product& product, Bounds rows, Bounds columns, std::byte* scratch);
 
 }  // namespace redco::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -31,13 +31,13 @@ class Head {
         highest_(sums_ + round_up(head_dim, kMaxLanes)),
         total_(highest_ + 1) {}
 
-  void start(Elements q) const {
+  void start(Elements q, const float* sink) const {
     for_vectors(head_dim_, [&](Lanes at) REDCO_INLINED {
       StoreU(load(q, at), kFloats, query_ + at.first);
       StoreU(zeros(), kFloats, sums_ + at.first);
     });
-    *highest_ = -INFINITY;
-    *total_ = 0;
+    *highest_ = sink != nullptr ? *sink : -INFINITY;
+    *total_ = sink != nullptr ? 1 : 0;
   }
 
   HWY_INLINE float product_with(Elements key) const {
@@ -83,7 +83,8 @@ void attend(const CachedAttentionGeometry& g, const Tile& tile, int64_t index, c
   const Elements keys = Elements{g.keys, g.dtype} + index / g.group * g.head_dim;
   std::array<float, kTileSlots> scores;
   scores.fill(-INFINITY);
-  for (int64_t i = 0; i < tile.count; ++i) scores[i] = g.op.scale * head.product_with(keys + tile.offsets[i]);
+  for (int64_t i = 0; i < tile.count; ++i)
+    scores[i] = capped_score(g.op.scale * head.product_with(keys + tile.offsets[i]), g.op.soft_cap);
   if (g.bias != nullptr) {
     const Elements bias = Elements{g.bias, g.dtype} + index;
     for (int64_t i = 0; i < tile.count; ++i) scores[i] += get(bias + (tile.first_distance - i) * g.kv * g.group);
@@ -99,7 +100,8 @@ void recall_heads(const CachedAttentionGeometry& g, int64_t query, Bounds heads,
   const int32_t* seen = g.seen + query * g.places;
   const int64_t listed = std::find_if(seen, seen + g.places, [](int32_t slot) { return slot < 0; }) - seen;
 
-  for (int64_t i = heads.begin; i < heads.end; ++i) head(i).start(Elements{g.q, g.dtype} + offset_of(i));
+  for (int64_t i = heads.begin; i < heads.end; ++i)
+    head(i).start(Elements{g.q, g.dtype} + offset_of(i), g.op.has_sinks ? g.sinks + i : nullptr);
   for (int64_t place = first_in_window(g.op, listed); place < listed; place += kTileSlots) {
     Tile tile{.count = std::min(kTileSlots, listed - place), .first_distance = listed - 1 - place};
     for (int64_t i = 0; i < tile.count; ++i) {

@@ -28,6 +28,8 @@ void run(const SoftmaxSumsGrad& op, const KernelCall& call, int threads);
 
 void run(const SumSquares& op, const KernelCall& call, int threads);
 void run(const Update& op, const KernelCall& call, int threads);
+void run(const CompactUpdate& op, const KernelCall& call, int threads);
+void run(const Dequantize& op, const KernelCall& call, int threads);
 
 void run(const Contract& op, const KernelCall& call, int threads);
 void run(const Attention& op, const KernelCall& call, int threads);
@@ -36,11 +38,23 @@ void run(const AttentionGrad& op, const KernelCall& call, int threads);
 void run(const CacheWrite& op, const KernelCall& call, int threads);
 void run(const CachedAttention& op, const KernelCall& call, int threads);
 
+void run(const Experts& op, const KernelCall& call, int threads);
+void run(const ExpertsGrad& op, const KernelCall& call, int threads);
+
+void run(const DeltaRule& op, const KernelCall& call, int threads);
+void run(const DeltaRuleGrad& op, const KernelCall& call, int threads);
+void run(const ShortConvolution& op, const KernelCall& call, int threads);
+void run(const ShortConvolutionGrad& op, const KernelCall& call, int threads);
+
+template <typename Work>
+void run_work(const Work& work, int threads) {
+  parallel_rows(threads, work.count, work.item_size, [&](int64_t item) { run_item(work, item); });
+}
+
 // The ops of core/device/portable_kernels.h.
 template <typename PortableOp, typename = decltype(work_items(PortableOp(), KernelCall()))>
 void run(const PortableOp& op, const KernelCall& call, int threads) {
-  const auto work = work_items(op, call);
-  parallel_rows(threads, work.count, work.item_size, [&](int64_t item) { run_item(work, item); });
+  run_work(work_items(op, call), threads);
 }
 
 }  // namespace redco::cpu

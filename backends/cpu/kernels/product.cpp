@@ -282,6 +282,10 @@ Grid refined(Grid grid, const Product& product) {
 
 }  // namespace
 
+void multiply_part(const Product& product, Bounds rows, Bounds columns, std::byte* scratch) {
+  Multiplier(product, scratch, 0).run(rows, columns);
+}
+
 void run_contract(const Contract& /*op*/, const KernelCall& call, int threads) {
   const Product product = product_of(call);
   const Grid grid = refined(choose_grid(product, static_cast<int>(ceil_div(threads, product.batches))), product);

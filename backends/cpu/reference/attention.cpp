@@ -16,16 +16,25 @@ struct Score {
   int64_t bias_offset;  // into the bias
   double value;
   double dropout_factor;
+  double slope = 1;  // of the cap
 };
 
-double log_sum_exp_of(const std::vector<Score>& scores) {
+Score with_cap(Score score, double cap) {
+  if (cap == 0) return score;
+  score.value = cap * std::tanh(score.value / cap);
+  score.slope = 1 - std::pow(score.value / cap, 2);
+  return score;
+}
+
+double log_sum_exp_of(std::vector<Score> scores, const float* sinks, int64_t head) {
+  if (sinks != nullptr) scores.push_back({.value = sinks[head]});
   const double highest = std::ranges::max(scores, {}, &Score::value).value;
   double total = 0;
   for (const Score& score : scores) total += std::exp(score.value - highest);
   return highest + std::log(total);
 }
 
-// Calls visit(row of log_sum_exp, offset into q, scores) for each query of each head that sees a key.
+// Calls visit(row of log_sum_exp, offset into q, scores) for each query of each head that sees a key or a sink.
 template <typename Visit>
 void for_each_query(const KernelCall& call, const Numbers& q, const Numbers& k, Visit visit) {
   const AttentionGeometry g = attention_geometry(call);
@@ -37,7 +46,7 @@ void for_each_query(const KernelCall& call, const Numbers& q, const Numbers& k, 
     const int64_t query = row % g.queries;
     const int64_t query_offset = ((batch * g.queries + query) * heads + head) * g.head_dim;
     const int32_t segment = g.op.segmented ? g.query_segments[batch * g.queries + query] : 1;
-    const uint64_t random_key = g.op.dropout > 0 ? row_key(site_key(g.dropout_key, g.op.site), g.score_rows, row) : 0;
+    const uint64_t random_key = g.op.dropout > 0 ? score_key(g, row) : 0;
     const KeyRange visible = visible_keys(g.op.mask, query, g.keys);
 
     std::vector<Score> scores;
@@ -48,10 +57,11 @@ void for_each_query(const KernelCall& call, const Numbers& q, const Numbers& k, 
       const double* features = &q[query_offset];
       const double product = std::inner_product(features, features + g.head_dim, &k[key_offset], 0.0);
       const bool kept = random_bits(random_key, key) >= drop_threshold(g.op.dropout);
-      scores.push_back({key_offset, bias_offset, g.op.scale * product + (g.op.biased ? bias[bias_offset] : 0),
-                        kept ? 1 / (1.0 - g.op.dropout) : 0});
+      scores.push_back(with_cap({key_offset, bias_offset, g.op.scale * product + (g.op.biased ? bias[bias_offset] : 0),
+                                 kept ? 1 / (1.0 - g.op.dropout) : 0},
+                                g.op.soft_cap));
     }
-    if (!scores.empty()) visit(row, query_offset, scores);
+    if (!scores.empty() || g.op.has_sinks) visit(row, query_offset, scores);
   }
 }
 
@@ -62,10 +72,11 @@ void run(const Attention& /*op*/, const KernelCall& call) {
   const Numbers k = read(call.inputs[1]);
   const Numbers v = read(call.inputs[2]);
   const int64_t head_dim = call.inputs[0].extents.back().size;
+  const AttentionGeometry g = attention_geometry(call);
   Numbers output(q.size());
   Numbers log_sum_exp(q.size() / head_dim);
   for_each_query(call, q, k, [&](int64_t row, int64_t query_offset, const std::vector<Score>& scores) {
-    log_sum_exp[row] = log_sum_exp_of(scores);
+    log_sum_exp[row] = log_sum_exp_of(scores, g.sinks, row / g.queries % (g.kv * g.group));
     for (const Score& score : scores) {
       const double weight = std::exp(score.value - log_sum_exp[row]) * score.dropout_factor;
       for (int64_t i = 0; i < head_dim; ++i) output[query_offset + i] += weight * v[score.key_offset + i];
@@ -94,7 +105,7 @@ void run(const AttentionGrad& op, const KernelCall& call) {
     for (const Score& score : scores) {
       const double probability = std::exp(score.value - log_sum_exp[row]);
       const double dweight = std::inner_product(dy, dy + head_dim, &v[score.key_offset], 0.0);
-      const double dscore = probability * (dweight * score.dropout_factor - mean_dprobability);
+      const double dscore = score.slope * probability * (dweight * score.dropout_factor - mean_dprobability);
       if (wants_dbias) dbias[score.bias_offset] += dscore;
       for (int64_t i = 0; i < head_dim; ++i) {
         dq[query_offset + i] += dscore * op.attention.scale * k[score.key_offset + i];
@@ -115,7 +126,7 @@ void run(const CachedAttention& op, const KernelCall& call) {
   const Numbers q = read(call.inputs[0]);
   const Numbers keys = read(call.inputs[1]);
   const Numbers values = read(call.inputs[2]);
-  const Numbers bias = read_or(call, 4, g.places * heads, 0);
+  const Numbers bias = g.bias != nullptr ? read(call.inputs[4]) : Numbers(g.places * heads);
   Numbers output(q.size());
   for (int64_t row = 0; row < g.batch * g.queries * heads; ++row) {
     const int64_t batch = row / heads / g.queries;
@@ -128,10 +139,11 @@ void run(const CachedAttention& op, const KernelCall& call) {
     for (int64_t distance = 0; distance < listed && (op.window <= 0 || distance < op.window); ++distance) {
       const int64_t offset = ((batch * g.slots + seen[listed - 1 - distance]) * g.kv + head / g.group) * g.head_dim;
       const double product = std::inner_product(features, features + g.head_dim, &keys.at(offset), 0.0);
-      scores.push_back({.key_offset = offset, .value = op.scale * product + bias[distance * heads + head]});
+      scores.push_back(with_cap({.key_offset = offset, .value = op.scale * product}, op.soft_cap));
+      scores.back().value += bias[distance * heads + head];
     }
     if (scores.empty()) continue;
-    const double log_total = log_sum_exp_of(scores);
+    const double log_total = log_sum_exp_of(scores, g.sinks, head);
     for (const Score& score : scores) {
       const double weight = std::exp(score.value - log_total);
       for (int64_t i = 0; i < g.head_dim; ++i) output[row * g.head_dim + i] += weight * values[score.key_offset + i];

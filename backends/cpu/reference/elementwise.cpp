@@ -9,13 +9,6 @@
 #include "core/device/geometry.h"
 
 namespace redco::reference {
-namespace {
-
-struct Point {
-  double value;
-  double slope;
-};
-
 Point evaluate(Nonlinearity function, double x) {
   using std::numbers::pi;
   switch (function) {
@@ -37,8 +30,6 @@ Point evaluate(Nonlinearity function, double x) {
   fail_internal("an unknown nonlinearity");
 }
 
-}  // namespace
-
 void run(const Fill& op, const KernelCall& call) {
   write(call.outputs[0], Numbers(call.outputs[0].element_count(), op.value));
 }
@@ -57,11 +48,10 @@ void run(const Add& /*op*/, const KernelCall& call) {
 void run(const Random& op, const KernelCall& call) {
   const TensorView& y = call.outputs[0];
   const Extent& columns = y.extents.back();
-  const RowCoordinates rows = row_coordinates(y);
-  const uint64_t key = site_key(call.inputs[0].as<int32_t>(), op.site);
+  const RowKeys keys = row_keys(y, call.inputs[0], op.site);
   Numbers draws;
   for (int64_t i = 0; i < y.element_count(); ++i) {
-    draws.push_back(random_bits(row_key(key, rows, i / columns.size), columns.origin + i % columns.size) - 0x1p31);
+    draws.push_back(random_bits(row_key(keys, i / columns.size), columns.origin + i % columns.size) - 0x1p31);
   }
   write(y, draws);
 }
@@ -92,10 +82,9 @@ void run(const Dropout& op, const KernelCall& call) {
   Numbers x = read(call.inputs[0]);
   const Extent& columns = call.inputs[0].extents.back();
   const Numbers residual = read_or(call, 2, x.size(), 0);
-  const RowCoordinates rows = row_coordinates(call.inputs[0]);
-  const uint64_t key = site_key(call.inputs[1].as<int32_t>(), op.site);
+  const RowKeys keys = row_keys(call.inputs[0], call.inputs[1], op.site);
   for (int64_t i = 0; i < std::ssize(x); ++i) {
-    const uint32_t bits = random_bits(row_key(key, rows, i / columns.size), columns.origin + i % columns.size);
+    const uint32_t bits = random_bits(row_key(keys, i / columns.size), columns.origin + i % columns.size);
     x[i] = residual[i] + (bits >= drop_threshold(op.probability) ? x[i] / (1.0 - op.probability) : 0);
   }
   write(call.outputs[0], x);

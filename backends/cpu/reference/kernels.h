@@ -6,6 +6,13 @@
 
 namespace redco::reference {
 
+// A function's value and slope.
+struct Point {
+  double value, slope;
+};
+
+Point evaluate(Nonlinearity function, double x);
+
 void run(const Fill& op, const KernelCall& call);
 void run(const Copy& op, const KernelCall& call);
 void run(const Add& op, const KernelCall& call);
@@ -18,6 +25,8 @@ void run(const Rotary& op, const KernelCall& call);
 void run(const Gather& op, const KernelCall& call);
 void run(const CacheWrite& op, const KernelCall& call);
 void run(const Update& op, const KernelCall& call);
+void run(const CompactUpdate& op, const KernelCall& call);
+void run(const Dequantize& op, const KernelCall& call);
 
 void run(const Reduce& op, const KernelCall& call);
 void run(const Scan& op, const KernelCall& call);
@@ -33,5 +42,13 @@ void run(const SumSquares& op, const KernelCall& call);
 void run(const Attention& op, const KernelCall& call);
 void run(const AttentionGrad& op, const KernelCall& call);
 void run(const CachedAttention& op, const KernelCall& call);
+
+void run(const Experts& op, const KernelCall& call);
+void run(const ExpertsGrad& op, const KernelCall& call);
+
+void run(const DeltaRule& op, const KernelCall& call);
+void run(const DeltaRuleGrad& op, const KernelCall& call);
+void run(const ShortConvolution& op, const KernelCall& call);
+void run(const ShortConvolutionGrad& op, const KernelCall& call);
 
 }  // namespace redco::reference

@@ -49,7 +49,7 @@ struct ScoreRow {
         query(of.first_query + row / g.group % of.queries),
         statistic((batch * g.kv * g.group + head) * g.queries + query),
         sight(g, batch, query) {
-    if (g.op.dropout > 0) random_key = row_key(site_key(g.dropout_key, g.op.site), g.score_rows, statistic);
+    if (g.op.dropout > 0) random_key = score_key(g, statistic);
   }
 
   // With their bias, and minus infinity for the keys that are not seen.
@@ -61,7 +61,8 @@ struct ScoreRow {
                                                  (head * g.queries + query) * g.keys + key, tile.keys - column);
     const uint32_t seen = sight.of_pack(key);
 #pragma unroll
-    for (int i = 0; i < kWidePack; ++i) scores[i] = (seen >> i & 1U) != 0 ? products[i] + biases[i] : -INFINITY;
+    for (int i = 0; i < kWidePack; ++i)
+      scores[i] = (seen >> i & 1U) != 0 ? capped_score(products[i], g.op.soft_cap) + biases[i] : -INFINITY;
   }
 
   __device__ float dropout_factor(int64_t column) const {
@@ -86,6 +87,10 @@ __global__ void tile_softmax(const __grid_constant__ ScoreTile tile) {
   // Each lane keeps its sum relative to the highest score so far, which starts finite so that no difference is NaN.
   float highest = -0x1p127F;
   float total = 0;
+  if (tile.attention.op.has_sinks && lane_number() == 0) {
+    highest = tile.attention.sinks[row.head];
+    total = 1;
+  }
   for (int64_t column = lane_number() * N; column < tile.keys; column += kWarp * N) {
     row.read_scores(column, scores);
     const float before = highest;
@@ -137,7 +142,8 @@ __global__ void tile_softmax_grad(const __grid_constant__ ScoreTile tile) {
       const float probability = __expf(scores[i] - log_sum_exp);
       const float factor = row.dropout_factor(column + i);
       kept[i] = probability * factor;
-      dscores[i] = probability * (dprobabilities[i] * factor - mean);
+      const float share = g.op.soft_cap > 0 && probability > 0 ? __fdividef(scores[i], g.op.soft_cap) : 0;
+      dscores[i] = probability * (dprobabilities[i] * factor - mean) * (1 - share * share);
     }
     store(reinterpret_cast<T*>(tile.probabilities) + at, left, kept);
     store(reinterpret_cast<T*>(tile.dscores) + at, left, dscores);

@@ -3,6 +3,8 @@
 
 #include "backends/cuda/kernels/combine.cuh"
 #include "backends/cuda/kernels/pack.cuh"
+#include "core/device/cuda_workspace.h"
+#include "core/device/portable_kernels.h"
 
 namespace redco::cuda::kernels {
 
@@ -26,6 +28,14 @@ inline void run(Queue queue, const CacheWrite& /*op*/, const KernelCall& call) {
 // A block takes one query and so many heads of one group, which share each key and value that it reads. It goes through
 // the slots in tiles of one for each thread.
 constexpr int kRecallHeads = kThreads / kWarp;
+static_assert(kRecallHeads == kCudaCachedHeads && kThreads == kCudaCachedSlots);
+
+// Where there are too few queries to fill the GPU, several blocks take one's tiles in turn. Each leaves its own result
+// and its log_sum_exp here, for a second kernel to join.
+struct SlotShares {
+  int count;
+  float *outputs, *log_sum_exp;  // [share, query, head, feature], and without the feature
+};
 
 struct RecallBlock {
   int heads;
@@ -35,11 +45,11 @@ struct RecallBlock {
   const int32_t* seen;
 };
 
-__device__ inline RecallBlock recall_block(const CachedAttentionGeometry& g) {
+__device__ inline RecallBlock recall_block(const CachedAttentionGeometry& g, int64_t number) {
   const int64_t parts = ceil_div(g.group, kRecallHeads);
-  const int64_t first_in_group = blockIdx.x % parts * kRecallHeads;
-  const int64_t kv = blockIdx.x / parts % g.kv;
-  const int64_t query = blockIdx.x / parts / g.kv;
+  const int64_t first_in_group = number % parts * kRecallHeads;
+  const int64_t kv = number / parts % g.kv;
+  const int64_t query = number / parts / g.kv;
   const int64_t first_head = kv * g.group + first_in_group;
   return {.heads = valid_count<kRecallHeads>(g.group - first_in_group),
           .first_head = first_head,
@@ -85,7 +95,7 @@ __device__ void score_slot(const CachedAttentionGeometry& g, const RecallBlock& 
   for (int head = 0; head < kRecallHeads; ++head) {
     if (head >= block.heads) continue;
     const float shift = bias != nullptr ? to_float(bias[bias_offset + head]) : 0.0F;
-    softmax.weights[head][threadIdx.x] = g.op.scale * products[head] + shift;
+    softmax.weights[head][threadIdx.x] = capped_score(g.op.scale * products[head], g.op.soft_cap) + shift;
   }
 }
 
@@ -110,11 +120,13 @@ __device__ inline void weigh_scores(RecallSoftmax& softmax, int head, int count)
 
 // To add up the values, the threads form teams. A team has a thread for each pack of a head, and a share of the slots.
 template <typename T>
-__global__ void __launch_bounds__(kThreads) recall_slots(const __grid_constant__ CachedAttentionGeometry g) {
+__global__ void __launch_bounds__(kThreads)
+    recall_slots(const __grid_constant__ CachedAttentionGeometry g, SlotShares shares) {
   constexpr int N = kPack<T>;
   __shared__ RecallSoftmax softmax;
   __shared__ float of_thread[N][kThreads];
-  const RecallBlock block = recall_block(g);
+  const RecallBlock block = recall_block(g, blockIdx.x / shares.count);
+  const auto share = static_cast<int>(blockIdx.x % shares.count);
   const auto thread = static_cast<int>(threadIdx.x);
   const auto team_size = static_cast<int>(ceil_div(g.head_dim, N));
   const int teams = kThreads / team_size;
@@ -122,13 +134,15 @@ __global__ void __launch_bounds__(kThreads) recall_slots(const __grid_constant__
   const int column = thread % team_size * N;
   const T* values = reinterpret_cast<const T*>(g.values) + block.cache_offset + column;
   if (thread < kRecallHeads) {
-    softmax.highest[thread] = -INFINITY;
-    softmax.total[thread] = 0;
+    const bool has_sink = g.op.has_sinks && share == 0 && thread < block.heads;
+    softmax.highest[thread] = has_sink ? g.sinks[block.first_head + thread] : -INFINITY;
+    softmax.total[thread] = has_sink ? 1 : 0;
   }
   const int listed = listed_slots(block.seen, static_cast<int>(g.places));
 
   float sums[kRecallHeads][N] = {};
-  for (auto first = static_cast<int>(first_in_window(g.op, listed)); first < listed; first += kThreads) {
+  for (auto first = static_cast<int>(first_in_window(g.op, listed)) + share * kThreads; first < listed;
+       first += shares.count * kThreads) {
     const int count = min(kThreads, listed - first);
     if (thread < count) score_slot<T>(g, block, first + thread, listed, softmax);
     __syncthreads();
@@ -157,23 +171,52 @@ __global__ void __launch_bounds__(kThreads) recall_slots(const __grid_constant__
     __syncthreads();
     if (team == 0) {
       const float factor = softmax.total[head] == 0 ? 0.0F : 1 / softmax.total[head];
-      store_each<N>(output + head * g.head_dim, g.head_dim - column, [&](int i) {
+      const auto result = [&](int i) {
         float sum = 0;
 #pragma unroll 1
         for (int other = 0; other < teams; ++other) sum += of_thread[i][other * team_size + thread];
         return sum * factor;
-      });
+      };
+      if (shares.count == 1) {
+        store_each<N>(output + head * g.head_dim, g.head_dim - column, result);
+      } else {
+        const int64_t row = share * g.batch * g.queries * g.kv * g.group + block.query_offset / g.head_dim + head;
+        store_each<N>(shares.outputs + row * g.head_dim + column, g.head_dim - column, result);
+        if (column == 0) shares.log_sum_exp[row] = softmax.highest[head] + logf(softmax.total[head]);
+      }
     }
     __syncthreads();
   }
 }
 
+// A thread for each element of the output. A share with no slots has a log_sum_exp of minus infinity.
+static __global__ void join_slot_shares(const __grid_constant__ CachedAttentionGeometry g, SlotShares shares) {
+  const int64_t rows = g.batch * g.queries * g.kv * g.group;
+  const int64_t row = thread_number() / g.head_dim;
+  if (row >= rows) return;
+  float highest = -0x1p126F;
+  for (int share = 0; share < shares.count; ++share) highest = fmaxf(highest, shares.log_sum_exp[share * rows + row]);
+  float sum = 0;
+  float total = 0;
+  for (int share = 0; share < shares.count; ++share) {
+    const float weight = __expf(shares.log_sum_exp[share * rows + row] - highest);
+    sum += weight * shares.outputs[share * rows * g.head_dim + thread_number()];
+    total += weight;
+  }
+  store_word({g.output, g.dtype}, thread_number(), as_word(total == 0 ? 0 : sum / total));
+}
+
 inline void run(Queue queue, const CachedAttention& /*op*/, const KernelCall& call) {
   const CachedAttentionGeometry g = cached_attention_geometry(call);
+  const int64_t rows = g.batch * g.queries * g.kv * g.group;
+  SlotShares shares{static_cast<int>(cuda_slot_shares(g)), reinterpret_cast<float*>(call.workspace), nullptr};
+  if (shares.count > 1) shares.log_sum_exp = shares.outputs + shares.count * rows * g.head_dim;
   with_type(g.dtype, [&]<typename T>(T) {
     if (g.head_dim > kThreads * kPack<T>) check(cudaErrorInvalidConfiguration, "attending with so wide a head");
-    launch(queue, recall_slots<T>, {g.batch * g.queries * g.kv * ceil_div(g.group, kRecallHeads)}, g);
+    launch(queue, recall_slots<T>, {g.batch * g.queries * g.kv * ceil_div(g.group, kRecallHeads) * shares.count}, g,
+           shares);
   });
+  if (shares.count > 1) launch(queue, join_slot_shares, thread_for_each(rows * g.head_dim), g, shares);
 }
 
 }  // namespace redco::cuda::kernels

@@ -27,10 +27,8 @@ inline void run(Queue queue, const Add& /*op*/, const KernelCall& call) {
 
 struct DropoutShard {
   Rows rows;
-  RowCoordinates coordinates;
+  RowKeys keys;
   int64_t first_column;
-  const int32_t* step_key;
-  uint64_t site;
   uint32_t threshold;
   float scale;
 };
@@ -54,7 +52,7 @@ __global__ void dropout(const __grid_constant__ DropoutShard shard, int64_t warp
     packs[turn] = load<N>(x + at + turn * kWarp * N, left - turn * kWarp * N);
     residuals[turn] = load_optional<N>(residual, at + turn * kWarp * N, left - turn * kWarp * N);
   }
-  const uint64_t key = row_key(site_key(shard.step_key, shard.site), shard.coordinates, row);
+  const uint64_t key = row_key(shard.keys, row);
 #pragma unroll
   for (int turn = 0; turn < kDropoutPacks; ++turn) {
     const int step = turn * kWarp * N;
@@ -71,10 +69,8 @@ inline void run(Queue queue, const Dropout& op, const KernelCall& call) {
   const TensorView& x = call.inputs[0];
   const Matrix matrix = as_matrix(x);
   const DropoutShard shard{.rows = {matrix.rows, matrix.columns},
-                           .coordinates = row_coordinates(x),
+                           .keys = row_keys(x, call.inputs[1], op.site),
                            .first_column = x.extents.back().origin,
-                           .step_key = call.inputs[1].as<int32_t>(),
-                           .site = op.site,
                            .threshold = drop_threshold(op.probability),
                            .scale = 1 / (1 - op.probability)};
   with_type(x.dtype, [&]<typename T>(T) {

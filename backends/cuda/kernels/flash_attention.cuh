@@ -16,20 +16,6 @@ constexpr int kBackwardColumns = 32;
 constexpr int kSharedRows = kBlockRows + 2 * kForwardColumns;
 static_assert(kSharedRows == 2 * kBlockRows + 2 * kBackwardColumns);
 
-// The first of `count` tokens whose segment is not below this one. Padding, which is 0, comes after all others.
-__device__ inline int first_in_segment(const int32_t* segments, int count, int32_t segment) {
-  int begin = 0;
-  for (int end = count; begin < end;) {
-    const int middle = begin + (end - begin) / 2;
-    if (segments[middle] != 0 && segments[middle] < segment) {
-      begin = middle + 1;
-    } else {
-      end = middle;
-    }
-  }
-  return begin;
-}
-
 // A thread for each query, or with `by_key` for each key.
 static __global__ void write_spans(const __grid_constant__ FlashInputs inputs, bool by_key) {
   const AttentionGeometry& g = inputs.attention;
@@ -42,13 +28,19 @@ static __global__ void write_spans(const __grid_constant__ FlashInputs inputs, b
   if (g.op.segmented) {
     const int32_t segment = (by_key ? g.key_segments : g.query_segments)[at];
     const int32_t* segments = (by_key ? g.query_segments : g.key_segments) + at / tokens * others;
-    const int64_t begin = first_in_segment(segments, static_cast<int>(others), segment);
-    const int64_t end = segment == 0 ? 0 : first_in_segment(segments, static_cast<int>(others), segment + 1);
+    const int64_t begin = first_in_segment(segments, others, segment);
+    const int64_t end = segment == 0 ? 0 : first_in_segment(segments, others, segment + 1);
     range = {range.begin > begin ? range.begin : begin, range.end < end ? range.end : end};
   }
   const bool is_empty = range.begin >= range.end;
   (by_key ? inputs.query_spans : inputs.key_spans)[at] = {is_empty ? INT32_MAX : static_cast<int32_t>(range.begin),
                                                           is_empty ? 0 : static_cast<int32_t>(range.end)};
+}
+
+static __global__ void write_score_keys(const __grid_constant__ FlashInputs inputs) {
+  const AttentionGeometry& g = inputs.attention;
+  const int64_t row = thread_number();
+  if (row < g.batch * g.kv * g.group * g.queries) inputs.score_keys[row] = score_key(g, row);
 }
 
 // The mean of a query's dprobabilities under its probabilities is doutput . output. A warp takes each.
@@ -145,25 +137,18 @@ __device__ inline GlobalRows like_k(const AttentionGeometry& g, const std::byte*
 
 // The draws of one head, which are those of every other back end.
 struct HeadDropout {
-  uint64_t head_key = 0;
-  uint32_t threshold;
+  const FlashInputs& inputs;
+  int batch, head;
 
-  __device__ HeadDropout(const FlashInputs& inputs, int batch, int head) : threshold(inputs.drop_threshold) {
-    const AttentionGeometry& g = inputs.attention;
-    if (!is_on()) return;
-    const auto group = static_cast<int>(g.group);
-    const auto& origins = g.score_rows.origins;
-    head_key = fold(fold(fold(site_key(g.dropout_key, g.op.site), origins[0] + batch), origins[1] + head / group),
-                    origins[2] + head % group);
-  }
-
-  __device__ bool is_on() const { return threshold > 0; }
+  __device__ bool is_on() const { return inputs.drop_threshold > 0; }
 
   // A bit for each Element, which says whether it is kept. The loop stays rolled, since the
   // draws would otherwise take the sums' registers.
   template <int N, bool kByKey>
   __device__ uint32_t kept(int first_row, int first_column) const {
     if (!is_on()) return ~0U;
+    const AttentionGeometry& g = inputs.attention;
+    const uint64_t* keys = inputs.score_keys + (batch * g.kv * g.group + head) * g.queries;
     uint32_t bits = 0;
 #pragma unroll 1
     for (int piece = 0; piece < N / 8; ++piece) {
@@ -172,13 +157,27 @@ struct HeadDropout {
         const Element at{4 * piece + i};
         const int row = first_row + lane_row(i / 2);
         const int column = first_column + at.column();
-        const uint32_t draw = random_bits(fold(head_key, kByKey ? column : row), kByKey ? row : column);
-        bits |= (draw >= threshold ? 1U : 0U) << at.number;
+        const int query = min(kByKey ? column : row, static_cast<int>(g.queries) - 1);
+        const uint32_t draw = random_bits(keys[query], kByKey ? row : column);
+        bits |= (draw >= inputs.drop_threshold ? 1U : 0U) << at.number;
       }
     }
     return bits;
   }
 };
+
+// Applies the scores' cap to their products, and tells `visit` each one's slope.
+template <int N, typename Visit>
+__device__ void cap_products(const Attention& op, Sums<N>& products, Visit visit) {
+  if (op.soft_cap == 0) return;
+  const float cap = __fdividef(op.soft_cap, op.scale);
+  const float inverse = __fdividef(op.scale, op.soft_cap);
+  products.for_each([&](float& product, Element at) {
+    const float share = tanhf(product * inverse);
+    product = cap * share;
+    visit(1 - share * share, at);
+  });
+}
 
 template <typename Combine>
 __device__ float across_row(float value) {
@@ -218,7 +217,7 @@ __global__ __launch_bounds__(kTileThreads, 2) void flash_forward(const __grid_co
   const AttentionGeometry& g = inputs.attention;
   const BlockShare<N> share(g, /*by_key=*/false);
   const Spans spans(inputs.key_spans + share.batch * g.queries + share.first_row, share.rows);
-  const HeadDropout dropout(inputs, share.batch, share.head);
+  const HeadDropout dropout{inputs, share.batch, share.head};
   const int kv = share.head / static_cast<int>(g.group);
   const SharedTile<kBlockRows> q{static_cast<BFloat16*>(dynamic_shared_memory()), share.panels};
   const SharedTile<kForwardColumns> k{q.end(), share.panels};
@@ -226,6 +225,7 @@ __global__ __launch_bounds__(kTileThreads, 2) void flash_forward(const __grid_co
   const auto [begin, end] = spans.of_block;
 
   RunningSoftmax softmax;
+  if (g.op.has_sinks) softmax = {{g.sinks[share.head], g.sinks[share.head]}, {0.25F, 0.25F}};  // a row has four lanes
   Sums<N> output;
   q.fetch(like_q(g, g.q, share.batch, share.head), share.first_row, share.first_row + share.rows);
   if (begin < end) k.fetch(like_k(g, g.k, share.batch, kv), begin, end);
@@ -241,6 +241,7 @@ __global__ __launch_bounds__(kTileThreads, 2) void flash_forward(const __grid_co
     __syncthreads();
     if (first + kForwardColumns < end) k.fetch(like_k(g, g.k, share.batch, kv), first + kForwardColumns, end);
     if (!takes_part) continue;
+    cap_products(g.op, scores, [](float /*slope*/, Element /*at*/) {});
     scores.for_each([&](float& score, Element at) {
       score = spans.has(at.half(), first + at.column()) ? score * g.op.scale : -INFINITY;
     });
@@ -292,6 +293,7 @@ struct TileGradient {
   // Scores become the probabilities that were kept, and centred gradients those of the scores, less their scale.
   __device__ void finish(const Spans& spans, Tile& scores, Tile& gradients) const {
     const AttentionGeometry& g = inputs.attention;
+    cap_products(g.op, scores, [&](float slope, Element at) { gradients[at] *= slope; });
     scores.for_each([&](float& score, Element at) {
       const float exponential = __expf(score * g.op.scale - statistic(g.log_sum_exp, at));
       const float probability = spans.has(at.half(), first_column + at.column()) ? exponential : 0;
@@ -313,7 +315,7 @@ __global__ __launch_bounds__(kTileThreads, 2) void flash_backward_by_query(const
   const AttentionGeometry& g = inputs.attention;
   const BlockShare<N> share(g, /*by_key=*/false);
   const Spans spans(inputs.key_spans + share.batch * g.queries + share.first_row, share.rows);
-  const HeadDropout dropout(inputs, share.batch, share.head);
+  const HeadDropout dropout{inputs, share.batch, share.head};
   const int kv = share.head / static_cast<int>(g.group);
   const SharedTile<kBlockRows> q{static_cast<BFloat16*>(dynamic_shared_memory()), share.panels};
   const SharedTile<kBlockRows> doutput{q.end(), share.panels};
@@ -363,7 +365,7 @@ __global__ __launch_bounds__(kTileThreads, 2) void flash_backward_by_key(const _
   k.fetch(like_k(g, g.k, share.batch, share.head), share.first_row, share.first_row + share.rows);
   v.fetch(like_k(g, g.v, share.batch, share.head), share.first_row, share.first_row + share.rows);
   for (int head = share.head * group; head < (share.head + 1) * group && begin < end; ++head) {
-    const HeadDropout dropout(inputs, share.batch, head);
+    const HeadDropout dropout{inputs, share.batch, head};
     doutput.fetch(like_q(g, g.doutput, share.batch, head), begin, end);
     for (int first = begin; first < end; first += kBackwardColumns) {
       const bool takes_part = spans.warp_has_any(first, kBackwardColumns);
@@ -400,6 +402,8 @@ void flash_attention_in_slices(Queue queue, const FlashInputs& inputs) {
                 static_cast<int>(kSharedRows * round_up(g.head_dim, N) * sizeof(BFloat16))};
   };
   launch(queue, write_spans, thread_for_each(g.batch * g.queries), inputs, /*by_key=*/false);
+  if (inputs.drop_threshold > 0)
+    launch(queue, write_score_keys, thread_for_each(g.batch * g.kv * g.group * g.queries), inputs);
   if (!inputs.backward) return launch(queue, flash_forward<N>, grid(g.queries, g.kv * g.group), inputs);
   launch(queue, write_spans, thread_for_each(g.batch * g.keys), inputs, /*by_key=*/true);
   launch(queue, write_row_means, warp_for_each(g.batch * g.queries * g.kv * g.group), inputs);

@@ -39,10 +39,14 @@ __global__ void run_items(const __grid_constant__ Work work) {
   if (thread_number() < work.count) run_item(work, thread_number());
 }
 
-template <typename PortableOp, typename Work = decltype(work_items(PortableOp(), KernelCall()))>
-void run(Queue queue, const PortableOp& op, const KernelCall& call) {
-  const Work work = work_items(op, call);
+template <typename Work>
+void run_work(Queue queue, const Work& work) {
   launch(queue, run_items<Work>, thread_for_each(work.count), work);
+}
+
+template <typename PortableOp, typename = decltype(work_items(PortableOp(), KernelCall()))>
+void run(Queue queue, const PortableOp& op, const KernelCall& call) {
+  run_work(queue, work_items(op, call));
 }
 
 }  // namespace redco::cuda::kernels

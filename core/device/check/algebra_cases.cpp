@@ -119,7 +119,14 @@ void add_algebra_cases(KernelCaseList& list) {
       .holding(with_ties)
       .out(DType::i32, {a, KernelCaseList::dim("k", c.size)});
 
+  const Extent row = KernelCaseList::dim("row", 2);
+  list.add("long_rows", TopK{})
+      .in({row, list.dim("vocab", 301, 4200, 9001)})
+      .holding(with_ties)
+      .out(DType::i32, {row, KernelCaseList::dim("k", 3)});
+
   list.add("shard", Random{uint64_t{1} << 40}).in_random_key().out(DType::i32, {a, b, list.dim("c", 37, 48, 301, 24)});
+  list.add("packed", Random{3}).in_token_keys(a, c).out(DType::i32, {a, b, c, KernelCaseList::dim("d", 5)});
 }
 
 }  // namespace redco

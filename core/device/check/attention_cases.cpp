@@ -5,6 +5,8 @@
 #include "core/base/random.h"
 #include "core/ir/ops/fused/attention.h"
 #include "core/ir/ops/fused/cache.h"
+#include "core/ir/ops/fused/delta_rule.h"
+#include "core/ir/ops/fused/short_convolution.h"
 
 namespace redco {
 namespace {
@@ -38,7 +40,9 @@ void add_attention(List& list, const std::string& name, Attention op, const Atte
     if (op.segmented) list.in(i32, {dims.batch, dims.query}).holding(segments(dims.query.size));
     if (op.segmented) list.in(i32, {dims.batch, dims.key}).holding(segments(dims.key.size));
     if (op.biased) list.in(bias);
-    return op.dropout > 0 ? list.in_random_key() : list;
+    if (op.has_sinks) list.in(f32, {dims.kv, dims.group});
+    if (op.dropout == 0) return list;
+    return op.segmented ? list.in_token_keys(dims.batch, dims.query) : list.in_random_key();
   };
   start(op).out(q).out(f32, statistics);
   start(AttentionGrad{op}).in(q).in(f32, statistics).in(q).out(q).out(k).out(k);
@@ -74,7 +78,34 @@ void add_cached_attention(List& list, const char* name, CachedAttention op, cons
   list.in(i32, {batch, query, place}).holding(slot_lists(place.size, slot.size));
   // Without the shift, the exponentials overflow.
   if (biased) list.in({List::dim("distance", place.size), kv, group}).between(88, 94);
+  if (op.has_sinks) list.in(f32, {kv, group});
   list.out(q);
+}
+
+void add_delta_rule(List& list, const char* name, const AttentionDims& dims, const Extent& value) {
+  const Extents v{dims.batch, dims.query, dims.kv, dims.group, value};
+  const Extents k{dims.batch, dims.query, dims.kv, dims.head_dim};
+  const Extents gates{dims.batch, dims.query, dims.kv, dims.group};
+  const double spread = 1.5 / std::sqrt(static_cast<double>(dims.head_dim.size));
+  const auto log_decay = [](int64_t index) {
+    return index % 23 == 22 ? -HUGE_VAL : -0.05 * static_cast<double>(index % 7);
+  };
+  const auto start = [&](const std::string& title, const Op& pass) -> List& {
+    return list.add(title, pass)
+        .in(v)
+        .in(k)
+        .in(k)
+        .between(-spread, spread)
+        .in(f32, gates)
+        .holding(log_decay)
+        .in(f32, gates)
+        .between(0, 1);
+  };
+  start(std::string(name) + "_last_state", DeltaRule{})
+      .out(v)
+      .out(f32, {dims.batch, dims.kv, dims.group, value, dims.head_dim});
+  start(name, DeltaRule{}).out(v);
+  start(name, DeltaRuleGrad{}).in(v).out(v).out(k).out(k).out(f32, gates).out(f32, gates);
 }
 
 }  // namespace
@@ -103,6 +134,8 @@ void add_attention_cases(List& list) {
   packed_long.query = list.dim("query", 75, 152, 200);
   packed_long.key = list.dim("key", 75, 152, 200);
   packed_long.head_dim = list.dim("head_dim", 7, 128, 72);
+  AttentionDims some_queries = self;
+  some_queries.query = list.dim("query", 5, 8, 70, 4);
   AttentionDims decoding = cross;
   decoding.query = List::dim("query", 1);
   decoding.head_dim = list.dim("head_dim", 33, 64, 64);
@@ -112,16 +145,51 @@ void add_attention_cases(List& list) {
   add_attention(list, "causal", {.mask = causal}, self);
   add_attention(list, "causal_long", {.mask = causal}, lengthy);
   add_attention(list, "causal_window", {.mask = {.causal = true, .window = lengthy.key.size / 4}}, lengthy);
+  add_attention(list, "causal_some_queries", {.mask = causal}, some_queries);
+  add_attention(list, "window_some_queries", {.mask = {.causal = true, .window = 3}}, some_queries);
+  add_attention(list, "dropout_some_queries", {.mask = causal, .dropout = 0.3F}, some_queries);
   add_attention(list, "window_frozen_bias", {.mask = {.window = 4}, .biased = true}, self);
   add_attention(list, "window_past_the_keys", {.mask = {.window = 3, .query_offset = 6}}, self);
   add_attention(list, "full_wide_heads", {}, wide);
   add_attention(list, "segments_wide_heads", {.mask = causal, .segmented = true}, packed_wide);
   add_attention(list, "segments_long", {.mask = causal, .segmented = true}, packed_long);
+  add_attention(list, "few_segments", {.mask = causal, .segmented = true, .most_segments = 3}, self);
+  add_attention(list, "few_segments_long", {.segmented = true, .most_segments = 4}, packed_long);
+  add_attention(list, "few_segments_window",
+                {.mask = {.causal = true, .window = 9}, .segmented = true, .most_segments = 3}, self);
   add_attention(list, "segments_window", {.mask = {.window = 21}, .segmented = true, .dropout = 0.1F}, lengthy);
+  add_attention(list, "soft_cap", {.mask = causal, .soft_cap = 1.5F}, self);
+  add_attention(list, "sinks_segments", {.mask = causal, .segmented = true, .dropout = 0.1F, .has_sinks = true}, self);
   add_attention(list, "cross_segments", {.segmented = true}, cross);
   add_attention(list, "causal_bias", {.mask = causal, .biased = true}, self, true);
   add_attention(list, "cross_everything", {.segmented = true, .biased = true, .dropout = 0.5F}, cross, true);
   add_attention(list, "decoding", {.mask = {.causal = true, .query_offset = cross.key.size - 3}}, decoding);
+}
+
+void add_linear_attention_cases(List& list) {
+  AttentionDims dims{List::dim("batch", 2),      list.dim("seq", 7, 8, 40),     {},
+                     list.dim("kv", 2, 1, 2, 3), list.dim("group", 3, 2, 2, 1), list.dim("key", 7, 16, 40)};
+  add_delta_rule(list, "groups", dims, list.dim("value", 5, 8, 70));
+  dims.batch = List::dim("batch", 1);
+  dims.kv = List::dim("kv", 1);
+  dims.group = List::dim("group", 1);
+  dims.head_dim = list.dim("key", 135, 128, 256);
+  add_delta_rule(list, "wide_heads", dims, list.dim("value", 67, 16, 136));
+
+  const Extents tokens{List::dim("batch", 2), list.dim("seq", 21, 8, 150)};
+  const Extents x{tokens[0], tokens[1], list.dim("kv", 3, 2, 3), list.dim("channel", 7, 16, 101)};
+  const Extents taps{List::dim("tap", 4), x[2], x[3]};
+  const auto positions = [](int64_t index) { return static_cast<double>(index % 13 % 11); };
+  list.add("forward", ShortConvolution{}).in(x).in(f32, taps).in(i32, tokens).holding(positions).out(x);
+  list.add("transposed", ShortConvolution{true}).in(x).in(f32, taps).in(i32, tokens).holding(positions).out(x);
+  for (const bool accumulates : {false, true}) {
+    list.add(accumulates ? "accumulate" : "plain", ShortConvolutionGrad{})
+        .in(x)
+        .in(x)
+        .in(i32, tokens)
+        .holding(positions);
+    list.out(f32, taps).accumulating(accumulates);
+  }
 }
 
 void add_cache_cases(List& list) {
@@ -132,6 +200,8 @@ void add_cache_cases(List& list) {
   AttentionDims alone = beams;
   alone.batch = List::dim("batch", 1);
   alone.query = List::dim("query", 1);
+  AttentionDims few_heads = beams;
+  few_heads.kv = List::dim("kv", 1);
   AttentionDims crowded = alone;
   crowded.kv = List::dim("kv", 1);
   crowded.group = list.dim("group", 11, 8, 17);
@@ -139,7 +209,10 @@ void add_cache_cases(List& list) {
   wide.group = List::dim("group", 1);
   wide.head_dim = list.dim("head_dim", 135, 128, 256);
   add_cached_attention(list, "window_bias", {.scale = 0.25F, .window = place.size * 3 / 4}, beams, place, true);
+  add_cached_attention(list, "many_places", {.scale = 0.5F}, few_heads, List::dim("place", 530), false);
   add_cached_attention(list, "beams", {.scale = 0.5F}, beams, place, false);
+  add_cached_attention(list, "cap_and_sinks", {.scale = 0.5F, .soft_cap = 1.5F, .has_sinks = true}, beams,
+                       List::dim("place", 300), false);
   add_cached_attention(list, "one_place", {}, alone, List::dim("place", 1), false);
   add_cached_attention(list, "large_group_bias", {.scale = 0.25F}, crowded, place, true);
   add_cached_attention(list, "wide_heads", {.scale = 0.125F, .window = 2 * place.size}, wide, place, false);

@@ -6,6 +6,7 @@
 namespace redco {
 
 void add_attention_cases(KernelCaseList& list);
+void add_linear_attention_cases(KernelCaseList& list);
 void add_cache_cases(KernelCaseList& list);
 
 }  // namespace redco

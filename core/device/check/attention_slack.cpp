@@ -75,17 +75,18 @@ class AttentionTerms {
   std::vector<Score> scores_of(int64_t batch, int64_t head, int64_t query) const {
     const Attention& op = g_.op;
     const int64_t row = (batch * g_.kv * g_.group + head) * g_.queries + query;
-    const uint64_t random_key = op.dropout > 0 ? row_key(site_key(g_.dropout_key, op.site), g_.score_rows, row) : 0;
+    const uint64_t random_key = op.dropout > 0 ? score_key(g_, row) : 0;
     const int32_t segment = op.segmented ? g_.query_segments[batch * g_.queries + query] : 1;
     const KeyRange visible = visible_keys(op.mask, query, g_.keys);
     std::vector<Score> scores;
-    double total = 0;
+    double total = op.has_sinks ? std::exp(g_.sinks[head]) : 0;
     for (int64_t key = visible.begin; key < visible.end; ++key) {
       if (op.segmented && (segment == 0 || g_.key_segments[batch * g_.keys + key] != segment)) continue;
       const double product = dot(g_.q, query_offset(batch, head, query), g_.k, key_offset(batch, head, key));
       const double bias = op.biased ? bf16_at(g_.bias, (head * g_.queries + query) * g_.keys + key) : 0;
       const bool kept = random_bits(random_key, key) >= drop_threshold(op.dropout);
-      scores.push_back({key, std::exp(op.scale * product + bias), kept ? 1 / (1.0 - op.dropout) : 0});
+      scores.push_back({key, std::exp(capped_score(static_cast<float>(op.scale * product), op.soft_cap) + bias),
+                        kept ? 1 / (1.0 - op.dropout) : 0});
       total += scores.back().probability;
     }
     for (Score& score : scores) score.probability /= total;

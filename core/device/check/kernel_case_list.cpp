@@ -52,6 +52,11 @@ KernelCaseList& KernelCaseList::out(DType dtype, const Extents& extents) {
   return between(-2, 2);
 }
 
+// About half of the coordinates are negative, and so left out.
+KernelCaseList& KernelCaseList::in_token_keys(const Extent& batch, const Extent& token) {
+  return in(DType::i32, {batch, token, dim("word", 4)}).between(-0x1p31, 0x1p31);
+}
+
 KernelCaseList& KernelCaseList::holding(Contents contents) {
   KernelCase& latest = cases_.back();
   (latest.outputs.empty() ? latest.inputs : latest.outputs).back() = std::move(contents);

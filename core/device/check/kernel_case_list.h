@@ -31,6 +31,8 @@ class KernelCaseList {
 
   KernelCaseList& in_random_key() { return in(DType::i32, {dim("half", 2)}).between(-0x1p31, 0x1p31); }
 
+  KernelCaseList& in_token_keys(const Extent& batch, const Extent& token);
+
   // These change its latest operand.
   KernelCaseList& holding(Contents contents);
   KernelCaseList& between(double low, double high);  // whole numbers below `high`, for i32

@@ -6,6 +6,8 @@
 #include "core/base/random.h"
 #include "core/device/check/algebra_cases.h"
 #include "core/device/check/attention_cases.h"
+#include "core/device/check/compact_cases.h"
+#include "core/device/check/expert_cases.h"
 #include "core/device/kernel_ops.h"
 
 namespace redco {
@@ -186,6 +188,7 @@ void add_rotations(List& list) {
 void add_dropouts(List& list) {
   const Extents x{list.dim("batch", 3, 2, 3, 5), list.dim("seq", 7, 8, 101, 1000), list.dim("hidden", 45, 48, 301, 24)};
   list.add("shard", Dropout{0.1F, 7}).in(x).in_random_key().out(x);
+  list.add("packed", Dropout{0.1F, 7}).in(x).in_token_keys(x[0], x[1]).out(x);
   const Extents row{list.dim("hidden", 2101, 2112, 70001, 3)};
   list.add("one_row", Dropout{0.75F, uint64_t{1} << 40}).in(row).in_random_key().out(row).over(0);
 }
@@ -313,10 +316,26 @@ void add_residuals(List& list) {
 
 std::vector<KernelCase> draw_cases(uint64_t seed, DType dtype, Sizing sizing) {
   List list(fold(fold(seed, static_cast<uint64_t>(dtype)), static_cast<uint64_t>(sizing)), dtype, sizing);
-  for (const auto add :
-       {add_movement, add_permutations, add_arithmetic, add_algebra_cases, add_products, add_thin_products,
-        add_batched_products, add_activations, add_gathers, add_shared_gathers, add_norms, add_rotations, add_dropouts,
-        add_residuals, add_attention_cases, add_cache_cases, add_softmaxes}) {
+  for (const auto add : {add_movement,
+                         add_permutations,
+                         add_arithmetic,
+                         add_algebra_cases,
+                         add_products,
+                         add_thin_products,
+                         add_batched_products,
+                         add_activations,
+                         add_gathers,
+                         add_shared_gathers,
+                         add_norms,
+                         add_rotations,
+                         add_dropouts,
+                         add_residuals,
+                         add_attention_cases,
+                         add_cache_cases,
+                         add_softmaxes,
+                         add_expert_cases,
+                         add_linear_attention_cases,
+                         add_compact_cases}) {
     add(list);
   }
   if (dtype == f32) add_updates(list);

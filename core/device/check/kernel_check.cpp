@@ -88,7 +88,8 @@ std::vector<Buffer> make_buffers(const KernelCase& test) {
     buffers.push_back(make_buffer(fmt::format("input {}", input), call.inputs[input], test.aligned, kPoison));
     set_elements(buffers.back(), test.inputs[input]);
     const int tensor_input = input - Update::kScalarCount;
-    buffers.back().is_result = update != nullptr && tensor_input > 0 && tensor_input % update->inputs_per_tensor() != 0;
+    buffers.back().is_result = tensor_input > 0 && (update != nullptr ? tensor_input % update->inputs_per_tensor() != 0
+                                                                      : call.op.is<CompactUpdate>());
   }
   for (size_t output = 0; output < call.outputs.size(); ++output) {
     const TensorView& view = call.outputs[output];
@@ -171,6 +172,7 @@ struct Tolerance {
   double relative = 0;
   double floor = 0;
   std::vector<double> slack;
+  double share_of_ties = 0;  // of the integers, which may be off by one
 };
 
 Tolerance tolerance_of(const KernelCall& call, DType result) {
@@ -179,9 +181,13 @@ Tolerance tolerance_of(const KernelCall& call, DType result) {
   // Two nearly equal floats can round to neighbours in bf16, which are at most this far apart.
   constexpr double kBf16 = 0x1p-7;
   const auto is = [&]<typename... Ops>(const Ops&...) { return (call.op.is<Ops>() || ...); };
+  // A random draw may fall between what two ways of working out a value give.
+  if (is(CompactUpdate{}) && is_integer(result)) return {.share_of_ties = 0.005};
   // These round once at most, so there is one right answer.
   if (is(Fill{}, Copy{}, Add{}, Gather{}, CacheWrite{}) || is_integer(result)) return {};
   if (call.op.is<Pointwise>() && call.op.get<Pointwise>().is_exact()) return {};
+  // The rows between their products are rounded, up to six times on the way to a result.
+  if (is(Experts{}, ExpertsGrad{}) && call.inputs[0].dtype == DType::bf16) return {4 * kBf16, 8 * kBf16};
   return {result == DType::bf16 ? kBf16 : kF32, kF32};
 }
 
@@ -209,6 +215,7 @@ std::optional<std::string> find_wrong_element(const Buffer& tested, const Buffer
   double sum_of_squares = 0;
   for (const double value : expected) sum_of_squares += std::isfinite(value) ? value * value : 0;
   const double floor = tolerance.floor * std::sqrt(sum_of_squares / static_cast<double>(expected.size()));
+  double ties_left = tolerance.share_of_ties * static_cast<double>(expected.size());
   for (size_t index = 0; index < expected.size(); ++index) {
     const double got = actual[index];
     const double wanted = expected[index];
@@ -216,7 +223,8 @@ std::optional<std::string> find_wrong_element(const Buffer& tested, const Buffer
     const double most_error = tolerance.relative * std::abs(wanted) + floor + slack;
     const bool right = std::isfinite(wanted) ? std::abs(got - wanted) <= most_error
                                              : got == wanted || (std::isnan(got) && std::isnan(wanted));
-    if (!right) {
+    const bool is_tie = !right && (std::abs(got - wanted) == 1 || std::abs(got - wanted) == 255) && --ties_left >= 0;
+    if (!right && !is_tie) {
       return fmt::format("element {} of {} [{}] is {:.9g}, and should be {:.9g}", index, tested.name,
                          to_string(tested.view.shape()), got, wanted);
     }

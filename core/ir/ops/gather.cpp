@@ -4,6 +4,7 @@
 
 #include "core/ir/graph.h"
 #include "core/ir/ops/arithmetic.h"
+#include "core/ir/ops/contract.h"
 #include "core/ir/ops/movement.h"
 
 namespace redco {
@@ -59,6 +60,15 @@ OpRules Gather::rules(const Signature& signature) const {
 
 Gradients Gather::gradient(const Backward& node) const {
   const Value dy = node.output_gradients[0];
+  const Shape table = node.inputs[0].shape();
+  const Value ids = node.inputs[1];
+  // A Scatter adds each row's terms one after another. With so few rows, as for BERT's token types, a product is
+  // faster.
+  constexpr int64_t kFewRows = 4;
+  if (is_embedding && table[0].size <= kFewRows && !has_dim(dy.shape(), table[0].name)) {
+    const Expr is_read = equal(ids, iota(*dy.graph, table[0])) * (1 - equal(ids, frozen_row));
+    return {contract(pointwise(*dy.graph, is_read, {DType::f32, concat(ids.shape(), {table[0]})}), dy, table)};
+  }
   return {dy.graph->add(Scatter{frozen_row}, {dy, node.inputs[1]}, {DType::f32, node.inputs[0].shape()})};
 }
 

@@ -63,6 +63,33 @@ Gradients Copy::gradient(const Backward& node) const {
   return {cast(sum_to(node.output_gradients[0], x.shape()), x.dtype())};
 }
 
+bool Select::fits(const Signature& signature) const {
+  if (!signature.has_counts(1, 1) || !has_dim(signature.inputs[0], dim)) return false;
+  const Dim selected = dim_named(signature.inputs[0], dim);
+  Shape result = without(signature.inputs[0], {selected});
+  if (run.size > 0) result.insert(result.begin() + find_dim(signature.inputs[0], dim), run);
+  return index + std::max<int64_t>(run.size, 1) <= selected.size && result == signature.outputs[0];
+}
+
+OpRules Select::rules(const Signature& signature) const {
+  OpRules rules = Copy().rules(signature);
+  rules.whole = {dim};
+  if (run.size > 0) rules.whole.push_back(run.name);
+  return rules;
+}
+
+Gradients Select::gradient(const Backward& node) const {
+  const Value dy = node.output_gradients[0];
+  return {dy.graph->add(SelectGrad{*this}, {dy}, node.inputs[0].type())};
+}
+
+std::string Select::attributes() const { return fmt::format("{}={}", dim.text(), index); }
+
+Gradients SelectGrad::gradient(const Backward& node) const {
+  const Value dy = node.output_gradients[0];
+  return {dy.graph->add(select, {dy}, node.inputs[0].type())};
+}
+
 bool Assign::fits(const Signature& signature) const {
   return signature.has_counts(2, 0) && signature.inputs[0] == signature.inputs[1] &&
          signature.integer_inputs.has(0) == signature.integer_inputs.has(1);
@@ -100,6 +127,30 @@ Value cast(Value x, DType dtype) {
 
 Value broadcast(Value x, const Shape& shape) {
   return x.shape() == shape ? x : x.graph->add(Copy{}, {x}, {x.dtype(), shape});
+}
+
+Value select(Value x, Symbol dim, int64_t index) {
+  return x.graph->add(Select{dim, index}, {x}, {x.dtype(), without(x.shape(), {dim_named(x.shape(), dim)})});
+}
+
+Value stack(const std::vector<Value>& parts, Symbol dim) {
+  Graph& graph = *parts.at(0).graph;
+  const TensorType type{parts[0].dtype(), concat({{dim, std::ssize(parts)}}, parts[0].shape())};
+  std::vector<Value> terms;
+  for (const Value part : parts) terms.push_back(graph.add(SelectGrad{{dim, std::ssize(terms)}}, {part}, type));
+  return terms.size() == 1 ? terms[0] : graph.add(Add{}, terms, type);
+}
+
+Value narrow(Value x, const Dim& run, int64_t first) {
+  TensorType type = x.type();
+  const Dim whole = std::exchange(type.shape.back(), run);
+  return x.graph->add(Select{whole.name, first, run}, {x}, type);
+}
+
+Value widen(Value x, const Dim& whole, int64_t first) {
+  TensorType type = x.type();
+  const Dim run = std::exchange(type.shape.back(), whole);
+  return x.graph->add(SelectGrad{{whole.name, first, run}}, {x}, type);
 }
 
 void output(Symbol name, Value x) { x.graph->add(Output{name}, {x}, x.type()); }

@@ -44,6 +44,31 @@ struct Copy {
   Gradients gradient(const Backward& node) const;
 };
 
+// (x) -> x at one index of `dim`, which the result lacks, or with `run` in its place, at so many from there on.
+// It runs as a Copy.
+struct Select {
+  static constexpr std::string_view kName = "select";
+  Symbol dim;
+  int64_t index = 0;
+  Dim run;
+
+  bool fits(const Signature& signature) const;
+  OpRules rules(const Signature& signature) const;
+  Gradients gradient(const Backward& node) const;
+  std::string attributes() const;
+};
+
+// A Select backwards: (x) -> zeros, with x at that index.
+struct SelectGrad {
+  static constexpr std::string_view kName = "select_grad";
+  Select select;
+
+  bool fits(const Signature& signature) const { return select.fits({signature.outputs, signature.inputs}); }
+  OpRules rules(const Signature& signature) const { return select.rules(signature); }
+  Gradients gradient(const Backward& node) const;
+  std::string attributes() const { return select.attributes(); }
+};
+
 // (state, x) -> nothing. It runs as a Copy of x into the state.
 struct Assign {
   static constexpr std::string_view kName = "assign";
@@ -81,6 +106,12 @@ Value rename(Value x, const Shape& from, const Shape& to);  // several at once
 Value stop_gradient(Value x);
 Value cast(Value x, DType dtype);
 Value broadcast(Value x, const Shape& shape);  // `shape` may have x's dimensions in another order
+// These four are for floats. The parts have one shape, before which `dim` comes.
+Value select(Value x, Symbol dim, int64_t index);
+Value stack(const std::vector<Value>& parts, Symbol dim);
+// A run of x's last dimension, and the other way: x with zeros around it. The run has a name of its own.
+Value narrow(Value x, const Dim& run, int64_t first);
+Value widen(Value x, const Dim& whole, int64_t first);
 void output(Symbol name, Value x);
 // The state has the value `x` from the next step on.
 void assign(Value state, Value x);

@@ -18,7 +18,7 @@ struct Scan {
 };
 
 // (f32 or bf16 x [rows..., choice]) -> i32 [rows..., k]: the indices of each row's k largest elements, the largest
-// first. Of equal elements the earlier wins, and a NaN counts as infinity. Its kernels take k passes over a row.
+// first. Of equal elements the earlier wins, and a NaN counts as infinity. It is meant for a small k.
 struct TopK {
   static constexpr std::string_view kName = "top_k";
 

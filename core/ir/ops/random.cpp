@@ -13,14 +13,20 @@ Value draw(Value key, uint64_t site, const Shape& shape) {
 }  // namespace
 
 bool Random::fits(const Signature& signature) const {
-  return signature.has_counts(1, 1) && is_random_key(signature.inputs[0]) && !signature.outputs[0].empty();
+  return signature.has_counts(1, 1) && is_key_to_draw(signature.inputs[0], signature.outputs[0]);
 }
 
 OpRules Random::rules(const Signature& signature) const {
-  return {.whole = names_of(signature.inputs[0]), .integer_inputs = {0}, .integer_outputs = {0}};
+  return {.whole = {signature.inputs[0].back().name}, .integer_inputs = {0}, .integer_outputs = {0}};
 }
 
-bool is_random_key(const Shape& shape) { return shape.size() == 1 && shape[0].size == 2; }
+bool is_random_key(const Shape& key, const Shape& rows) {
+  return !key.empty() && key.back().size == std::ssize(key) + 1 && without(key, rows) == Shape{key.back()};
+}
+
+bool is_key_to_draw(const Shape& key, const Shape& drawn) {
+  return !drawn.empty() && is_random_key(key, without(drawn, {drawn.back()}));
+}
 
 Expr uniform(Value key, uint64_t site, const Shape& shape) { return draw(key, site, shape) / 256 * 0x1p-24 + 0.5; }
 

@@ -84,6 +84,8 @@ KernelCall call_of(const AttentionGeometry& g) {
       g.op,
       {q, k, k},
       {q, dense_view({DType::f32, {{"batch", g.batch}, {"kv", g.kv}, {"group", g.group}, {"query", g.queries}}})}};
+  const TensorView segments = dense_view({DType::i32, {{"batch", g.batch}, {"key", g.keys}}});
+  if (g.op.segmented) call.inputs.insert(call.inputs.end(), 2, segments);
   return call;
 }
 
@@ -97,11 +99,13 @@ class RealCudnn : public testing::TestWithParam<Card> {
   }
 
   // The plan must give it to cuDNN, and both passes must compile within the planned workspace.
-  void expect_accepted(const ModelShape& shape, AttentionMask mask) {
+  void expect_accepted(const ModelShape& shape, AttentionMask mask, int64_t segments = 0) {
     const Target target{Backend::cuda, 1, GetParam().compute_capability};
-    const AttentionGeometry attention{{0.125F, mask}, DType::bf16, shape.batch, shape.length,
-                                      shape.length,   shape.kv,    shape.group, shape.head_dim};
-    EXPECT_EQ(cuda_attention_choice(target, call_of(attention)).path, AttentionPath::cudnn) << shape.name;
+    const Attention op{.scale = 0.125F, .mask = mask, .segmented = segments > 0, .most_segments = segments};
+    const int64_t queries = mask.query_offset > 0 ? shape.length / 5 : shape.length;
+    const AttentionGeometry attention{op,           DType::bf16, shape.batch, queries,
+                                      shape.length, shape.kv,    shape.group, shape.head_dim};
+    EXPECT_TRUE(is_cudnn(cuda_attention_choice(target, call_of(attention)).path)) << shape.name;
     for (const bool backward : {false, true}) {
       const FusedProblem problem = fused_problem(target, attention, backward);
       const cuda::FusedAnswer answer = cudnn_->plan(problem, fused_workspace_bytes(problem));
@@ -124,14 +128,33 @@ TEST_P(RealCudnn, AcceptsAWindowAndNoMask) {
   expect_accepted(kGpt2Xl, {});
 }
 
+TEST_P(RealCudnn, AcceptsSomeOfTheQueries) {
+  expect_accepted(kSmolLm2, {.causal = true, .query_offset = 405});
+  expect_accepted(kLlama8b, {.causal = true, .window = 1024, .query_offset = 2048});
+}
+
 INSTANTIATE_TEST_SUITE_P(RealCards, RealCudnn, testing::ValuesIn(kCards),
                          [](const auto& each) { return each.param.name; });
 
 class RealCudnnOnHopper : public RealCudnn {};
 
-TEST_P(RealCudnnOnHopper, AcceptsHeadsOf256) { expect_accepted(kGptJ, kCausal); }
+TEST_P(RealCudnnOnHopper, AcceptsHeadsOf256) {
+  expect_accepted(kGptJ, kCausal);
+  expect_accepted(kGptJ, kCausal, /*segments=*/8);
+}
 
 INSTANTIATE_TEST_SUITE_P(RealH100, RealCudnnOnHopper, testing::Values(kCards[3]));
+
+class RealRaggedCudnn : public RealCudnn {};
+
+TEST_P(RealRaggedCudnn, AcceptsPackedRows) {
+  expect_accepted(kLlama8b, kCausal, /*segments=*/8);
+  expect_accepted(kSmolLm2, {.causal = true, .window = 256}, /*segments=*/25);
+  expect_accepted(kGpt2Xl, {}, /*segments=*/1);
+}
+
+INSTANTIATE_TEST_SUITE_P(RealCards, RealRaggedCudnn, testing::Values(kCards[3], kCards[4]),
+                         [](const auto& each) { return each.param.name; });
 
 }  // namespace
 }  // namespace redco

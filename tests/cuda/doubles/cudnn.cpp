@@ -28,7 +28,7 @@ void add_scaled(float* total, float scale, const float* term, int64_t count) {
 }
 
 int64_t query_elements(const FusedProblem& p) { return p.batch * p.queries * p.heads * p.head_dim; }
-int64_t key_elements(const FusedProblem& p) { return p.batch * p.keys * p.kv_heads * p.head_dim; }
+int64_t key_elements(const FusedProblem& p) { return ((p.batch - 1) * p.row_keys + p.keys) * p.kv_heads * p.head_dim; }
 
 void attend(const FusedProblem& p, const AttentionGeometry& g) {
   const Floats q(g.q, query_elements(p));
@@ -48,10 +48,11 @@ void attend(const FusedProblem& p, const AttentionGeometry& g) {
     const int64_t batch = row / p.queries / p.heads;
     const int64_t at = ((batch * p.queries + query) * p.heads + head) * p.head_dim;
     const auto key_at = [&](int64_t key) {
-      return ((batch * p.keys + key) * p.kv_heads + head * p.kv_heads / p.heads) * p.head_dim;
+      return ((batch * p.row_keys + key) * p.kv_heads + head * p.kv_heads / p.heads) * p.head_dim;
     };
     for (int64_t key = 0; key < p.keys; ++key) {
-      const bool hidden = (p.causal && key > query) || (p.window > 0 && key <= query - p.window);
+      const int64_t own = query + p.keys - p.queries;
+      const bool hidden = (p.causal && key > own) || (p.window > 0 && key <= own - p.window);
       scores[key] = hidden ? -INFINITY : p.scale * dot(&q[at], &k[key_at(key)], p.head_dim);
     }
     if (!p.backward) {
@@ -82,8 +83,38 @@ void attend(const FusedProblem& p, const AttentionGeometry& g) {
   }
   if (!p.backward) return output.write(g.output);
   dq.write(g.dq);
-  dk.write(g.dk);
-  dv.write(g.dv);
+  const int64_t width = p.kv_heads * p.head_dim;
+  for (int64_t at = 0; at < key_elements(p); at += p.row_keys * width) {
+    convert_from_floats(DType::bf16, &dk[at], g.dk + 2 * at, p.keys * width);
+    convert_from_floats(DType::bf16, &dv[at], g.dv + 2 * at, p.keys * width);
+  }
+}
+
+// Each sequence is a dense problem of its own, whose statistics lie by token.
+void attend_ragged(const FusedProblem& all, const AttentionGeometry& whole, const SegmentTable& table) {
+  for (int64_t slot = 0; slot < all.batch; ++slot) {
+    FusedProblem p = all;
+    p.batch = 1;
+    p.queries = p.keys = p.row_keys = table.lengths[slot];
+    require(table.q_offsets[slot] + query_elements(p) <= table.q_offsets[slot + 1], "a sequence reaches into the next");
+    require(table.statistic_offsets[slot + 1] <= all.queries * all.heads,
+            "the sequences have more tokens than planned");
+    if (p.queries == 0) continue;
+    AttentionGeometry g = whole;
+    const auto shift = [](auto*& data, int64_t elements) { data += data != nullptr ? 2 * elements : 0; };
+    for (const std::byte** data : {&g.q, &g.doutput}) shift(*data, table.q_offsets[slot]);
+    for (std::byte** data : {&g.output, &g.dq}) shift(*data, table.q_offsets[slot]);
+    for (const std::byte** data : {&g.k, &g.v}) shift(*data, table.k_offsets[slot]);
+    for (std::byte** data : {&g.dk, &g.dv}) shift(*data, table.k_offsets[slot]);
+    std::vector<float> by_head(p.heads * p.queries);
+    const auto by_token = [&](int64_t at) -> float& {
+      return whole.log_sum_exp[table.statistic_offsets[slot] + at % p.queries * p.heads + at / p.queries];
+    };
+    for (int64_t at = 0; p.backward && at < std::ssize(by_head); ++at) by_head[at] = by_token(at);
+    g.log_sum_exp = by_head.data();
+    attend(p, g);
+    for (int64_t at = 0; !p.backward && at < std::ssize(by_head); ++at) by_token(at) = by_head[at];
+  }
 }
 
 class FakePlan final : public cuda::FusedPlan {
@@ -93,7 +124,8 @@ class FakePlan final : public cuda::FusedPlan {
 
   int64_t workspace_bytes() const override { return workspace_bytes_; }
 
-  void run(cudaStream_t handle, const AttentionGeometry& g, std::byte* workspace) const override {
+  void run(cudaStream_t handle, const AttentionGeometry& g, const SegmentTable& segments,
+           std::byte* workspace) const override {
     const cudaError_t status = entry(cudaErrorInvalidValue, [&](Machine& m) {
       FakeStream& stream = m.stream(handle);
       const auto require_placed = [&](std::initializer_list<const void*> operands, int64_t size) {
@@ -104,17 +136,24 @@ class FakePlan final : public cuda::FusedPlan {
         }
       };
       FusedProblem p = problem_;
+      if (p.is_ragged) {
+        require_placed({segments.lengths}, 4 * p.batch);
+        require_placed({segments.q_offsets, segments.k_offsets, segments.statistic_offsets}, 8 * (p.batch + 1));
+        p.batch = 1;
+        p.queries = p.keys = p.row_keys = g.batch * g.queries;
+      }
       require_placed({g.q, g.output}, 2 * query_elements(p));
       require_placed({g.k, g.v}, 2 * key_elements(p));
       require_placed({g.log_sum_exp}, 4 * query_elements(p) / p.head_dim);
       require_placed({g.doutput, g.dq}, p.backward ? 2 * query_elements(p) : 0);
       require_placed({g.dk, g.dv}, p.backward ? 2 * key_elements(p) : 0);
       require_placed({workspace}, workspace_bytes_);
+      p = problem_;
       if (m.planted().cudnn_ignores_mask) p.causal = false;
       ++m.counts.fused_attentions;
-      m.enqueue(stream, {[p, g, workspace, size = workspace_bytes_] {
+      m.enqueue(stream, {[p, g, segments, workspace, size = workspace_bytes_] {
                   std::memset(workspace, 0xff, size);
-                  attend(p, g);
+                  p.is_ragged ? attend_ragged(p, g, segments) : attend(p, g);
                 }});
     });
     cuda::check(status, "running attention");

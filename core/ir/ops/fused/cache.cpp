@@ -3,6 +3,7 @@
 #include "core/ir/graph.h"
 #include "core/ir/ops/arithmetic.h"
 #include "core/ir/ops/contract.h"
+#include "core/ir/ops/fused/attention.h"
 #include "core/ir/ops/gather.h"
 #include "core/ir/ops/movement.h"
 #include "core/ir/ops/order.h"
@@ -37,7 +38,7 @@ std::vector<Value> CacheWrite::decompose(const Inputs& inputs) const {
 }
 
 bool CachedAttention::fits(const Signature& signature) const {
-  if (!(signature.has_counts(4, 1) || signature.has_counts(5, 1))) return false;
+  if (!signature.has_counts((is_biased(signature.inputs.size()) ? 5 : 4) + (has_sinks ? 1 : 0), 1)) return false;
   const Shape& q = signature.inputs[0];
   const Shape& keys = signature.inputs[1];
   return q.size() == 5 && keys.size() == 4 && keys == Shape{q[0], keys[1], q[2], q[4]} && signature.inputs[2] == keys &&
@@ -47,10 +48,13 @@ bool CachedAttention::fits(const Signature& signature) const {
 OpRules CachedAttention::rules(const Signature& signature) const {
   const std::vector<Shape>& inputs = signature.inputs;
   OpRules rules{.whole = {inputs[0][1].name, inputs[0][4].name, inputs[1][1].name, inputs[3][2].name},
-                .narrow_inputs = {0, 1, 2, 4},
+                .narrow_inputs = {0, 1, 2},
                 .narrow_outputs = {0},
                 .integer_inputs = {3}};
-  if (inputs.size() == 5) rules.whole.push_back(inputs[4][0].name);
+  if (is_biased(inputs.size())) {
+    rules.whole.push_back(inputs[4][0].name);
+    rules.narrow_inputs.add(4);
+  }
   return rules;
 }
 
@@ -65,10 +69,11 @@ std::vector<Value> CachedAttention::decompose(const Inputs& inputs) const {
   const auto read = [&](Value cache) { return gather(cache, cache.shape()[1].name, slots); };
 
   const TensorType score_type{DType::f32, {q[0], q[1], q[2], q[3], place}};
-  Expr scores = contract(inputs[0], read(inputs[1]), score_type.shape) * scale;
-  if (inputs.size() == 5) scores = scores + gather(inputs[4], inputs[4].shape()[0].name, distance);
-  const Value probabilities = masked_softmax(pointwise(graph, scores, score_type), place.name, is_seen).probabilities;
-  return {contract(probabilities, read(inputs[2]), q)};
+  Expr scores = soft_capped(contract(inputs[0], read(inputs[1]), score_type.shape) * scale, soft_cap);
+  if (is_biased(inputs.size())) scores = scores + gather(inputs[4], inputs[4].shape()[0].name, distance);
+  Softmax softmax = masked_softmax(pointwise(graph, scores, score_type), place.name, is_seen);
+  if (has_sinks) softmax = with_sinks(softmax, place.name, inputs.back());
+  return {contract(softmax.probabilities, read(inputs[2]), q)};
 }
 
 double CachedAttention::flops(const Signature& signature) const {
@@ -79,8 +84,9 @@ Value write_cache(Value cache, Value x, Value first_slot) {
   return x.graph->add(CacheWrite{}, {cache, x, first_slot}, cache.type());
 }
 
-Value attend_to_cache(CachedAttention op, Value q, Value keys, Value values, Value seen, Value bias) {
-  return q.graph->add(op, {q, keys, values, seen, bias}, q.type());
+Value attend_to_cache(CachedAttention op, Value q, Value keys, Value values, Value seen, Value bias, Value sinks) {
+  op.has_sinks = static_cast<bool>(sinks);
+  return q.graph->add(op, {q, keys, values, seen, bias, sinks}, q.type());
 }
 
 }  // namespace redco

@@ -7,12 +7,12 @@
 namespace redco {
 
 bool Dropout::fits(const Signature& signature) const {
-  return (signature.has_counts(2, 1) || signature.has_counts(3, 1)) && is_random_key(signature.inputs[1]) &&
-         !signature.inputs[0].empty() && signature.inputs[0] == signature.outputs[0];
+  return (signature.has_counts(2, 1) || signature.has_counts(3, 1)) &&
+         is_key_to_draw(signature.inputs[1], signature.inputs[0]) && signature.inputs[0] == signature.outputs[0];
 }
 
 OpRules Dropout::rules(const Signature& signature) const {
-  return {.whole = names_of(signature.inputs[1]),
+  return {.whole = {signature.inputs[1].back().name},
           .overwrites = {{0, 0}},
           .narrow_inputs = {0, 2},
           .narrow_outputs = {0},

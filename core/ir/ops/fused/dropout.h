@@ -1,11 +1,11 @@
-// Dropout, whose mask is a function of each element's global coordinates.
+// Dropout, whose mask is a function of each element's coordinates in the whole batch.
 #pragma once
 
 #include "core/ir/op_rules.h"
 
 namespace redco {
 
-// (T x, i32 key [2] [, T residual]) -> T. It draws as Random does, and divides what it keeps by 1 - probability. Fusion
+// (T x, i32 key [, T residual]) -> T. It draws as Random does, and divides what it keeps by 1 - probability. Fusion
 // gives the residual, which is added to the result.
 struct Dropout {
   static constexpr std::string_view kName = "dropout";

@@ -4,11 +4,18 @@
 
 #include <cmath>
 
+#include "core/base/units.h"
 #include "core/ir/graph.h"
 #include "core/ir/ops/arithmetic.h"
 #include "core/ir/ops/movement.h"
 
 namespace redco {
+
+namespace {
+
+constexpr const char* kMomentBlockDim = "moment_block";
+
+}  // namespace
 
 bool SumSquares::fits(const Signature& signature) const {
   return signature.has_counts(1, 1) && signature.outputs[0].empty();
@@ -53,6 +60,30 @@ std::vector<Value> Update::decompose(const Inputs& inputs) const {
 
 std::string Update::attributes() const {
   return fmt::format("{} decay={}", rule == Rule::adamw ? "adamw" : "sgd", weight_decay);
+}
+
+Shape CompactUpdate::scales_shape(Shape parameter) const {
+  Dim& blocks = parameter[find_dim(parameter, dim)];
+  blocks = {kMomentBlockDim, ceil_div(blocks.size, kBlock)};
+  return parameter;
+}
+
+bool CompactUpdate::fits(const Signature& signature) const {
+  if (signature.inputs.size() <= Update::kScalarCount || !has_dim(signature.inputs[Update::kScalarCount], dim))
+    return false;
+  const Shape& shape = signature.inputs[Update::kScalarCount];
+  std::vector<Shape> expected(Update::kScalarCount);
+  expected.resize(expected.size() + update.inputs_per_tensor(), shape);
+  if (has_byte_moments) expected.resize(expected.size() + 2, scales_shape(shape));
+  return signature.inputs == expected && signature.outputs.empty();
+}
+
+OpRules CompactUpdate::rules(const Signature& /*signature*/) const {
+  constexpr int kParameter = Update::kScalarCount + 1;
+  return {.whole = has_byte_moments ? std::vector<Symbol>{dim, kMomentBlockDim} : std::vector<Symbol>{},
+          .mutated = {kParameter, kParameter + 1, kParameter + 2, kParameter + 3, kParameter + 4},
+          .integer_inputs = {1},
+          .any_inputs = {kParameter, kParameter + 1, kParameter + 2}};
 }
 
 Value sum_squares(Value x) { return x.graph->add(SumSquares{}, {x}, {DType::f32, {}}); }

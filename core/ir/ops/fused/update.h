@@ -37,6 +37,31 @@ struct Update {
   std::string attributes() const;
 };
 
+// An Update of one tensor whose parameter may be bf16, and whose moments may be bytes. Both are rounded stochastically,
+// by `key`, the step and each element's global index.
+//
+// (the three scalars, f32 gradient, parameter [, first_moment, second_moment [, f32 first_scales, second_scales]])
+//
+// Along `dim`, the elements are dealt out in turn to the fewest blocks of at most kBlock, so that neighbours in memory
+// are in different blocks. The scales have those blocks in its place, and hold each one's largest magnitude. As shares
+// of that, the first moment is the signed square of its code / 127, and the second the fourth power of its unsigned
+// code / 255. A second moment never rounds to zero, since it divides.
+struct CompactUpdate {
+  static constexpr std::string_view kName = "compact_update";
+  static constexpr int64_t kBlock = 64;
+  Update update;
+  Symbol dim;
+  bool has_byte_moments = false;
+  uint64_t key = 0;
+  std::vector<int64_t> strides;  // of the whole tensor
+
+  Shape scales_shape(Shape parameter) const;
+
+  bool fits(const Signature& signature) const;
+  OpRules rules(const Signature& signature) const;
+  std::string attributes() const { return update.attributes(); }
+};
+
 Value sum_squares(Value x);
 
 }  // namespace redco

@@ -1,4 +1,4 @@
-#include "core/ir/compact_state.h"
+#include "tests/harness/compact_state.h"
 
 #include "core/base/error.h"
 #include "core/base/units.h"

@@ -1,4 +1,4 @@
-// States that are kept in fewer bits than they are computed with.
+// States in fewer bits, written in primitives. They put integers, bf16 and `assign` into the random graphs.
 #pragma once
 
 #include "core/ir/graph.h"
