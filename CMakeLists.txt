@@ -19,8 +19,8 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 # A folder may use only those before it.
-foreach(folder base spec ir device text hub store data models tasks optim workload cost shard schedule plan job
-               runtime run train)
+foreach(folder base spec ir device text hub store data models import tasks optim workload cost shard schedule
+               plan job runtime run train)
   add_subdirectory(core/${folder})
 endforeach()
 add_subdirectory(backends)

@@ -9,6 +9,7 @@
 #include "core/base/units.h"
 #include "core/hub/dataset.h"
 #include "core/job/job_plan.h"
+#include "core/job/module_job.h"
 #include "core/job/resolve.h"
 #include "core/job/source_weights.h"
 #include "core/run/resumed_spec.h"
@@ -51,11 +52,14 @@ void choose_model(JobSpec& spec, bool reads_data, const Reporter& reporter) {
   if (!is_on_command_line(spec, "model.path") && std::filesystem::is_directory(trained, ignored)) {
     note_unused(spec, {"model.revision", "model.init"}, "since the model is the trained one", reporter.note);
     spec = inherit_reading(spec, reads_data && !is_on_command_line(spec, "dataset"), reporter.io().hub);
-    spec.model = {.path = trained,
-                  .config_json = is_on_command_line(spec, "model.config") ? spec.model.config_json : "{}",
-                  .as_is = spec.model.as_is,
-                  .quantize = is_on_command_line(spec, "model.quantize") ? spec.model.quantize : std::nullopt};
-    reporter.status(fmt::format("using the trained model in {}", trained.string()));
+    if (spec.model.is_module() && !is_on_command_line(spec, "model.weights")) spec.model.weights = trained;
+    if (!spec.model.is_module())
+      spec.model = {.path = trained,
+                    .config_json = is_on_command_line(spec, "model.config") ? spec.model.config_json : "{}",
+                    .as_is = spec.model.as_is,
+                    .quantize = is_on_command_line(spec, "model.quantize") ? spec.model.quantize : std::nullopt};
+    reporter.status(
+        fmt::format("using the trained model in {}", (spec.model.is_module() ? spec.model.weights : trained).string()));
   } else if (spec.model.init == WeightInit::random) {
     reporter.status(fmt::format("using random weights, since {} holds no trained model", spec.output_dir.string()));
   } else {
@@ -106,6 +110,10 @@ PlannedJob planned_evaluation(LoadedJob job, const Cluster& cluster) {
 }
 
 PlannedJob planned_prediction(LoadedJob job, const Path& input, const Cluster& cluster, const Notify& notify) {
+  if (job.model.module != nullptr) {
+    const int64_t rows = open_module_queries(job, input, {hub_settings_from_environment(), notify}).count;
+    return plan_module_prediction(std::move(job), rows, cluster);
+  }
   const Queries queries = read_queries(job, input, notify);
   return plan_prediction(std::move(job), queries, cluster);
 }

@@ -53,7 +53,8 @@ bool is_in_model(const Path& output, const Path& folder) {
 std::string_view role_of(const Path& output, const JobSpec& spec) {
   if (is_among_data(output, spec.dataset.paths)) return "among the job's data";
   if (is_among_data(output, spec.dataset.eval_paths)) return "among the job's data to evaluate on";
-  for (const Path& file : {spec.plan, spec.cluster.path, spec.hosts.file, Path(spec.chat_template.value_or(""))}) {
+  for (const Path& file : {Path(spec.model.path), spec.model.eval_path, spec.model.weights, spec.plan,
+                           spec.cluster.path, spec.hosts.file, Path(spec.chat_template.value_or(""))}) {
     if (file.is_absolute() && is_same_file(output, file)) return "a file that the job names";
   }
   // The output's own folder is checked too, which covers an adapter's base, a checkpoint and the hub's cache.

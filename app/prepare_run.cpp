@@ -33,8 +33,9 @@ void check_base(const LoadedJob& job, const Path& checkpoint, bool is_own, const
 void refuse_to_move_inputs(const JobSpec& spec) {
   std::vector<Path> inputs = spec.dataset.paths;
   inputs.insert(inputs.end(), spec.dataset.eval_paths.begin(), spec.dataset.eval_paths.end());
-  inputs.insert(inputs.end(), {spec.model.path, spec.tokenizer.value_or(""), spec.chat_template.value_or(""), spec.plan,
-                               spec.cluster.path, spec.hosts.file, std::filesystem::current_path()});
+  inputs.insert(inputs.end(), {spec.model.path, spec.model.eval_path, spec.model.weights, spec.tokenizer.value_or(""),
+                               spec.chat_template.value_or(""), spec.plan, spec.cluster.path, spec.hosts.file,
+                               std::filesystem::current_path()});
   const Path folder = std::filesystem::canonical(spec.output_dir);
   for (const Path& input : inputs) {
     if (!input.is_absolute() || !is_within(std::filesystem::weakly_canonical(input), folder)) continue;

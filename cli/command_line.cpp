@@ -28,6 +28,7 @@ class Grammar {
                 {"job.yaml --output cluster.yaml"})
         .add_option("--output", line.output, "Also write the result as a cluster file")
         ->type_name("FILE");
+    add_serve();
     add_export();
     add_data();
     command("doctor", "Check this machine, and say what to mend", {""});
@@ -84,6 +85,14 @@ class Grammar {
                                     {"job.yaml --input questions.csv --output answers.jsonl"});
     predict.add_option("--input", line.input, "A table, a text file or images")->type_name("FILE")->required();
     predict.add_option("--output", line.output, "For the records with their predictions, as JSONL; - prints them")
+        ->type_name("FILE")
+        ->required();
+  }
+
+  void add_serve() {
+    CLI::App& serve = job_command("serve", "Keep a module's ranks alive for a loop in Python, which starts this itself",
+                                  {"job.yaml --socket private/socket"});
+    serve.add_option("--socket", line.input, "A Unix socket on which the caller listens")
         ->type_name("FILE")
         ->required();
   }

@@ -5,6 +5,7 @@
 #include "backends/cpu/host_memory.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kernels/thin_product.h"
+#include "backends/cpu/library_convolutions.h"
 #include "backends/cpu/library_products.h"
 #include "backends/cpu/reference/kernels.h"
 #include "core/base/error.h"
@@ -51,15 +52,21 @@ class CpuDevice final : public HostDevice {
 
   void prepare(const KernelCall& call) override {
     if (goes_to_library(call)) library_.prepare(call);
+    if (convolves_in_library(call)) convolutions_.prepare(call);
   }
 
   void launch(Stream /*stream*/, const KernelCall& call) override {
     if (goes_to_library(call)) return library_.run(call);
+    if (convolves_in_library(call) && convolutions_.run(call)) return;
     if (call.op.is<Contract>() && cpu::is_thin_product(call)) return cpu::run_thin_product(call, threads_);
     KernelOps::visit(call.op, [&](const auto& op) { cpu::run(op, call, threads_); });
   }
 
  private:
+  bool convolves_in_library(const KernelCall& call) const {
+    return products_ != ProductsBy::redco && call.op.is<Convolution>();
+  }
+
   bool goes_to_library(const KernelCall& call) const {
     return products_ != ProductsBy::redco && call.op.is<Contract>() && !cpu::is_thin_product(call) &&
            library_.suits(call);
@@ -68,6 +75,7 @@ class CpuDevice final : public HostDevice {
   int threads_;
   ProductsBy products_;
   cpu::LibraryProducts library_;
+  cpu::LibraryConvolutions convolutions_{threads_};
 };
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include <unordered_map>
 
 #include "backends/cpu/parallel.h"
+#include "backends/cpu/thread_limit.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/device/cpu_workspace.h"
@@ -32,18 +33,6 @@ bool has_instructions(dnnl::cpu_isa isa) {
   const auto wanted = static_cast<unsigned>(isa);
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
 }
-
-// oneDNN uses as many threads as OpenMP's setting for the calling thread says.
-class ThreadLimit {
- public:
-  explicit ThreadLimit(int threads) : saved_(omp_get_max_threads()) { omp_set_num_threads(threads); }
-  ThreadLimit(const ThreadLimit&) = delete;
-  ThreadLimit& operator=(const ThreadLimit&) = delete;
-  ~ThreadLimit() { omp_set_num_threads(saved_); }
-
- private:
-  int saved_;
-};
 
 dnnl::memory::desc describe(DType dtype, int64_t rows, int64_t columns, int64_t pitch, bool transposed = false) {
   const auto type = dtype == DType::bf16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;

@@ -70,7 +70,7 @@ class CudaDevice final : public Device {
       multiply(queue, product_of(call), call.workspace);
     } else if (is_attention(call)) {
       attend(queue, call);
-    } else {
+    } else if (!call.op.is<Convolution>() || ways_.avoids_cudnn || !fused_.convolve(queue, call)) {
       platform().kernels.run(queue, call);
     }
   }

@@ -1,4 +1,4 @@
-// Attention as cuDNN graphs. The frontend takes a long time to compile, so no other file includes it.
+// Attention and convolutions as cuDNN graphs. The frontend takes a long time to compile, so no other file includes it.
 #define NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING
 #define NV_CUDNN_FRONTEND_DISABLE_LOGGING
 #define CUDNN_FRONTEND_SKIP_JSON_LIB
@@ -112,6 +112,35 @@ void add_attention(Graph& graph, const FusedProblem& problem) {
   }
 }
 
+// Its tensors have the numbers 1 to 3, in the op's own order.
+void add_convolution(Graph& graph, const ConvolutionProblem& p) {
+  const auto channels_last = [](const Sizes& sizes) {
+    return TensorShape{sizes, {sizes[1] * sizes[2] * sizes[3], 1, sizes[3] * sizes[1], sizes[1]}};
+  };
+  const std::array shapes{channels_last({p.rows, p.groups * p.in, p.down.inputs, p.across.inputs}),
+                          channels_last({p.groups * p.out, p.in, p.down.taps, p.across.taps}),
+                          channels_last({p.rows, p.groups * p.out, p.down.outputs, p.across.outputs})};
+  const auto place = [&](fe::graph::Tensor_attributes & tensor, int index) -> auto& {
+    return tensor.set_uid(index + 1).set_dim(shapes[index].sizes).set_stride(shapes[index].strides);
+  };
+  const auto given = [&](int index) {
+    fe::graph::Tensor_attributes tensor;
+    return graph.tensor(place(tensor, index));
+  };
+  const auto configure = [&](auto attributes) {
+    attributes.set_padding({p.down.padding, p.across.padding})
+        .set_stride({p.down.stride, p.across.stride})
+        .set_dilation({p.down.dilation, p.across.dilation});
+    return attributes;
+  };
+  const Tensor made = p.makes == Convolution::Makes::output
+                          ? graph.conv_fprop(given(0), given(1), configure(fe::graph::Conv_fprop_attributes()))
+                      : p.makes == Convolution::Makes::input
+                          ? graph.conv_dgrad(given(2), given(1), configure(fe::graph::Conv_dgrad_attributes()))
+                          : graph.conv_wgrad(given(2), given(0), configure(fe::graph::Conv_wgrad_attributes()));
+  place(made->set_output(true), static_cast<int>(p.makes));
+}
+
 void check_cudnn(cudnnStatus_t status, const char* doing) {
   if (status != CUDNN_STATUS_SUCCESS)
     fail_run("cuDNN failed while {}: {}", doing, fe::detail::get_error_string(status));
@@ -158,7 +187,7 @@ class CudnnPlan final : public FusedPlan {
   std::shared_ptr<Graph> graph_;
 };
 
-class Cudnn final : public FusedAttention {
+class Cudnn final : public CudnnLibrary {
  public:
   explicit Cudnn(int compute_capability) : compute_capability_(compute_capability) {
     cudnnHandle_t handle = nullptr;
@@ -179,7 +208,8 @@ class Cudnn final : public FusedAttention {
     }
     try {
       auto graph = std::make_shared<Graph>();
-      fe::error_t status = build(*graph, problem, most_workspace_bytes);
+      fe::error_t status = build(*graph, DType::bf16, std::bind_front(add_attention, std::ref(*graph), problem), {},
+                                 most_workspace_bytes);
       if (status.is_bad()) return {.refusal = first_reason(status.get_message())};
       // The limit given to the frontend leaves out the frontend's own share.
       if (graph->get_workspace_size() > most_workspace_bytes) {
@@ -192,19 +222,45 @@ class Cudnn final : public FusedAttention {
     }
   }
 
+  ConvolutionAnswer plan_convolution(const ConvolutionProblem& problem, int64_t most_workspace_bytes) override {
+    // In fp32, tensor cores would round the operands to TF32.
+    using enum fe::NumericalNote_t;
+    std::vector avoided{NONDETERMINISTIC, DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION, WINOGRAD, FFT};
+    if (problem.dtype == DType::f32) avoided.push_back(TENSOR_CORE);
+    try {
+      auto graph = std::make_shared<Graph>();
+      fe::error_t status = build(*graph, problem.dtype, std::bind_front(add_convolution, std::ref(*graph), problem),
+                                 avoided, most_workspace_bytes);
+      if (status.is_bad()) return {.refusal = first_reason(status.get_message())};
+      if (graph->get_workspace_size() > most_workspace_bytes)
+        return {.refusal = "it wants a larger workspace than was planned"};
+      return {[graph, handle = handle_.get()](cudaStream_t stream, const ConvolutionWork& work, std::byte* workspace) {
+        std::unordered_map<int64_t, void*> pointers{{1, work.input.data}, {2, work.weight.data}, {3, work.output.data}};
+        check_cudnn(fe::detail::set_stream(handle, stream), "choosing a stream");
+        fe::error_t result = graph->execute(handle, pointers, workspace);
+        if (result.is_bad()) fail_run("cuDNN failed while running a convolution: {}", result.get_message());
+      }};
+    } catch (const std::runtime_error& error) {
+      return {.refusal = error.what()};
+    }
+  }
+
  private:
-  fe::error_t build(Graph& graph, const FusedProblem& problem, int64_t most_workspace_bytes) const {
-    graph.set_io_data_type(fe::DataType_t::BFLOAT16)
+  fe::error_t build(Graph& graph, DType dtype, const std::function<void()>& add_nodes,
+                    const std::vector<fe::NumericalNote_t>& avoided, int64_t most_workspace_bytes) const {
+    graph.set_io_data_type(dtype == DType::f32 ? fe::DataType_t::FLOAT : fe::DataType_t::BFLOAT16)
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT)
         .set_sm_version(compute_capability_);  // or it would load a second, shared cudart to ask
     if (properties_) graph.set_device_properties(properties_);
-    add_attention(graph, problem);
+    add_nodes();
     fe::error_t status = graph.validate();
     if (status.is_good())
       status = properties_ ? graph.build_operation_graph() : graph.build_operation_graph(handle_.get());
     if (status.is_good()) status = graph.create_execution_plans({fe::HeurMode_t::A});
-    if (status.is_good()) status = graph.deselect_workspace_greater_than(most_workspace_bytes).check_support();
+    if (status.is_good())
+      status =
+          graph.deselect_numeric_notes(avoided).deselect_workspace_greater_than(most_workspace_bytes).check_support();
     if (status.is_good()) status = graph.build_plans();
     return status;
   }
@@ -233,7 +289,7 @@ Library<CudnnApi> load_cudnn() {
   library.find(version, "cudnnGetVersion");
   if (library.usable()) library.set_version(static_cast<int64_t>(version()), 90800);
   fe::cudnn_dlhandle = library.handle();
-  const auto open = [](int compute_capability) -> std::unique_ptr<FusedAttention> {
+  const auto open = [](int compute_capability) -> std::unique_ptr<CudnnLibrary> {
     return std::make_unique<Cudnn>(compute_capability);
   };
   return {library.info(), {open}};
@@ -246,7 +302,7 @@ const Library<CudnnApi>& real_cudnn() {
   return library;
 }
 
-std::unique_ptr<FusedAttention> open_cudnn_for(int compute_capability, const std::string& properties_json) {
+std::unique_ptr<CudnnLibrary> open_cudnn_for(int compute_capability, const std::string& properties_json) {
   real_cudnn().require();
   return std::make_unique<Cudnn>(compute_capability, properties_json);
 }

@@ -1,12 +1,14 @@
-// cuDNN's fused attention, without cuDNN's headers.
+// cuDNN's fused attention and its convolutions, without cuDNN's headers.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
+#include <functional>
 #include <memory>
 #include <string>
 
 #include "backends/cuda/kernels.h"
+#include "core/device/image_convolution.h"
 
 namespace redco::cuda {
 
@@ -28,17 +30,23 @@ struct FusedAnswer {
   std::string refusal;  // when there is no plan
 };
 
+struct ConvolutionAnswer {
+  std::function<void(cudaStream_t stream, const ConvolutionWork& work, std::byte* workspace)> run;
+  std::string refusal;  // when that is empty
+};
+
 // Outlives its plans.
-class FusedAttention {
+class CudnnLibrary {
  public:
-  virtual ~FusedAttention() = default;
+  virtual ~CudnnLibrary() = default;
 
   // Compiles a kernel, which can take a second.
   virtual FusedAnswer plan(const FusedProblem& problem, int64_t most_workspace_bytes) = 0;
+  virtual ConvolutionAnswer plan_convolution(const ConvolutionProblem& problem, int64_t most_workspace_bytes) = 0;
 };
 
 // For tests. The real cuDNN with no GPU: it plans for the one that `properties_json` describes, in cuDNN's own
 // notation. Those plans cannot run.
-std::unique_ptr<FusedAttention> open_cudnn_for(int compute_capability, const std::string& properties_json);
+std::unique_ptr<CudnnLibrary> open_cudnn_for(int compute_capability, const std::string& properties_json);
 
 }  // namespace redco::cuda

@@ -68,6 +68,25 @@ const FusedPlan* FusedPlans::plan_for(const FusedProblem& problem) {
   return (plans_[problem] = std::move(answer.plan)).get();
 }
 
+bool FusedPlans::convolve(Queue queue, const KernelCall& call) {
+  const ConvolutionWork work = work_items(call.op.get<Convolution>(), call);
+  const auto [known, is_new] = convolutions_.try_emplace(work.problem);
+  ConvolutionAnswer& answer = known->second;
+  if (const Library<CudnnApi>& cudnn = platform().cudnn(); is_new) {
+    if (!library_ && cudnn.info.problem.empty()) library_ = cudnn.api.open(target_.compute_capability);
+    answer = library_ ? library_->plan_convolution(work.problem, convolution_workspace_bytes(target_, work.problem))
+                      : ConvolutionAnswer{.refusal = cudnn.info.problem};
+    if (!answer.run)
+      notify_("a convolution runs on redco's own kernel, which is far slower, and not on cuDNN: " + answer.refusal);
+  }
+  const auto is_aligned = [](const WordArray& each) {
+    return reinterpret_cast<uintptr_t>(each.data) % kFusedAlignment == 0;
+  };
+  if (!answer.run || !std::ranges::all_of(std::array{work.input, work.weight, work.output}, is_aligned)) return false;
+  if (!queue.rehearsal) answer.run(queue.stream, work, call.workspace);
+  return true;
+}
+
 bool FusedPlans::run(Queue queue, const KernelCall& call) {
   const FusedProblem problem = fused_problem(target_, attention_geometry(call), call.op.is<AttentionGrad>());
   const FusedPlan* plan = plan_for(problem);

@@ -65,7 +65,7 @@ struct BlasApi {
 
 struct CudnnApi {
   // For the current GPU.
-  std::unique_ptr<FusedAttention> (*open)(int compute_capability);
+  std::unique_ptr<CudnnLibrary> (*open)(int compute_capability);
 };
 
 struct NcclApi {

@@ -10,7 +10,9 @@
 #include "cli/output/terminal.h"
 #include "core/base/encoding.h"
 #include "core/base/text.h"
+#include "core/import/module.h"
 #include "core/job/facts.h"
+#include "core/job/module_job.h"
 #include "core/tasks/spelling.h"
 #include "core/text/jinja/value.h"
 
@@ -146,11 +148,41 @@ std::string describe(const DatasetSurvey& survey, bool is_packed) {
          (summary.estimated ? "These are estimates from a sample; --prepare counts all.\n" : "");
 }
 
+// A row's columns are flat here, whatever their shapes.
+int show_dense_data(const JobFacts& facts, const DataOptions& flags) {
+  const std::vector<DenseField>& columns = facts.model.model.module->columns;
+  const DatasetSummary& summary = facts.data.summary;
+  for (int64_t index = 0; flags.json && index < std::min(flags.limit.value_or(INT64_MAX), summary.totals.rows);
+       ++index) {
+    const Row row = facts.data.rows.at(index);
+    std::string json;
+    for (const DenseField& column : columns) {
+      std::vector<int32_t> words(column.width());
+      row.dense->fill(column, row.index, words);
+      json += json_of({column.name, column.is_integer ? FieldType::integer : FieldType::real, Per::example}, words);
+    }
+    print_result('{' + json.substr(2) + "}\n");
+  }
+  std::vector<std::vector<std::string>> lines{{"files", format_count(summary.files)},
+                                              {"rows", format_count(summary.totals.rows)}};
+  if (summary.held_out.rows > 0) lines.push_back({"held out", counted(summary.held_out.rows, "row")});
+  for (const DenseField& column : columns)
+    lines.push_back({column.name, fmt::format("{} numbers, [{}] in each row", column.is_integer ? "whole" : "real",
+                                              fmt::join(column.sizes, ", "))});
+  if (!summary.ignored_columns.empty()) lines.push_back({"ignoring", join(summary.ignored_columns, ", ")});
+  if (!summary.class_names.empty()) lines.push_back({"classes", describe_classes(summary.class_names)});
+  if (!flags.json) print_result(format_table(lines, 2));
+  return 0;
+}
+
 }  // namespace
 
 int run_data(const JobArguments& arguments, const DataOptions& flags) {
   if (const std::optional<RankIdentity> rank = detect_rank(); rank && rank->rank != 0) return 0;
-  DatasetOptions options = open_dataset_options(load_spec(arguments.file, arguments.overrides), talking_hub());
+  const JobSpec spec = load_spec(arguments.file, arguments.overrides);
+  if (reads_dense_rows(spec))
+    return show_dense_data(gather_for_training(spec, DataDepth::whole, nullptr, {talking_hub(), print_note}), flags);
+  DatasetOptions options = open_dataset_options(spec, talking_hub());
   options.progress = talking_preparation();
   if (flags.json && !flags.limit) {
     const Dataset dataset = prepare_dataset(options, print_note);

@@ -10,6 +10,8 @@
 #include "core/base/output.h"
 #include "core/base/text.h"
 #include "core/base/units.h"
+#include "core/job/module_job.h"
+#include "core/train/module_steps.h"
 #include "core/train/prediction.h"
 
 namespace redco {
@@ -25,18 +27,33 @@ void check_input(const PredictFiles& files) {
 }
 
 void write_predictions(const PredictFiles& files, const LoadedJob& job, const RunForward& run) {
-  const Queries queries = read_queries(job, files.input, ignore_note);
+  LoadedJob opened = job.model.module != nullptr ? job : LoadedJob{};
+  const RowSource rows = job.model.module != nullptr
+                             ? open_module_queries(opened, files.input, {hub_settings_from_environment()})
+                             : RowSource{};
+  if (rows.count > 0 && files.output.extension() == ".safetensors") {
+    write_safetensors(files.output, predict_all_rows(job, rows, run));
+    return print_status(fmt::format("predicted {}; they are in {}", counted(rows.count, "row"), files.output.string()));
+  }
+  const Queries queries = rows.count > 0 ? Queries{} : read_queries(job, files.input, ignore_note);
   const bool is_printed = is_standard_output(files.output);
   OutputFile writer(files.output);
   const auto start = std::chrono::steady_clock::now();
-  const int64_t total = std::ssize(queries.queries);
+  const int64_t total = rows.count + std::ssize(queries.queries);
   int64_t done = 0;
-  predict_queries(job, queries, run, [&](const std::string& line) {
+  const auto write = [&](const std::string& line) {
     is_printed ? print_result(line) : writer.write(line);
     ++done;
     if (!is_printed && status_is_terminal())
       draw_bar(static_cast<double>(done) / static_cast<double>(total), fmt::format("record {}/{}", done, total));
-  });
+  };
+  if (rows.count == 0) {
+    predict_queries(job, queries, run, write);
+  } else {
+    predict_module(job, rows, run, [&](const Arrays& batch) {
+      for (int64_t row = 0; row < batch.begin()->second.sizes[0]; ++row) write(row_as_json(batch, row) + "\n");
+    });
+  }
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
   writer.finish();
   clear_bar();

@@ -8,6 +8,7 @@
 #include "cli/output/terminal.h"
 #include "core/base/text.h"
 #include "core/data/length_losses.h"
+#include "core/job/module_job.h"
 #include "core/plan/provision.h"
 #include "core/plan/remedies.h"
 #include "core/plan/smaller_steps.h"
@@ -48,8 +49,11 @@ std::string describe_mesh(const Plan& plan) {
 }
 
 std::string describe_data(const LoadedJob& job, const Plan& plan) {
-  std::string batch = fmt::format("{} of up to {} in a step", counted(job.data.shape.rows, "row"),
-                                  counted(job.data.shape.length, "token"));
+  const bool is_dense = reads_dense_rows(job.spec);
+  std::string batch = fmt::format("{}{} in a step", counted(job.data.shape.rows, "row"),
+                                  is_dense ? "" : " of up to " + counted(job.data.shape.length, "token"));
+  if (job.spec.privacy.is_on() && job.spec.dataset.shuffle)
+    batch = fmt::format("a secret sample of about {} in a step", counted(job.spec.global_batch_size, "row"));
   if (plan.steps.size() > 1) {
     batch += fmt::format(", which takes one of {} shapes and on average {:.2g}% of the largest one's time",
                          plan.steps.size(), std::min(99.0, 100 * plan.step_seconds / plan.programs[0].seconds));
@@ -60,8 +64,8 @@ std::string describe_data(const LoadedJob& job, const Plan& plan) {
   const DatasetSummary& data = job.data.summary;
   const std::string held_out =
       data.held_out.rows > 0 ? fmt::format(", and {} held out", format_count(data.held_out.rows)) : "";
-  const std::string amount = job.model.kind == ModelKind::vision
-                                 ? counted(data.totals.rows, "image")
+  const std::string amount = job.model.kind == ModelKind::vision || is_dense
+                                 ? counted(data.totals.rows, is_dense ? "row" : "image")
                                  : counted(data.totals.tokens, "token") + " in " + counted(data.totals.rows, "row");
   return fmt::format("{}{}{}; {}", data.estimated ? "about " : "", amount, held_out, batch);
 }
@@ -81,8 +85,9 @@ std::string describe_weights(const LoadedJob& job) {
 }
 
 std::string describe_time(const LoadedJob& job, const Plan& plan) {
-  std::string text = fmt::format("{} a step, {} tokens/s", format_duration(plan.step_seconds),
-                                 format_count(std::llround(job.data.size.tokens_per_step / plan.step_seconds)));
+  std::string text = fmt::format("{} a step, {} {}/s", format_duration(plan.step_seconds),
+                                 format_count(std::llround(job.data.size.tokens_per_step / plan.step_seconds)),
+                                 reads_dense_rows(job.spec) ? "rows" : "tokens");
   if (job.data.size.steps) {
     text +=
         fmt::format("; {}{} in {}", job.data.size.is_estimated ? "about " : "", counted(*job.data.size.steps, "step"),

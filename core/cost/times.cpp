@@ -9,6 +9,7 @@
 #include "core/device/expert_steps.h"
 #include "core/ir/ops/contract.h"
 #include "core/ir/ops/fused/attention.h"
+#include "core/ir/ops/fused/convolution.h"
 
 namespace redco {
 namespace {
@@ -48,6 +49,10 @@ double gpu_seconds(const Cluster& cluster, const KernelCall& call, KernelWork wo
   const double bandwidth = cluster.memory_bytes_per_second * efficiency.memory;
   if (call.op.is<Contract>()) {
     return std::max(occupied_flops(cluster, product_of(call)) / (peak * efficiency.product), work.bytes / bandwidth);
+  }
+  if (call.op.is<Convolution>()) {
+    constexpr double kShareOfProducts = 0.6;  // a guess
+    return std::max(work.flops / (peak * efficiency.product * kShareOfProducts), work.bytes / bandwidth);
   }
   if (is_experts(call)) {
     constexpr double kShareOfLibrary = 0.85;

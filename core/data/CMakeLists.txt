@@ -1,6 +1,6 @@
 pkg_check_modules(compression REQUIRED IMPORTED_TARGET zlib libzstd)
 pkg_check_modules(images REQUIRED IMPORTED_TARGET libpng libjpeg)
-redco_library(data USES redco_text PRIVATE PkgConfig::compression PkgConfig::images)
+redco_library(data USES redco_text redco_store PRIVATE PkgConfig::compression PkgConfig::images)
 
 # Arrow is optional. Parquet_ROOT may name the folder that it is installed in.
 find_package(Parquet CONFIG QUIET)

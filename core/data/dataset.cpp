@@ -6,6 +6,7 @@
 #include <array>
 #include <cerrno>
 #include <chrono>
+#include <cmath>
 #include <utility>
 
 #include "core/base/hash.h"
@@ -15,6 +16,7 @@
 #include "core/base/text.h"
 #include "core/data/preparation/scan.h"
 #include "core/data/preparation/token_cache.h"
+#include "core/spec/task_kind.h"
 
 namespace redco {
 namespace {
@@ -256,6 +258,22 @@ void report(const DatasetSummary& summary, const DatasetOptions& options, const 
   }
 }
 
+// Dense rows are cut into as many even blocks as are held out, and one row of each is drawn. So no table is needed, and
+// no period in the data shows in the choice.
+struct HeldOutBlocks {
+  int64_t all, count;
+
+  int64_t start_of(int64_t block) const { return static_cast<int64_t>(__int128{block} * all / count); }
+  int64_t held_out(int64_t block) const {
+    return start_of(block) + static_cast<int64_t>(fold(0, block) % (start_of(block + 1) - start_of(block)));
+  }
+  int64_t trained(int64_t index) const {
+    if (count == 0) return index;
+    const auto block = static_cast<int64_t>((__int128{index + 1} * count - 1) / (all - count));
+    return index + block + (index + block >= held_out(block) ? 1 : 0);
+  }
+};
+
 }  // namespace
 
 std::string describe_unknown_tokens(const DatasetSummary& summary) {
@@ -274,21 +292,49 @@ Dataset::Dataset(std::shared_ptr<const TokenCache> cache, std::shared_ptr<const 
   if (held_out_ != nullptr) add_held_out(held_out_->summary(), summary_);
 }
 
+Dataset::Dataset(DenseData training, std::optional<DenseData> held_out, double eval_fraction)
+    : dense_(std::move(training)), dense_held_out_(held_out.value_or(DenseData{})) {
+  const int64_t all = dense_.rows->count();
+  const int64_t taken =
+      eval_fraction > 0 ? std::clamp<int64_t>(std::llround(eval_fraction * static_cast<double>(all)), 1, all) : 0;
+  if (taken == all)
+    fail_input("{}: dataset.eval_fraction leaves no row to train on", dense_.rows->files()[0].path.string());
+  const auto totals_of = [](int64_t rows) {
+    return DatasetTotals{.rows = rows, .tokens = rows, .trained_tokens = rows};
+  };
+  summary_ = {.task = TaskKind::module,
+              .totals = totals_of(all - taken),
+              .held_out = totals_of(held_out ? held_out->rows->count() : taken),
+              .files = std::ssize(dense_.rows->files()),
+              .longest_row = 1,
+              .examples = all,
+              .class_names = dense_.facts.class_names,
+              .ignored_columns = dense_.facts.ignored_columns};
+  for (const auto& [name, column] : dense_.rows->files()[0].columns) summary_.used_columns.push_back(name);
+}
+
 Row Dataset::row(int64_t index) const {
   ensure(index < rows(), "row {} of {}", index, rows());
+  if (dense_.rows != nullptr)
+    return {.dense = dense_.rows.get(),
+            .index = HeldOutBlocks{dense_.rows->count(), dense_.rows->count() - rows()}.trained(index)};
   return cache_->row(index);
 }
 
 Row Dataset::held_out_row(int64_t index) const {
   ensure(index >= 0, "held-out row {}", index);
+  if (dense_held_out_.rows != nullptr) return {.dense = dense_held_out_.rows.get(), .index = index};
+  if (dense_.rows != nullptr)
+    return {.dense = dense_.rows.get(), .index = HeldOutBlocks{dense_.rows->count(), held_out_rows()}.held_out(index)};
   return held_out_ != nullptr ? held_out_->row(index) : cache_->row(rows() + index);
 }
 
 RowLength Dataset::row_length() const {
-  return [cache = cache_](int64_t row) { return cache->row_length(row); };
+  return [cache = cache_](int64_t row) { return cache == nullptr ? 1 : cache->row_length(row); };
 }
 
 RowSource Dataset::row_source() const {
+  if (dense_.rows != nullptr) return {rows(), std::bind_front(&Dataset::row, *this), 1};
   return {rows(), [cache = cache_](int64_t row) { return cache->row(row); }, cache_->summary().longest_row,
           cache_->summary().longest_target};
 }
@@ -305,6 +351,9 @@ Dataset prepare_dataset(const DatasetOptions& options, const Notify& notify) {
 }
 
 uint64_t digest_of(const Dataset& dataset, Part part) {
+  if (part == Part::held_out && dataset.dense_held_out_.rows != nullptr) return dataset.dense_held_out_.facts.digest;
+  if (dataset.dense_.rows != nullptr)
+    return fold(dataset.dense_.facts.digest, part == Part::training ? dataset.rows() : dataset.held_out_rows());
   const bool is_apart = part == Part::held_out && dataset.held_out_ != nullptr;
   return is_apart ? dataset.held_out_->digest(Part::training) : dataset.cache_->digest(part);
 }

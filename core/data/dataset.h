@@ -6,6 +6,7 @@
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/data/dataset_types.h"
+#include "core/data/dense/data.h"
 
 namespace redco {
 
@@ -25,6 +26,9 @@ class Dataset {
   // Without `held_out`, any held-out rows are those of `cache`.
   explicit Dataset(std::shared_ptr<const TokenCache> cache, std::shared_ptr<const TokenCache> held_out = nullptr);
 
+  // Of a user's own module. Without `held_out`, so large a share of the rows is held out, from all over them.
+  Dataset(DenseData training, std::optional<DenseData> held_out, double eval_fraction);
+
   const DatasetSummary& summary() const { return summary_; }
   int64_t rows() const { return summary_.totals.rows; }
   Row row(int64_t index) const;
@@ -43,6 +47,8 @@ class Dataset {
   std::shared_ptr<const TokenCache> cache_;
   std::shared_ptr<const TokenCache> held_out_;
   DatasetSummary summary_;
+  DenseData dense_;  // these two take the place of the caches
+  DenseData dense_held_out_;
 };
 
 // Maps the cache, after filling it if need be. Many processes may call this at once: one works and the others wait.

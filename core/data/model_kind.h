@@ -5,6 +5,6 @@
 
 namespace redco {
 
-enum class ModelKind : uint8_t { decoder, encoder, encoder_decoder, vision };
+enum class ModelKind : uint8_t { decoder, encoder, encoder_decoder, vision, module };
 
 }  // namespace redco

@@ -12,6 +12,8 @@ namespace redco {
 
 constexpr int32_t kIgnoredLabel = -100;
 
+class DenseRows;
+
 // Its task's fields say what the values are. Labels for each token may be empty, if the task draws them as it trains.
 struct Row {
   std::span<const int32_t> input_ids;
@@ -20,6 +22,8 @@ struct Row {
   int32_t pair_start = 0;                 // where the tokens of type 1 begin, or 0 if there are none
   std::string_view image;                 // its file's path
   std::vector<std::span<const int32_t>> extra_fields;
+  const DenseRows* dense = nullptr;  // for a user's own module, it may instead be row `index` of these
+  int64_t index = 0;
 
   int32_t examples() const { return static_cast<int32_t>(later_starts.size()) + 1; }
 

@@ -53,7 +53,9 @@ struct TaskData {
 
   // What a row counts as in the totals. An image counts as one token.
   int64_t count_tokens(const Row& row) const {
-    return reads_images() ? 1 : std::ssize(row.input_ids) + (has_targets() ? std::ssize(row.labels) : 0);
+    return reads_images() || row.dense != nullptr
+               ? 1
+               : std::ssize(row.input_ids) + (has_targets() ? std::ssize(row.labels) : 0);
   }
 };
 

@@ -10,6 +10,7 @@
 #include "core/ir/ops/fused/attention.h"
 #include "core/ir/ops/fused/cache.h"
 #include "core/ir/ops/fused/norm.h"
+#include "core/ir/ops/fused/sparse_update.h"
 
 namespace redco::cpu {
 
@@ -66,6 +67,7 @@ int64_t workspace_bytes(const KernelCall& call, int threads) {
   }
   if (is_experts(call)) return expert_steps_bytes(call, Backend::cpu) + threads * kMostProductFloats * kFloatBytes;
   if (is_delta_rule(call)) return delta_steps_bytes(call);
+  if (const auto* op = call.op.get_if<DistinctIds>()) return op->table_rows * element_bytes(DType::i32);
   if (call.op.is<NormGrad>()) {
     return threads * 2 * round_up(call.inputs[2].element_count(), kMaxLanes) * kFloatBytes;
   }

@@ -11,6 +11,7 @@
 #include "core/ir/ops/fused/attention.h"
 #include "core/ir/ops/fused/norm.h"
 #include "core/ir/ops/fused/short_convolution.h"
+#include "core/ir/ops/fused/sparse_update.h"
 #include "core/ir/ops/fused/update.h"
 
 namespace redco {
@@ -73,6 +74,7 @@ int64_t cuda_workspace_bytes(const Target& target, const KernelCall& call) {
   }
   if (is_experts(call)) return expert_steps_bytes(call, Backend::cuda);
   if (is_delta_rule(call)) return delta_steps_bytes(call);
+  if (const auto* op = call.op.get_if<DistinctIds>()) return op->table_rows * element_bytes(DType::i32);
   if (call.op.is<ShortConvolutionGrad>())
     return cuda_tap_slices(convolution_geometry(call)) * call.outputs[0].element_count() * kFloatBytes;
   if (call.op.is<NormGrad>()) {

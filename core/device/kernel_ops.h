@@ -10,6 +10,7 @@
 #include "core/ir/ops/fused/activation.h"
 #include "core/ir/ops/fused/attention.h"
 #include "core/ir/ops/fused/cache.h"
+#include "core/ir/ops/fused/convolution.h"
 #include "core/ir/ops/fused/cross_entropy.h"
 #include "core/ir/ops/fused/delta_rule.h"
 #include "core/ir/ops/fused/dequantize.h"
@@ -18,6 +19,7 @@
 #include "core/ir/ops/fused/norm.h"
 #include "core/ir/ops/fused/rotary.h"
 #include "core/ir/ops/fused/short_convolution.h"
+#include "core/ir/ops/fused/sparse_update.h"
 #include "core/ir/ops/fused/update.h"
 #include "core/ir/ops/gather.h"
 #include "core/ir/ops/movement.h"
@@ -43,10 +45,10 @@ struct OpList {
   }
 };
 
-using KernelOps =
-    OpList<Fill, Copy, Add, Pointwise, Reduce, Contract, Gather, Scatter, Scan, TopK, Random,  //
-           Activation, ActivationGrad, Norm, NormGrad, Rotary, Dropout, Attention, AttentionGrad, SoftmaxSums,
-           SoftmaxSumsGrad, SumSquares, Update, CacheWrite, CachedAttention, Experts, ExpertsGrad, DeltaRule,
-           DeltaRuleGrad, ShortConvolution, ShortConvolutionGrad, Dequantize, CompactUpdate>;
+using KernelOps = OpList<Fill, Copy, Add, Pointwise, Reduce, Contract, Gather, Scatter, Scan, TopK, Random,  //
+                         Activation, ActivationGrad, Norm, NormGrad, Rotary, Dropout, Attention, AttentionGrad,
+                         SoftmaxSums, SoftmaxSumsGrad, SumSquares, Update, CacheWrite, CachedAttention, Experts,
+                         ExpertsGrad, DeltaRule, DeltaRuleGrad, ShortConvolution, ShortConvolutionGrad, Dequantize,
+                         CompactUpdate, DistinctIds, SparseUpdate, Convolution>;
 
 }  // namespace redco

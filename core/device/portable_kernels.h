@@ -66,6 +66,17 @@ REDCO_PORTABLE uint32_t apply_to_integers(ScalarStep::Code code, uint32_t a, uin
   }
 }
 
+// Of x and so many more turns. CUDA's sinf needs a stack for its large arguments, and a double reduces them as well.
+REDCO_PORTABLE float sine(float x, double more_turns) {
+  constexpr double kTurn = 6.283185307179586;
+  const double half_turns = 2 * (x / kTurn + more_turns);
+  const double nearest = rint(half_turns);
+  const double angle = (half_turns - nearest) * (kTurn / 2);
+  double series = 1;
+  for (int power = 13; power > 1; power -= 2) series = 1 - series * angle * angle * (1.0 / (power * (power - 1)));
+  return static_cast<float>((nearest == 2 * rint(nearest / 2) ? angle : -angle) * series);
+}
+
 REDCO_PORTABLE uint32_t apply_to_reals(ScalarStep::Code code, float x, float y) {
   using Code = ScalarStep::Code;
   switch (code) {
@@ -88,6 +99,8 @@ REDCO_PORTABLE uint32_t apply_to_reals(ScalarStep::Code code, float x, float y) 
     case Code::tanh: return as_word(tanhf(x));
     case Code::sigmoid: return as_word(1 / (1 + expf(-x)));
     case Code::erf: return as_word(erff(x));
+    case Code::sin:
+    case Code::cos: return as_word(sine(x, code == Code::cos ? 0.25 : 0));
     default: return x >= 0x1p31F ? INT32_MAX : x >= -0x1p31F ? static_cast<int32_t>(x) : x < 0 ? INT32_MIN : 0;
   }
 }

@@ -17,6 +17,9 @@ constexpr const char* kExpertDim = "expert";
 constexpr const char* kFeedForwardDim = "ffn";
 constexpr const char* kVocabDim = "vocab";
 
+// The rows of a batch, where no tactic is to split them.
+constexpr const char* kWholeBatchDim = "all_rows";
+
 struct Dim {
   Symbol name;
   int64_t size = 0;

@@ -50,8 +50,9 @@ struct Nf4State {
   std::vector<int64_t> strides;
 };
 
-// A cache holds keys, values or a recurrent state from one step of generation to the next.
-enum class StateKind : uint8_t { parameter, optimizer, constant, cache };
+// A cache holds keys, values or a recurrent state from one step of generation to the next. A statistic is a part of the
+// model that the forward pass changes, as it does a batch norm's running mean.
+enum class StateKind : uint8_t { parameter, optimizer, constant, cache, statistic };
 
 struct StateInfo {
   std::string name;  // unique. Where a tensor of the files holds several, each has a part, as in c_attn.weight:q
@@ -69,7 +70,9 @@ struct StateInfo {
   bool is_trained() const { return kind == StateKind::parameter && !is_frozen; }
   bool may_lack_master() const { return is_trained() && !(stored && stored->stays_f32); }
   // Whether checkpoints hold it. The other states never change, and are made as in a new run.
-  bool is_checkpointed() const { return kind == StateKind::optimizer || (kind == StateKind::parameter && !is_base); }
+  bool is_checkpointed() const {
+    return kind == StateKind::optimizer || kind == StateKind::statistic || (kind == StateKind::parameter && !is_base);
+  }
 };
 
 inline std::string without_part(const std::string& name) { return name.substr(0, name.find(':')); }

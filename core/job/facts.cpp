@@ -3,7 +3,9 @@
 #include "core/base/text.h"
 #include "core/job/base_tensors.h"
 #include "core/job/job_data.h"
+#include "core/job/module_job.h"
 #include "core/job/token_rows.h"
+#include "core/spec/task_kind.h"
 #include "core/tasks/task.h"
 
 namespace redco {
@@ -75,19 +77,33 @@ DatasetOptions options_for(const JobModel& model, const DataRequest& request, co
                          hub);
 }
 
-DataFacts read_data(const JobModel& model, const DataRequest& request, DataDepth depth, const JobIo& io) {
+DataFacts facts_of(const DataRequest& request, const Dataset& dataset) {
+  return {request, dataset.summary(), dataset.row_source(), dataset.row_length(), dataset};
+}
+
+DataFacts read_text(const JobModel& model, const DataRequest& request, DataDepth depth, const JobIo& io) {
   DatasetOptions options = options_for(model, request, io.hub);
   options.progress = io.progress;
   if (depth == DataDepth::sample) {
     DatasetSurvey survey = survey_dataset(options, io.notify);
     return {request, std::move(survey.summary), std::move(survey.rows), std::move(survey.row_length)};
   }
-  const Dataset dataset = prepare_dataset(options, io.notify);
-  return {request, dataset.summary(), dataset.row_source(), dataset.row_length(), dataset};
+  return facts_of(request, prepare_dataset(options, io.notify));
+}
+
+// A module's graph may depend on its data.
+DataFacts read_data(JobModel& model, const DataRequest& request, DataDepth depth, const JobIo& io) {
+  if (reads_dense_rows(model.spec))
+    return facts_of(request, open_dense_dataset(model.spec, request, model.model, model.config.module, io));
+  DataFacts facts = read_text(model, request, depth, io);
+  if (model.model.module == nullptr) return facts;
+  fit_module_to_text(facts.summary.longest_row, model.model, model.config.module);
+  facts.summary.task = TaskKind::module;
+  return facts;
 }
 
 // A length is part of the token cache's key, so the run's is stated only if the default comes out as another.
-DataFacts with_frozen_lengths(DataFacts data, const JobModel& model, const JobSpec& frozen, DataDepth depth,
+DataFacts with_frozen_lengths(DataFacts data, JobModel& model, const JobSpec& frozen, DataDepth depth,
                               const JobIo& io) {
   DataRequest request = data.request;
   bool has_changed = false;

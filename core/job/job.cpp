@@ -2,6 +2,7 @@
 
 #include "core/base/encoding.h"
 #include "core/job/job_data.h"
+#include "core/job/module_job.h"
 #include "core/store/model_folder.h"
 
 namespace redco {
@@ -23,6 +24,7 @@ int64_t loaded_tokenizer_bytes(const TokenizerSource& tokenizer) {
 ModelSources reopen_sources(const ResolvedJob& job, const HubSettings& hub) {
   const ModelSpec& model = job.spec.model;
   if (model.path.empty()) return {};
+  if (AdapterConfig known; model.is_module()) return open_module_sources(job.spec, known);
   const auto named = open_source(job.spec, "model", model.path, model.revision.value_or(""), hub);
   if (!holds_adapter(named->folder())) return {.base = named};
   const AdapterConfig& adapter = job.config.adapter;
@@ -51,8 +53,11 @@ LoadedJob load_job(ResolvedJob resolved, const HubSettings& hub) {
   LoadedJob job{std::move(resolved)};
   job.sources = reopen_sources(job, hub);
   job.text.tokenizer.folder = tokenizer_folder(job.spec, job.sources, hub);  // this host's cache may lie elsewhere
-  job.model = read_model(Config(job.config.json, std::string(kConfigName)));
-  if (job.data.is_prepared) {
+  job.model = job.spec.model.is_module() ? model_of_module(job.config.module)
+                                         : read_model(Config(job.config.json, std::string(kConfigName)));
+  if (job.data.is_prepared && reads_dense_rows(job.spec)) {
+    job.dataset = open_dense_dataset(job.spec, job.data.request, job.model, job.config.module, {hub});
+  } else if (job.data.is_prepared) {
     const DatasetOptions options = with_data_files(options_without_files(job), job.spec.dataset, job.data.request, hub);
     job.dataset = prepare_dataset(options, ignore_note);
   }
@@ -63,7 +68,8 @@ LoadedJob load_job(ResolvedJob resolved, const HubSettings& hub) {
 Workload workload_of(const ResolvedJob& job, const Model& model) {
   Workload workload = build_workload(model, job.spec, job.shapes);
   // Rank 0 turns predicted ids into text.
-  if (!job.shapes.prediction.empty()) workload.host_bytes = loaded_tokenizer_bytes(job.text.tokenizer);
+  if (!job.shapes.prediction.empty() && model.module == nullptr)
+    workload.host_bytes = loaded_tokenizer_bytes(job.text.tokenizer);
   if (job.shapes.evaluation)
     workload.host_bytes += job.shapes.evaluation->rows * job.shapes.evaluation->examples * kBytesPerPackedRow;
   return workload;

@@ -4,10 +4,10 @@
 
 #include "core/data/readers/files.h"
 #include "core/hub/dataset.h"
+#include "core/spec/task_kind.h"
 #include "core/tasks/task.h"
 
 namespace redco {
-namespace {
 
 std::vector<Path> local_paths(std::span<const Path> paths, DataUse use, const HubSettings& hub) {
   std::vector<Path> local;
@@ -20,8 +20,6 @@ std::vector<Path> local_paths(std::span<const Path> paths, DataUse use, const Hu
   return local;
 }
 
-}  // namespace
-
 DatasetOptions reading_options(const JobSpec& spec, const Model& model, const TextConfig& text,
                                const DataRequest& request) {
   return {.columns = spec.dataset.columns,
@@ -33,8 +31,8 @@ DatasetOptions reading_options(const JobSpec& spec, const Model& model, const Te
           .max_length = request.max_length,
           .model_max_length = model.max_positions,
           .vocab_size = model.vocab_size,
-          .model_kind = model.kind,
-          .task = request.task,
+          .model_kind = model.module != nullptr ? ModelKind::decoder : model.kind,
+          .task = model.module != nullptr ? TaskKind::causal_lm : request.task,
           .tasks = all_task_data(),
           .max_target_length = request.max_target_length,
           .class_names = request.class_names,

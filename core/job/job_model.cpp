@@ -7,6 +7,8 @@
 #include "core/base/encoding.h"
 #include "core/base/text.h"
 #include "core/job/job_tokens.h"
+#include "core/job/module_job.h"
+#include "core/spec/task_kind.h"
 #include "core/store/model_folder.h"
 #include "core/tasks/task.h"
 #include "core/workload/lora.h"
@@ -152,12 +154,35 @@ void read_config(JobModel& job, const HubSettings& hub, bool reads_text) {
   job.config.json = config.json();
 }
 
+void open_module(JobModel& job, const HubSettings& hub, bool reads_text) {
+  JobSpec& spec = job.spec;
+  job.sources = open_module_sources(spec, job.config.adapter);
+  job.config.module = {.file = spec.model.path, .eval_file = spec.model.eval_path, .is_private = spec.privacy.is_on()};
+  job.model = model_of_module(job.config.module);
+  job.config.base_vocab_size = job.model.vocab_size;
+  job.config.may_leave_tensors = true;
+  spec.task = spec.task.value_or(TaskKind::module);
+  if (Config none("{}", spec.model.path); spec.tokenizer) open_tokens(job, none, hub, reads_text);
+}
+
+// An adapter's folder may stand for the module that it adapts.
+void name_adapted_module(ModelSpec& model) {
+  if (!Path(model.path).is_absolute() || !holds_adapter(model.path)) return;
+  if (const ModelSpec base{read_adapter_config(model.path).base_model}; base.is_module())
+    model.weights = std::exchange(model.path, base.path);
+}
+
 }  // namespace
 
 JobModel open_model(JobSpec spec, const HubSettings& hub, bool reads_text) {
   JobModel job{.spec = std::move(spec)};
-  if (!job.spec.model.path.empty()) open_sources(job, hub);
-  read_config(job, hub, reads_text);
+  name_adapted_module(job.spec.model);
+  if (job.spec.model.is_module()) {
+    open_module(job, hub, reads_text);
+  } else {
+    if (!job.spec.model.path.empty()) open_sources(job, hub);
+    read_config(job, hub, reads_text);
+  }
   job.config.saved_class_names = job.config.class_names;
   for (const auto& [key, length] :
        {std::pair{"max_length", job.spec.max_length}, {"max_target_length", job.spec.max_target_length}}) {
@@ -187,6 +212,7 @@ void set_task(JobModel& job, TaskKind task, std::vector<std::string> class_names
     fail_input("{}this model cannot do {}; it can do {}", job.spec.at("task"), name_of(task), join(tasks, " and "));
   }
   job.spec.task = task;
+  if (job.model.module != nullptr) return;
   job.config.class_names = takes_classes(task) ? std::move(class_names) : std::vector<std::string>();
   Config config(job.config.json, std::string(kConfigName));
   const std::string problem = config.text("problem_type", "single_label_classification");

@@ -1,6 +1,7 @@
 #include "core/job/job_plan.h"
 
 #include "core/base/units.h"
+#include "core/job/module_job.h"
 #include "core/job/resolve.h"
 #include "core/plan/planner.h"
 
@@ -21,6 +22,15 @@ int64_t bytes_of(const Queries& queries) {
 
 Plan plan_job(const LoadedJob& job, const Cluster& cluster) {
   return choose_plan(job.workload, job.spec, cluster, job.spec.devices.value_or(1), job.data.size.steps);
+}
+
+PlannedJob plan_module_prediction(LoadedJob job, int64_t rows, const Cluster& cluster) {
+  std::vector<PredictionShape> shapes;
+  for (const int64_t size : batch_sizes_of(rows, job.spec.global_batch_size))
+    shapes.push_back({{size, 1}, shapes.empty() ? 1.0 : 0});
+  job = with_prediction_shapes(std::move(job), std::move(shapes));
+  Plan plan = plan_job(job, cluster);
+  return {std::move(job), std::move(plan)};
 }
 
 PlannedJob plan_prediction(LoadedJob job, const Queries& queries, const Cluster& cluster) {

@@ -15,5 +15,6 @@ struct PlannedJob {
 
 // The job gets its programs here, for fewer rows at a time than its batch size if that is what fits.
 PlannedJob plan_prediction(LoadedJob job, const Queries& queries, const Cluster& cluster);
+PlannedJob plan_module_prediction(LoadedJob job, int64_t rows, const Cluster& cluster);
 
 }  // namespace redco

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "core/ir/ops/fused/experts.h"
+#include "core/store/state_dict.h"
 #include "core/tasks/task.h"
 #include "core/text/saved_tokenizer.h"
 
@@ -27,8 +28,8 @@ AdapterConfig adapter_config_of(const LoadedJob& job) {
   }
   // Programs that serve adapters know only lists of names. In a mixture, PEFT would take a last word such as down_proj
   // for the experts', and in a multimodal model for those of the other parts too.
-  const bool needs_paths = config.lora.layers_to_transform || job.model.router_aux_loss_coef ||
-                           job.model.embedding.starts_with("model.language_model.");
+  const bool needs_paths = job.model.module != nullptr || config.lora.layers_to_transform ||
+                           job.model.router_aux_loss_coef || job.model.embedding.starts_with("model.language_model.");
   if (needs_paths || std::ranges::count(config.lora.target_modules, LoraSpec::kAllLinear) > 0) {
     std::set<std::string> names;
     for (const std::string& module : modules) {
@@ -76,6 +77,7 @@ ModelFolderContents model_files(const LoadedJob& job) {
   contents.end_token = job.data.summary.end_token;
   contents.end_of_turn_token = job.data.summary.end_of_turn_token;
   if (job.spec.lora.is_on()) contents.adapter = adapter_config_of(job);
+  if (job.model.module != nullptr) return contents;
   const Config config(job.config.json, std::string(kConfigName));
   if (pools_text(job.task()) && job.model.kind == ModelKind::decoder) {
     contents.padding_token = padding_token_of(job, config);
@@ -84,6 +86,10 @@ ModelFolderContents model_files(const LoadedJob& job) {
   contents.tokenizer_files = saved_tokenizer_files(job.text.tokenizer, job.text.tokenizer_settings,
                                                    job.text.saved_templates, config.text("model_type", ""));
   return contents;
+}
+
+void complete_weights(const LoadedJob& job, const Path& folder, std::optional<DType> dtype) {
+  if (job.model.module != nullptr) complete_state_dict(folder, job.spec.model.path, job.sources.base->folder(), dtype);
 }
 
 void write_model_files(const LoadedJob& job, const Path& folder) { write_model_folder(folder, model_files(job)); }

@@ -12,6 +12,9 @@ DType model_dtype(const LoadedJob& job);
 ModelFolderContents model_files(const LoadedJob& job);
 void write_model_files(const LoadedJob& job, const Path& folder);
 
+// Makes the weights of a user's own module, once they are written, its whole state_dict.
+void complete_weights(const LoadedJob& job, const Path& folder, std::optional<DType> dtype = {});
+
 // The stacks of experts that the job's LoRA adapts, by their whole names in transformers.
 std::vector<std::string> adapted_stacks(const LoadedJob& job);
 

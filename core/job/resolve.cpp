@@ -3,6 +3,7 @@
 #include "core/base/text.h"
 #include "core/data/batching.h"
 #include "core/job/job_tokens.h"
+#include "core/job/module_job.h"
 #include "core/job/source_weights.h"
 #include "core/job/step_batches.h"
 #include "core/job/token_rows.h"
@@ -62,7 +63,7 @@ BatchShape generation_shape(const LoadedJob& job, int64_t rows, int64_t length) 
 void size_by_data(LoadedJob& job, const DataFacts& facts, int64_t rows) {
   JobSpec& spec = job.spec;
   const DatasetSummary& data = facts.summary;
-  if (job.model.kind != ModelKind::vision) spec.max_length = data.max_length;
+  if (job.model.kind != ModelKind::vision && !reads_dense_rows(spec)) spec.max_length = data.max_length;
   if (data.has_targets()) spec.max_target_length = data.max_target_length;
   BatchShape shape{std::min(spec.global_batch_size, rows), data.longest_row, spec.dataset.packing, data.longest_target};
   if (shape.packed) shape.usual_example = usual_example_length(data);
@@ -78,8 +79,10 @@ void size_by_data(LoadedJob& job, const DataFacts& facts, int64_t rows) {
 // For a dry run with no data.
 void size_by_full_rows(LoadedJob& job) {
   JobSpec& spec = job.spec;
-  spec.max_length = spec.max_length.value_or(std::min(kDefaultMaxLength, job.model.max_positions));
-  BatchShape shape{spec.global_batch_size, *spec.max_length};
+  if (!reads_dense_rows(spec))
+    spec.max_length = spec.max_length.value_or(std::min(kDefaultMaxLength, job.model.max_positions));
+  BatchShape shape{spec.global_batch_size, spec.max_length.value_or(1)};
+  if (job.model.module != nullptr && spec.tokenizer) fit_module_to_text(shape.length, job.model, job.config.module);
   if (task_of(job.task()).data.has_targets()) shape.target_length = spec.max_target_length.value_or(shape.length);
   const int64_t tokens = shape.rows * (shape.length + shape.target_length);
   job.data.shape = with_model_sizes(job, shape);
@@ -129,6 +132,13 @@ LoadedJob resolve_training(const JobFacts& facts) {
   } else {
     size_by_data(job, facts.data, facts.data.summary.totals.rows);
   }
+  if (job.model.module != nullptr) {
+    const DatasetSummary& data = facts.data.summary;
+    WorkloadShapes shapes = module_shapes(job.spec, job.data.has_rows() ? data.totals.rows : job.spec.global_batch_size,
+                                          data.held_out.rows);
+    job.data.shape.rows = shapes.steps[0].shape.rows;
+    return with_programs(std::move(job), std::move(shapes));
+  }
   WorkloadShapes shapes = job.spec.dataset.holds_out() ? evaluation_shapes(job, rows) : WorkloadShapes{};
   shapes.steps = {{job.data.shape}};
   shapes.sample = sample_batches(job, rows);
@@ -140,8 +150,10 @@ LoadedJob resolve_training(const JobFacts& facts) {
 LoadedJob resolve_evaluation(const JobFacts& facts) {
   LoadedJob job = resolve_model(facts.model, facts, {});
   const DatasetSummary& data = facts.data.summary;
-  size_by_data(job, facts.data, data.held_out.rows > 0 ? data.held_out.rows : data.totals.rows);
-  WorkloadShapes shapes = evaluation_shapes(job, facts.data.rows);
+  const int64_t rows = data.held_out.rows > 0 ? data.held_out.rows : data.totals.rows;
+  size_by_data(job, facts.data, rows);
+  WorkloadShapes shapes =
+      job.model.module != nullptr ? module_shapes(job.spec, 0, rows) : evaluation_shapes(job, facts.data.rows);
   return with_programs(std::move(job), std::move(shapes));
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/data/dataset_types.h"
+#include "core/import/settings.h"
 #include "core/plan/plan_json.h"
 #include "core/spec/task_kind.h"
 #include "core/store/adapter.h"
@@ -19,6 +20,7 @@ struct ModelConfig {
   std::vector<std::string> saved_class_names;  // of the head in its files
   int64_t base_vocab_size = 0;                 // before any tokens were added
   bool may_leave_tensors = false;              // unread, since the job or the adapter has chosen so
+  ModuleSettings module;                       // for a user's own, which has no config.json
 };
 
 // What turns text into tokens.

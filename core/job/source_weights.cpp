@@ -15,7 +15,9 @@ namespace {
 
 // How many rows the tensor has, if it lacks only those of the tokens that the job adds.
 std::optional<int64_t> rows_before_growth(const LoadedJob& job, const StoredTensor* tensor, const StoredAs& stored) {
-  if (tensor == nullptr || !tensor->dtype || tensor->shape.size() != stored.tensor_sizes.size()) return {};
+  if (tensor == nullptr || !tensor->dtype || tensor->shape.size() != stored.tensor_sizes.size() ||
+      job.model.module != nullptr)
+    return {};
   std::vector<int64_t> grown = tensor->shape;
   const int64_t rows = std::exchange(grown[grown[0] == 1 ? grown.size() - 1 : 0], job.model.vocab_size);
   const bool has_grown =
@@ -228,7 +230,8 @@ CarriedTensors carried_tensors(const LoadedJob& job, DType dtype) {
   for (const StateInfo& state : states) {
     if (state.is_base && state.stored && !job.spec.lora.is_on()) frozen.push_back(*state.stored);
   }
-  if ((frozen.empty() && job.model.carried_prefixes.empty()) || !has_pretrained_weights(job.spec, job.sources))
+  if ((frozen.empty() && job.model.carried_prefixes.empty()) || job.model.module != nullptr ||
+      !has_pretrained_weights(job.spec, job.sources))
     return {};
   job.sources.base->fetch_weights();
   const auto source = std::make_shared<const SourceWeights>(job, states);

@@ -35,8 +35,11 @@ struct Nf4Settings {
 constexpr const char* kNf4ConfigJson = R"({"quantization_config": {"quant_method": "bitsandbytes", "load_in_4bit": true,
     "bnb_4bit_quant_type": "nf4", "bnb_4bit_use_double_quant": true, "quantize_experts": true}})";
 
+struct Module;
+
 struct Model {
   ModelKind kind = ModelKind::decoder;
+  std::shared_ptr<const Module> module;  // a user's own, which has none of the functions below
   // transformers' class for a task is the family and the task's ending, such as "Bert" and "ForMaskedLM".
   std::string family;
   std::map<std::string, std::string> renamed_classes;  // the exceptions to that

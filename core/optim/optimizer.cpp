@@ -4,12 +4,14 @@
 
 #include <cmath>
 
+#include "core/base/error.h"
 #include "core/base/hash.h"
 #include "core/base/random.h"
 #include "core/ir/autodiff.h"
 #include "core/ir/ops/arithmetic.h"
 #include "core/ir/ops/fused/update.h"
 #include "core/ir/ops/sources.h"
+#include "core/optim/privacy.h"
 
 namespace redco {
 namespace {
@@ -67,7 +69,12 @@ void add_update(const Trained& trained, Update::Rule rule, const StepScalars& sc
 void minimize(Value loss, const JobSpec& spec) {
   Graph& graph = *loss.graph;
   const std::vector<Value> parameters = parameters_of(graph);
-  const std::vector<Value> gradients = differentiate(loss, parameters);
+  std::vector<Value> gradients = differentiate(loss, parameters);
+  if (std::ranges::none_of(gradients, [](Value each) { return static_cast<bool>(each); }))
+    fail_input("{}the loss depends on no parameter that requires a gradient, so there is nothing to train",
+               spec.at("model"));
+  if (spec.privacy.is_on()) gradients = make_private(parameters, gradients, spec);
+  std::map<ValueId, std::optional<SparseGradient>> sparse;  // by parameter
 
   std::vector<Trained> all;
   std::vector<Value> squares;
@@ -76,18 +83,23 @@ void minimize(Value loss, const JobSpec& spec) {
     const Node& node = graph.producer(parameters[index].id);
     all.push_back({parameters[index], gradients[index], *graph.state_of(node), {node.site.block, Phase::update}});
     graph.site = all.back().site;
-    squares.push_back(sum_squares(gradients[index]));
+    const std::optional<SparseGradient>& rows = sparse[parameters[index].id] = as_sparse(all.back(), spec);
+    squares.push_back(sum_squares(rows ? rows->rows : gradients[index]));
   }
 
   graph.site = {0, Phase::update};
   const Value norm = sqrt(add(squares));
-  const StepScalars scalars{.gradient_factor = clip_factor(norm, spec.max_grad_norm),
+  const StepScalars scalars{.gradient_factor = clip_factor(norm, spec.privacy.is_on() ? 0 : spec.max_grad_norm),
                             .learning_rate = input(graph, kLearningRateInput, {DType::f32, {}}),
                             .step = input(graph, kStepInput, {DType::i32, {}})};
   if (spec.optim == OptimizerKind::muon) all = add_muon(all, scalars, spec);
   for (const Trained& trained : all) {
     graph.site = trained.site;
-    add_update(trained, spec.optim == OptimizerKind::sgd ? Update::Rule::sgd : Update::Rule::adamw, scalars, spec);
+    if (spec.optim == OptimizerKind::sgd || spec.optim == OptimizerKind::adagrad) {
+      add_descent(trained, sparse[trained.parameter.id], scalars, spec);
+    } else {
+      add_update(trained, Update::Rule::adamw, scalars, spec);
+    }
   }
   if (graph.results.empty()) graph.results = {{kLossResult, loss.id}};
   graph.results.push_back({kGradientNormResult, norm.id});

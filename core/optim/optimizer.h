@@ -1,6 +1,7 @@
 // The rest of a training step, from the loss on: gradients, their norm, clipping and the update.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "core/ir/graph.h"
@@ -33,6 +34,16 @@ struct StepScalars {
 };
 
 void add_update(const Trained& trained, Update::Rule rule, const StepScalars& scalars, const JobSpec& spec);
+
+// A table's gradient as the rows that a step has read, if the job's optimizer leaves all the others as they are.
+struct SparseGradient {
+  Value rows, ids;
+};
+std::optional<SparseGradient> as_sparse(const Trained& trained, const JobSpec& spec);
+
+// SGD, with or without momentum, and Adagrad.
+void add_descent(const Trained& trained, const std::optional<SparseGradient>& sparse, const StepScalars& scalars,
+                 const JobSpec& spec);
 
 // Updates the matrices of the model's layers, and returns the other parameters.
 std::vector<Trained> add_muon(const std::vector<Trained>& all, const StepScalars& scalars, const JobSpec& spec);

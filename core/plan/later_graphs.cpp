@@ -45,8 +45,8 @@ std::map<std::string_view, Shape> token_grids(const Graph& graph) {
 Strategy for_other_batch(Strategy strategy, const Graph& step, const Graph& other, Backend backend) {
   const std::map<std::string_view, Shape> grids = token_grids(step);
   const std::map<std::string_view, Shape> other_grids = token_grids(other);
-  if (other_grids == grids) return strategy;
-  int64_t rows = strategy.mesh.stages > 1 ? strategy.micro_batch_size : batch_shape_of(other).rows;
+  if (other_grids == grids && batch_shape_of(other).rows == batch_shape_of(step).rows) return strategy;
+  int64_t rows = strategy.mesh.stages > 1 || grids.empty() ? strategy.micro_batch_size : batch_shape_of(other).rows;
   for (const auto& [input, shape] : other_grids) {
     if (grids.contains(input))
       rows = std::min(rows, strategy.micro_batch_size * grids.at(input)[1].size / shape[1].size);

@@ -158,7 +158,7 @@ class RemedyFinder {
     JobSpec spec = spec_;
     spec.lora = with_defaults({.r = 16}, shape_.classes > 0);
     spec.model.freeze.clear();
-    if (!add("lora: {r: 16}", fit(shape_, spec)) && !model_.nf4)
+    if (!add("lora: {r: 16}", fit(shape_, spec)) && !model_.nf4 && model_.module == nullptr)
       try_numbers("lora: {r: 16} and model.quantize: nf4", quantized_model(), spec);
   }
 
@@ -166,7 +166,7 @@ class RemedyFinder {
     BatchShape shape = shape_;
     const Footprint fullest = std::ranges::max(nearest_.footprints, {}, &Footprint::peak_bytes);
     const int64_t excess = fullest.peak_bytes() - nearest_.cluster.device_memory_bytes;
-    if (!spec_.plan.empty() || model_.kind == ModelKind::vision ||
+    if (!spec_.plan.empty() || model_.kind == ModelKind::vision || model_.module != nullptr ||
         excess > fullest.peak_bytes() - fullest.bytes(Use::parameters) - fullest.bytes(Use::optimizer))
       return;
     int64_t length = std::max(shape.length, shape.target_length);

@@ -10,7 +10,8 @@
 namespace redco {
 namespace {
 
-// Layers are alike if they run the same ops on the same sizes. Attributes, such as a scale, do not change the cost.
+// Layers are alike if they run the same ops on the same dimensions. Attributes, such as a scale, do not change the
+// cost.
 std::vector<uint64_t> fingerprint_blocks(const Graph& step) {
   std::vector<uint64_t> prints(step.blocks.size());
   for (const Node& node : step.nodes) {
@@ -18,7 +19,12 @@ std::vector<uint64_t> fingerprint_blocks(const Graph& step) {
     uint64_t& print = prints[node.site.block];
     print = fold(fold(print, std::hash<std::string_view>()(node.op.name())),
                  static_cast<uint64_t>(node.op.flops(step.signature(node))));
-    for (const ValueId output : node.outputs) print = fold(print, element_count(step.shape(output)));
+    const auto add_dims = [&](ValueId value) {
+      for (const Dim& dim : step.shape(value))
+        print = fold(fold(print, std::hash<std::string_view>()(dim.name.text())), dim.size);
+    };
+    std::ranges::for_each(node.outputs, add_dims);
+    if (!node.op.is<Add>()) std::ranges::for_each(node.inputs, add_dims);
   }
   return prints;
 }

@@ -4,6 +4,7 @@
 
 #include "core/base/encoding.h"
 #include "core/base/staging.h"
+#include "core/job/model_files.h"
 #include "core/job/resolve.h"
 #include "core/job/source_weights.h"
 #include "core/run/best_step.h"
@@ -13,6 +14,8 @@
 #include "core/store/checkpoint_folder.h"
 #include "core/store/model_folder.h"
 #include "core/store/model_swap.h"
+#include "core/store/safetensors.h"
+#include "core/store/state_dict.h"
 
 namespace redco {
 namespace {
@@ -20,7 +23,10 @@ namespace {
 namespace fs = std::filesystem;
 
 bool is_checkpoint(const Path& folder) { return is_there(folder / kManifestName); }
-bool is_model(const Path& folder) { return is_there(folder / kConfigName) || holds_adapter(folder); }
+bool is_state_dict(const Path& folder) { return is_there(folder / kWeightsName) && !is_there(folder / kConfigName); }
+bool is_model(const Path& folder) {
+  return is_there(folder / kConfigName) || holds_adapter(folder) || is_state_dict(folder);
+}
 
 // The seed of the run that a checkpoint or a model belongs to, so that an export rounds as model/ does.
 uint64_t seed_of(const Path& source) {
@@ -50,8 +56,8 @@ std::optional<JobSpec> spec_if_partial(const Path& checkpoint) {
   }
   const Path config = checkpoint / kConfigName;
   JobSpec spec = load_spec(checkpoint / kSpecName, {});
-  const bool is_whole =
-      spec.model.freeze.empty() && read_model(Config(read_text_file(config), config.string())).carried_prefixes.empty();
+  const bool is_whole = spec.model.freeze.empty() && !spec.model.is_module() &&
+                        read_model(Config(read_text_file(config), config.string())).carried_prefixes.empty();
   return is_whole || spec.model.init == WeightInit::random ? std::nullopt : std::optional(std::move(spec));
 }
 
@@ -91,16 +97,19 @@ std::vector<Path> find_sources(const Path& source, const ExportOptions& options,
              kManifestName);
 }
 
-CarriedTensors carried_beside(const Path& checkpoint, const WeightFormat& format, const HubSettings& hub) {
+void export_whole_checkpoint(const Path& checkpoint, const Path& folder, const WeightFormat& format,
+                             const HubSettings& hub) {
   std::optional<JobSpec> spec = spec_if_partial(checkpoint);
-  if (!spec) return {};
+  if (!spec) return export_checkpoint(checkpoint, folder, format);
   if (const std::string loss = describe_lost_source(checkpoint, spec->model); !loss.empty()) {
     fail_input("{} lacks the weights that are never trained, which come from the run's source, and {}. Bring it back.",
                checkpoint.string(), loss);
   }
   spec->dataset = {};
   const LoadedJob job = resolve_training(gather_for_training(*spec, DataDepth::sample, nullptr, {hub}));
-  return carried_tensors(job, format.dtype.value_or(read_manifest(checkpoint).model_dtype));
+  export_checkpoint(checkpoint, folder, format,
+                    carried_tensors(job, format.dtype.value_or(read_manifest(checkpoint).model_dtype)));
+  complete_weights(job, folder, format.dtype);
 }
 
 void export_source(const Path& source, const Path& folder, const ExportOptions& options, const HubSettings& hub) {
@@ -112,7 +121,10 @@ void export_source(const Path& source, const Path& folder, const ExportOptions& 
   const bool fills_folder = is_there(folder);
   const Staging staging(fills_folder ? folder / kModelFolderName : folder);
   if (!options.merges_lora && is_checkpoint(source)) {
-    export_checkpoint(source, staging.contents(), format, carried_beside(source, format, hub));
+    export_whole_checkpoint(source, staging.contents(), format, hub);
+  } else if (is_state_dict(source)) {
+    make_folder(staging.contents());
+    complete_state_dict(staging.contents(), source / kWeightsName, source / kWeightsName, format.dtype);
   } else if (!options.merges_lora) {
     export_model(source, staging.contents(), format);
   } else if (is_checkpoint(source)) {

@@ -31,9 +31,8 @@ class Merger {
     if (const std::string loaded = model_.name_once_loaded(name);
         stored.tensor_sizes.size() == 3 && loaded.find(".experts.") != std::string::npos)
       return merge_experts(stored, loaded, sink);
-    const int64_t rows = stored.tensor_sizes[0];
-    const int64_t columns =
-        std::reduce(stored.tensor_sizes.begin() + 1, stored.tensor_sizes.end(), int64_t{1}, std::multiplies{});
+    const int64_t rows = stored.tensor_sizes.empty() ? 1 : stored.tensor_sizes[0];
+    const int64_t columns = element_count(whole_box(stored.tensor_sizes)) / rows;
     const std::string module = std::string(kAdapterPrefix) + model_.name_once_loaded(name.substr(0, name.rfind('.')));
     const std::string a = module + std::string(kLoraASuffix);
     const std::string b = module + std::string(kLoraBSuffix);
@@ -164,6 +163,7 @@ void write_merged(const LoadedJob& job, const Path& folder, const WeightFormat& 
     Merger(job, source, kept.at(tensor.name)).merge(tensor.name, sink);
   });
 
+  complete_weights(job, folder, format.dtype);
   ModelFolderContents contents = model_files(job);
   contents.dtype = dtype;
   contents.adapter.reset();

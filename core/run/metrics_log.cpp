@@ -89,7 +89,7 @@ void MetricsLog::append(const StepMetrics& metrics) const {
   entry.add("epoch", metrics.epoch);
   entry.add("tokens", metrics.tokens);
   entry.add("trained_tokens", metrics.trained_tokens);
-  if (metrics.expert_imbalance) entry.add("expert_imbalance", *metrics.expert_imbalance);
+  for (const auto& [name, value] : metrics.others) entry.add(name, static_cast<float>(value));
   lines_.append(entry.line());
   events_.append(metrics.step, entry.scalars());
 }

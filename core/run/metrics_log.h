@@ -9,6 +9,9 @@
 
 namespace redco {
 
+// With names such as "eval_loss" that need no escapes in JSON.
+using Measures = std::vector<std::pair<std::string, double>>;
+
 struct StepMetrics {
   int64_t step = 0;
   float loss = 0;
@@ -18,11 +21,8 @@ struct StepMetrics {
   double epoch = 0;
   int64_t tokens = 0;
   int64_t trained_tokens = 0;
-  std::optional<float> expert_imbalance;
+  Measures others;  // those that only some jobs have
 };
-
-// The results of an evaluation, with names such as "eval_loss" that need no escapes in JSON.
-using Measures = std::vector<std::pair<std::string, double>>;
 
 std::string to_json(const Measures& measures);
 

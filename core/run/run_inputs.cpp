@@ -4,6 +4,7 @@
 #include "core/base/hash.h"
 #include "core/base/json.h"
 #include "core/store/model_folder.h"
+#include "core/store/pt2_archive.h"
 #include "core/store/weight_files.h"
 
 namespace redco {
@@ -27,6 +28,11 @@ std::string model_digest(const ModelSpec& model) {
   const Path folder = model.path;
   if (!folder.is_absolute()) return "";
   try {
+    if (model.is_module()) {
+      const bool has_own = model.weights.empty();
+      return digest_text(hash_bytes(open_pt2(folder).graph_json.view)) +
+             sampled_digest(WeightFiles(has_own ? folder : model.weights));
+    }
     return config_digest(folder) + (model.init == WeightInit::random ? "" : sampled_digest(WeightFiles(folder)));
   } catch (const Error&) {
     return "";  // a run that has a checkpoint may do without the weights that it began with
@@ -51,7 +57,9 @@ void follow_model(EarlierRun& earlier, const JobSpec& spec) {
   } else if (is_in_place) {
     const bool has_same_config = earlier.inputs.model_digest.starts_with(config_digest(now));
     fail_input("{}the run in {} was trained over {} than {} now has. {}", spec.at("model"), spec.output_dir.string(),
-               has_same_config ? "other weights" : "another config.json", now.string(), kWaysOn);
+               spec.model.is_module() ? "another graph or other weights"
+                                      : (has_same_config ? "other weights" : "another config.json"),
+               now.string(), kWaysOn);
   }
 }
 
@@ -74,6 +82,9 @@ std::string describe_lost_source(const Path& checkpoint, const ModelSpec& model)
 void follow_moves(EarlierRun& earlier, const JobSpec& spec) {
   JobSpec& then = earlier.spec;
   follow_model(earlier, spec);
+  if (then.model.path == spec.model.path && then.model.weights.empty() == spec.model.weights.empty())
+    then.model.weights = spec.model.weights;
+  then.model.eval_path = spec.model.eval_path;
   then.dataset.paths = spec.dataset.paths;
   then.dataset.eval_paths = spec.dataset.eval_paths;
   for (const auto key : {&JobSpec::tokenizer, &JobSpec::chat_template}) {

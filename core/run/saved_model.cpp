@@ -39,7 +39,9 @@ int64_t elements_in_piece(const Program& program, const std::vector<StateInfo>& 
   return std::max(kLeastPieceElements, kRoundElements * own / std::max<int64_t>(all, 1));
 }
 
-// In each round, every rank that still has a piece sends it to rank 0. Only rank 0 uses the folder.
+}  // namespace
+
+// In each round, every rank that still has a piece sends it to rank 0.
 void gather_weights(const Path& folder, const std::vector<StateInfo>& states, DType dtype, uint64_t seed,
                     const CarriedTensors& carried, Executor& executor, World& world) {
   std::vector<StoredAs> parameters;
@@ -85,8 +87,6 @@ void gather_weights(const Path& folder, const std::vector<StateInfo>& states, DT
   own.finish();
 }
 
-}  // namespace
-
 void save_model(const LoadedJob& job, Executor& executor, World& world, const std::optional<BestStep>& best,
                 std::span<const SavedFile> written_before, const Notify& notify) {
   const auto write_weights_to = [&](const Path& folder) {
@@ -100,6 +100,7 @@ void save_model(const LoadedJob& job, Executor& executor, World& world, const st
     write_model_files(job, staging.contents());
     if (best) write_best_step(staging.contents(), *best);
     write_weights_to(staging.contents());
+    if (!job.spec.lora.is_on()) complete_weights(job, staging.contents());
     replace_model(staging, folder, written_before, notify);
   } else {
     write_weights_to({});

@@ -9,6 +9,7 @@ namespace {
 
 // A box of an output, on its way to rank 0.
 struct SentPiece {
+  std::string name;
   Box whole;
   Box box;
   std::vector<float> values;
@@ -46,20 +47,21 @@ StepResults Runner::run(ProgramName program, const Batch& batch) {
   return executor_.run(batch, workload_.index_of(program));
 }
 
-std::vector<float> Runner::gather_output() {
-  std::vector<float> output;
+NamedOutputs Runner::gather_output() {
+  NamedOutputs outputs;
   std::vector<SentPiece> to_send;
   for (const auto& [fetch, box, values] : executor_.outputs()) {
     if (world_.rank() == 0) {
-      place_piece(all_of_shape(fetch->shape), box, values, output);
+      place_piece(all_of_shape(fetch->shape), box, values, outputs[std::string(fetch->result.text())]);
     } else {
-      to_send.push_back({all_of_shape(fetch->shape), box, {values, values + element_count(box)}});
+      to_send.push_back(
+          {std::string(fetch->result.text()), all_of_shape(fetch->shape), box, {values, values + element_count(box)}});
     }
   }
   for (const std::vector<SentPiece>& pieces : gather_values(world_, to_send)) {
-    for (const SentPiece& piece : pieces) place_piece(piece.whole, piece.box, piece.values.data(), output);
+    for (const SentPiece& piece : pieces) place_piece(piece.whole, piece.box, piece.values.data(), outputs[piece.name]);
   }
-  return output;
+  return outputs;
 }
 
 // Rank 0 broadcasts a program's name and then its batch, or no name when it is done.

@@ -5,9 +5,14 @@
 
 namespace redco {
 
+using NamedOutputs = std::map<std::string, std::vector<float>, std::less<>>;  // each whole
+
 struct ForwardResults {
   StepResults scalars;
-  std::vector<float> scores;  // the program's output, whole; empty if it has none
+  NamedOutputs outputs;
+
+  // The one output of a task's program, or nothing if it has none.
+  std::vector<float> scores() { return outputs.empty() ? std::vector<float>() : std::move(outputs.begin()->second); }
 };
 
 // Runs a program on all ranks, with a whole batch that only the caller has.
@@ -28,8 +33,8 @@ class Runner {
   // Each rank brings its own part of the batch, or all of it. Rank 0 gets the program's scalars.
   StepResults run(ProgramName program, const Batch& batch);
 
-  // The output of the last run, whole on rank 0 and empty on the others.
-  std::vector<float> gather_output();
+  // The outputs of the last run, whole on rank 0 and empty on the others.
+  NamedOutputs gather_output();
 
   // For work in which each batch depends on the last one's output, as in generation. Rank 0 calls `work`, and the other
   // ranks take part in each run that it asks for.

@@ -208,7 +208,7 @@ std::set<int> find_host_states(const Graph& step, const Strategy& strategy) {
   std::set<int> states;
   for (const Node& node : step.nodes) {
     const StateInfo* state = step.state_of(node);
-    if (state == nullptr || state->kind == StateKind::constant || state->kind == StateKind::cache) continue;
+    if (state == nullptr || (state->kind != StateKind::parameter && state->kind != StateKind::optimizer)) continue;
     const bool is_master = state->is_trained() && step.type(node.outputs[0]).dtype == DType::f32;
     const Offload what = strategy.offload_of(node.site.block);
     if (is_master || state->kind == StateKind::optimizer ? what.state : what.weights)

@@ -111,7 +111,11 @@ std::vector<SpecKey> make_keys() {
   // clang-format off
   return {
       key("model.path", form::Source{}, "none",
-          "A hub name or a folder", kModel, &ModelSpec::path),
+          "A hub name, a folder, or a .pt2 file from torch.export.save", kModel, &ModelSpec::path),
+    key("model.eval_path", form::OnePath{}, "none",
+        "For a .pt2: the same module exported after eval(), to evaluate and predict with", kModel, &ModelSpec::eval_path),
+    key("model.weights", form::OnePath{}, "the file's own",
+        "For a .pt2: a state_dict as safetensors, or a run's model folder, to start from", kModel, &ModelSpec::weights),
       key("model.revision", form::Text{}, "main",
           "A branch, tag or commit on the hub", kModel, &ModelSpec::revision),
       key("model.init", Choice{WeightInit::pretrained, WeightInit::random}, "pretrained",
@@ -213,8 +217,8 @@ std::vector<SpecKey> make_keys() {
       key("max_tokens", form::Count{}, "none",
           "Tokens to train on, in place of epochs, repeating the data if need be", &JobSpec::max_tokens),
 
-      key("optim", Choice{OptimizerKind::adamw, OptimizerKind::adamw_8bit, OptimizerKind::sgd, OptimizerKind::muon}, "adamw",
-          "The optimizer. adamw_8bit keeps its moments in bytes; sgd has no momentum; muon is for the layers' matrices, with AdamW for the rest", &JobSpec::optim),
+      key("optim", Choice{OptimizerKind::adamw, OptimizerKind::adamw_8bit, OptimizerKind::sgd, OptimizerKind::adagrad, OptimizerKind::muon}, "adamw",
+          "The optimizer. adamw_8bit keeps its moments in bytes; muon is for the layers' matrices, with AdamW for the rest", &JobSpec::optim),
       key("learning_rate", Number{Range::not_negative}, "5e-5; 2e-4 with LoRA; 1e-3 from random weights",
           "The peak rate", &JobSpec::learning_rate),
       key("lr_scheduler_type",
@@ -250,8 +254,14 @@ std::vector<SpecKey> make_keys() {
           "The decay of AdamW's mean of the squared gradient", &JobSpec::adam_beta2),
       key("adam_epsilon", Number{Range::positive}, "1.0e-08",
           "Added to AdamW's divisor", &JobSpec::adam_epsilon),
-      key("max_grad_norm", Number{Range::not_negative}, "1",
-          "The gradient is clipped to this norm; 0 turns clipping off", &JobSpec::max_grad_norm),
+      key("momentum", Number{Range::below_one}, "0",
+        "For sgd: the share of the last step's direction that is kept", &JobSpec::momentum),
+    key("max_grad_norm", Number{Range::not_negative}, "1",
+          "The gradient is clipped to this norm; 0 turns clipping off. With privacy, each row's own is", &JobSpec::max_grad_norm),
+    key("privacy.noise_multiplier", Number{Range::not_negative}, "none",
+        "Turns DP-SGD on, for a .pt2: the noise's deviation, as a multiple of max_grad_norm", &JobSpec::privacy, &PrivacySpec::noise_multiplier),
+    key("privacy.delta", Number{Range::below_one}, "1.0e-05",
+        "The delta at which the privacy spent is logged as epsilon", &JobSpec::privacy, &PrivacySpec::delta),
 
       key("router_aux_loss_coef", Number{Range::not_negative}, "0; the config's from random weights",
           "The weight of the loss that balances a mixture's experts within each example", &JobSpec::router_aux_loss_coef),
@@ -407,7 +417,9 @@ std::string_view name_of(TaskKind value) {
   return kNames[static_cast<size_t>(value)];
 }
 std::string_view name_of(BackendKind value) { return word_of(value, {"cpu", "cuda"}); }
-std::string_view name_of(OptimizerKind value) { return word_of(value, {"adamw", "sgd", "muon", "adamw_8bit"}); }
+std::string_view name_of(OptimizerKind value) {
+  return word_of(value, {"adamw", "sgd", "muon", "adamw_8bit", "adagrad"});
+}
 std::string_view name_of(Quantization value) { return word_of(value, {"nf4"}); }
 std::string_view name_of(RampShape value) { return word_of(value, {"linear", "cosine", "1-sqrt"}); }
 std::string_view name_of(Recompute value) { return word_of(value, {"none", "selective", "full", "chunked"}); }

@@ -151,6 +151,40 @@ void check_plan_keys(const JobSpec& spec) {
   }
 }
 
+void check_module_keys(const JobSpec& spec) {
+  const auto refuse_if = [&](bool is_set, std::string_view key, std::string_view remedy) {
+    if (is_set) fail_input("{}{} {}", spec.at(key), key, remedy);
+  };
+  constexpr std::string_view kOnlyModules =
+      "is for a model that is a .pt2 file; remove it, or export the model with torch.export";
+  constexpr std::string_view kNoModules = "does not apply to an exported module; remove it";
+  const ModelSpec& model = spec.model;
+  refuse_if(!model.is_module() && !model.eval_path.empty(), "model.eval_path", kOnlyModules);
+  refuse_if(!model.is_module() && !model.weights.empty(), "model.weights", kOnlyModules);
+  refuse_if(!model.is_module() && spec.privacy.is_on(), "privacy.noise_multiplier", kOnlyModules);
+  if (!model.is_module()) return;
+  refuse_if(model.revision.has_value(), "model.revision", kNoModules);
+  refuse_if(model.init == WeightInit::random, "model.init",
+            "does not apply to an exported module, which starts from its own weights; remove it");
+  refuse_if(model.config_json != "{}", "model.config", kNoModules);
+  refuse_if(model.quantize.has_value(), "model.quantize", kNoModules);
+  refuse_if(!spec.added_tokens.empty(), "added_tokens", kNoModules);
+  refuse_if(spec.dataset.packing, "dataset.packing", kNoModules);
+  refuse_if(!spec.tokenizer && spec.max_length, "max_length",
+            "is for text, which a module reads only with a 'tokenizer'; remove it");
+  refuse_if(!spec.tokenizer && spec.max_tokens, "max_tokens",
+            "is for text, which a module reads only with a 'tokenizer'; use max_steps");
+}
+
+void check_optimizer(const JobSpec& spec) {
+  if (spec.momentum && spec.optim != OptimizerKind::sgd)
+    fail_input("{}momentum is for optim: sgd, and this is {}; remove it", spec.at("momentum"), name_of(spec.optim));
+  if (spec.privacy.delta && (!spec.privacy.is_on() || spec.privacy.delta == 0))
+    fail_input("{}privacy.delta must be above 0, and needs privacy.noise_multiplier", spec.at("privacy.delta"));
+  if (spec.privacy.is_on() && spec.max_grad_norm == 0)
+    fail_input("{}privacy needs a bound on each row's gradient; set max_grad_norm above 0", spec.at("max_grad_norm"));
+}
+
 void check_encoding(const JobSpec& spec) {
   const std::optional<std::string>& name = spec.dataset.encoding;
   if (!name || is_encoding(*name)) return;
@@ -202,6 +236,8 @@ JobSpec read_settings(const Settings& settings, const std::optional<Path>& file)
   check_degrees(spec);
   check_plan_keys(spec);
   check_encoding(spec);
+  check_module_keys(spec);
+  check_optimizer(spec);
   check_evaluation(spec);
   check_generation(spec);
   // A section with no keys, or only empty lists, asks for the defaults.

@@ -21,7 +21,7 @@ enum class OverlongRule : uint8_t { split, truncate, drop, error };
 enum class TrainedTurns : uint8_t { assistant, last_assistant, all };
 enum class TaskKind : uint8_t;  // see task_kind.h
 enum class BackendKind : uint8_t { cpu, cuda };
-enum class OptimizerKind : uint8_t { adamw, sgd, muon, adamw_8bit };
+enum class OptimizerKind : uint8_t { adamw, sgd, muon, adamw_8bit, adagrad };
 enum class Quantization : uint8_t { nf4 };
 enum class SchedulerKind : uint8_t {
   linear,
@@ -78,13 +78,18 @@ struct Offload {
 constexpr Offload kTrainingState{.state = true, .gradients = true};
 
 struct ModelSpec {
-  std::string path;  // a folder (always absolute), a hub name, or empty when `config_json` is the whole config
+  std::string
+      path;  // a folder or a .pt2 (always absolute), a hub name, or empty when `config_json` is the whole config
   std::optional<std::string> revision;
   WeightInit init = WeightInit::pretrained;  // always `random` when there is no path
   std::string config_json = "{}";            // an object whose members replace those of config.json
   bool as_is = false;                        // config.json and tokenizer.json are taken at their word
   std::optional<Quantization> quantize;
   std::vector<std::string> freeze;  // shell patterns
+  Path eval_path;                   // these two are for an exported module, and may be empty
+  Path weights;
+
+  bool is_module() const { return path.ends_with(".pt2"); }
 
   bool operator==(const ModelSpec&) const = default;
 };
@@ -145,6 +150,17 @@ struct GenerationSpec {
 
   bool operator==(const GenerationSpec&) const = default;
   bool is_set() const { return *this != GenerationSpec{}; }
+};
+
+// DP-SGD, with Opacus' meanings.
+struct PrivacySpec {
+  static constexpr double kDefaultDelta = 1e-5;
+
+  std::optional<double> noise_multiplier;
+  std::optional<double> delta;
+
+  bool is_on() const { return noise_multiplier.has_value(); }
+  bool operator==(const PrivacySpec&) const = default;
 };
 
 // Only those that the scheduler takes are set, and those that it needs always are.
@@ -280,6 +296,8 @@ struct JobSpec {
   double adam_beta1 = 0.9;
   double adam_beta2 = 0.999;
   double adam_epsilon = 1e-8;
+  std::optional<double> momentum;
+  PrivacySpec privacy;
   double max_grad_norm = 1;  // 0 turns clipping off
   std::optional<double> router_aux_loss_coef;
 

@@ -224,7 +224,7 @@ std::string Source::read(const Setting& setting) const {
   std::error_code ignored;
   if (std::ranges::count(keywords, text) > 0) return text;
   if (may_be_file && (std::filesystem::exists(path, ignored) || text.ends_with(".jinja"))) return path.string();
-  if (could_be_hub_name(text) && !std::filesystem::is_directory(path, ignored)) return text;
+  if (could_be_hub_name(text) && !text.ends_with(".pt2") && !std::filesystem::is_directory(path, ignored)) return text;
   return path.string();
 }
 

@@ -146,11 +146,12 @@ void copy_model_file(const Path& source, const Path& name, const Path& folder, s
 }
 
 void write_model_folder(const Path& folder, const ModelFolderContents& contents) {
+  make_folder(folder);
+  if (contents.adapter) write_adapter_config(folder, *contents.adapter);
+  if (contents.config_json.empty()) return;
   const Json config = saved_config(contents);
   const Json generation = saved_generation_config(contents, config);
-  make_folder(folder);
   write_json(folder / (contents.adapter ? kAdaptedConfigName : kConfigName), config);
-  if (contents.adapter) write_adapter_config(folder, *contents.adapter);
   if (contents.generates) write_json(folder / kGenerationConfigName, generation);
   write_tokenizer(folder, contents);
 }

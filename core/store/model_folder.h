@@ -21,7 +21,7 @@ constexpr std::string_view kGenerationConfigName = "generation_config.json";
 std::span<const std::string_view> tokenizer_file_names();
 
 struct ModelFolderContents {
-  std::string config_json;           // saved with its keys in the same order
+  std::string config_json;           // saved with its keys in the same order; empty for a user's own module
   DType dtype = DType::f32;          // of the saved weights
   Path source_folder;                // whose generation_config.json is kept; may be empty
   std::optional<int64_t> end_token;  // joins the generation config's end tokens

@@ -99,10 +99,11 @@ class ModelSource::Repository {
   std::optional<Listing> listing_;
 };
 
-ModelSource::ModelSource(const std::string& name, const std::string& revision, HubSettings settings) {
+ModelSource::ModelSource(const std::string& name, const std::string& revision, HubSettings settings,
+                         bool is_state_dict) {
   std::error_code error;
   const auto status = std::filesystem::status(name, error);
-  if (std::filesystem::is_directory(status)) {
+  if (std::filesystem::is_directory(status) || (is_state_dict && is_file(name))) {
     folder_ = std::filesystem::absolute(name);
     return;
   }

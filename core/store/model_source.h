@@ -14,7 +14,8 @@ class ModelSource {
   // A folder of that name wins over the hub. For a hub name this pins `revision` (empty: main) to a commit and
   // fetches the small files that the repository has: config.json, generation_config.json, the tokenizer's and the chat
   // templates. With those cached it costs one request, and none if `revision` is a commit.
-  ModelSource(const std::string& name, const std::string& revision, HubSettings settings);
+  // A module's state_dict is a file, which then stands in the place of the folder.
+  ModelSource(const std::string& name, const std::string& revision, HubSettings settings, bool is_state_dict = false);
   ModelSource(ModelSource&&) noexcept;
   ModelSource& operator=(ModelSource&&) noexcept;
   ~ModelSource();

@@ -136,31 +136,45 @@ int64_t bytes_of(const TensorToSave& tensor) {
   return bytes;
 }
 
-HeaderJson header_entry(const TensorToSave& tensor, int64_t offset) {
-  const auto* const format = std::ranges::find(kDTypes, std::optional(tensor.dtype), &FormatDType::dtype);
-  ensure(format != kDTypes.end(), "'{}' cannot be saved as {}", tensor.name, name_of(tensor.dtype));
-  return {{"dtype", format->name}, {"shape", tensor.shape}, {"data_offsets", {offset, offset + bytes_of(tensor)}}};
+StoredTensor stored_form(const TensorToSave& tensor) {
+  return {tensor.name, tensor.dtype, std::string(format_dtype_of(tensor.dtype)), tensor.shape, 0, bytes_of(tensor)};
+}
+
+HeaderJson header_entry(const StoredTensor& tensor, int64_t offset) {
+  return {
+      {"dtype", tensor.format_dtype}, {"shape", tensor.shape}, {"data_offsets", {offset, offset + tensor.size_bytes}}};
 }
 
 ShardLayout lay_out_shard(std::string name, std::vector<const TensorToSave*> tensors) {
   // With the wider dtypes first and the header padded, every tensor is aligned for readers that map the file.
   std::ranges::stable_sort(tensors, std::greater(),
                            [](const TensorToSave* tensor) { return element_bytes(tensor->dtype); });
+  std::vector<StoredTensor> stored;
+  int64_t data_bytes = 0;
+  for (const TensorToSave* tensor : tensors) data_bytes += stored.emplace_back(stored_form(*tensor)).size_bytes;
+  std::string header = safetensors_header(stored);
+  const int64_t size_bytes = std::ssize(header) + data_bytes;
+  return {std::move(name), std::move(header), size_bytes};
+}
+
+}  // namespace
+
+std::string_view format_dtype_of(DType dtype) {
+  return std::ranges::find(kDTypes, std::optional(dtype), &FormatDType::dtype)->name;
+}
+
+std::string safetensors_header(std::span<const StoredTensor> tensors) {
   HeaderJson header;
   header["__metadata__"]["format"] = "pt";
-  int64_t data_bytes = 0;
-  for (const TensorToSave* tensor : tensors) {
-    header[tensor->name] = header_entry(*tensor, data_bytes);
-    data_bytes += bytes_of(*tensor);
+  for (int64_t offset = 0; const StoredTensor& tensor : tensors) {
+    header[tensor.name] = header_entry(tensor, offset);
+    offset += tensor.size_bytes;
   }
   std::string text = dump_json(header);
   const int64_t length = round_up(std::ssize(text), 8);
   text.resize(length, ' ');
-  text.insert(0, reinterpret_cast<const char*>(&length), kLengthBytes);
-  return {std::move(name), std::move(text), kLengthBytes + length + data_bytes};
+  return text.insert(0, reinterpret_cast<const char*>(&length), kLengthBytes);
 }
-
-}  // namespace
 
 std::optional<DType> any_dtype_of(const StoredTensor& tensor) {
   const auto* const known = std::ranges::find(kDTypes, tensor.format_dtype, &FormatDType::name);
@@ -211,7 +225,7 @@ WeightLayout lay_out_weights(std::span<const TensorToSave> tensors, int64_t max_
     ensure(names.insert(tensor.name).second, "'{}' is saved twice", tensor.name);
     // The limit is on the file, so a tensor also pays for its entry in the header, at its longest.
     const std::string entry =
-        dump_json(HeaderJson(tensor.name)) + ":," + dump_json(header_entry(tensor, max_shard_bytes));
+        dump_json(HeaderJson(tensor.name)) + ":," + dump_json(header_entry(stored_form(tensor), max_shard_bytes));
     const int64_t bytes = bytes_of(tensor) + std::ssize(entry);
     if (!is_adapter && !groups.back().empty() && shard_bytes + bytes > max_shard_bytes) {
       groups.emplace_back();

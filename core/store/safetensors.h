@@ -30,6 +30,11 @@ struct StoredTensor {
 // Unlike `tensor.dtype`, this gives the integer types that redco has too.
 std::optional<DType> any_dtype_of(const StoredTensor& tensor);
 
+std::string_view format_dtype_of(DType dtype);
+
+// All the bytes of a file that come before these tensors, which follow each other.
+std::string safetensors_header(std::span<const StoredTensor> tensors);
+
 // A file's tensors, in file order. They must cover the bytes after the header exactly.
 std::vector<StoredTensor> read_safetensors_header(const File& file);
 

@@ -12,6 +12,7 @@
 #include "core/base/text.h"
 #include "core/store/adapter.h"
 #include "core/store/missing_weights.h"
+#include "core/store/state_dict.h"
 
 namespace redco {
 namespace {
@@ -37,12 +38,40 @@ void reserve(const File& file, int64_t bytes) {
   fail_run("{}: cannot make room for {}: {}", file.path().string(), format_bytes(bytes), cause);
 }
 
+// The pages that it has read leave the process again, since no plan has room for them.
+void read_array(const Array& array, const Region& region, std::span<float> target) {
+  constexpr int64_t kElementsBetweenReleases = 256 * kKiB;
+  const bool is_row_major = array.is_row_major();
+  for_each_element(region, [&](int64_t place, int64_t element) {
+    const char* source = is_row_major ? array.bytes.view.data() + element * array.type->bytes : array.address(element);
+    target[place] = static_cast<float>(array.type->load(source));
+    if ((place + 1) % kElementsBetweenReleases == 0) array.bytes.release_pages();
+  });
+  array.bytes.release_pages();
+}
+
 }  // namespace
 
 WeightFiles::WeightFiles(Path folder, File::Mode mode) : folder_(std::move(folder)) {
   ensure(mode != File::Mode::create, "weight files are created by create_weight_files");
+  if (is_file(folder_)) {
+    open_state_dict();
+    return;
+  }
   open_all(mode);
   join_tensors();
+}
+
+void WeightFiles::open_state_dict() {
+  for (auto& [name, array] : map_state_dict(folder_)) {
+    StoredTensor tensor{.name = name, .format_dtype = std::string(array.type->name), .shape = array.sizes};
+    const DType dtype =
+        array.type->kind == NumberType::Kind::real ? any_dtype_of(tensor).value_or(DType::f32) : DType::f32;
+    tensor.dtype = dtype;
+    tensor.size_bytes = array.count() * element_bytes(dtype);
+    places_.emplace(name, entries_.size());
+    entries_.push_back({.tensor = tensors_.emplace_back(std::move(tensor)), .array = std::move(array)});
+  }
 }
 
 void WeightFiles::open_all(File::Mode mode) {
@@ -158,6 +187,7 @@ std::optional<Nf4Scales> WeightFiles::nf4_scales(std::string_view name) const {
 
 void WeightFiles::read_entry(const Entry& entry, const Region& region, std::span<float> target) const {
   const StoredTensor& tensor = entry.tensor;
+  if (entry.array) return read_array(*entry.array, region, target);
   if (!entry.kind)
     return read_region(files_[entry.file], tensor.start_byte, tensor.dtype.value_or(DType::f32), region, target.data());
   const auto piece = [&](int64_t index) -> const Entry& { return entries_[entry.pieces[index]]; };

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/base/array.h"
 #include "core/base/file.h"
 #include "core/store/joined_tensors.h"
 #include "core/store/region.h"
@@ -20,6 +21,7 @@ namespace redco {
 class WeightFiles {
  public:
   // Opens an adapter's file or model.safetensors, or else the shards that the index names, and checks every header.
+  // In the place of a folder it takes a file with a module's state_dict, and shows integers in that as floats.
   explicit WeightFiles(Path folder, File::Mode mode = File::Mode::read);
 
   const Path& folder() const { return folder_; }
@@ -50,9 +52,11 @@ class WeightFiles {
     std::optional<JoinedTensor::Kind> kind;  // if it is joined from other entries
     std::vector<size_t> pieces;
     std::shared_ptr<const FourBitTensor> four_bits;
+    std::optional<Array> array;  // if it is of a state_dict
   };
 
   void open_all(File::Mode mode);
+  void open_state_dict();
   void open(const Path& path, File::Mode mode);
   void join_tensors();
   const Entry& checked_entry(std::string_view name, const Region& region, int64_t floats) const;

@@ -7,6 +7,7 @@
 #include "core/job/step_batches.h"
 #include "core/optim/optimizer.h"
 #include "core/tasks/metrics.h"
+#include "core/train/module_steps.h"
 #include "core/train/prediction.h"
 
 namespace redco {
@@ -69,10 +70,10 @@ class Evaluation {
     std::vector<Row> rows;
     const Batch batch = fill_batch(job_, source_, collation_, rows);
     collation_.rows_before += std::ssize(rows);
-    const ForwardResults results = run_({ProgramKind::evaluation}, batch);
+    ForwardResults results = run_({ProgramKind::evaluation}, batch);
     loss_sum_ += static_cast<double>(results.scalars.at(kLossResult)) * static_cast<double>(batch.trained_tokens);
     trained_tokens_ += batch.trained_tokens;
-    if (task_.tally != nullptr) task_.tally(batch, collation_.shape, results.scores, tally_);
+    if (task_.tally != nullptr) task_.tally(batch, collation_.shape, results.scores(), tally_);
     if (scorer_) add_answers(rows, *scorer_);
   }
 
@@ -112,6 +113,7 @@ class Evaluation {
 
 Measures evaluate_model(const LoadedJob& job, const RunForward& run, const EvaluationProgress& progress) {
   if (!job.dataset) fail_internal("the job has no data to evaluate on");
+  if (job.model.module != nullptr) return evaluate_module(job, rows_to_evaluate(*job.dataset), run, progress);
   Evaluation evaluation(job, *job.dataset, run);
   while (evaluation.rows_done() < evaluation.row_count()) {
     if (!progress(evaluation.rows_done(), evaluation.row_count())) return {};

@@ -25,7 +25,7 @@ void predict_rows(const LoadedJob& job, int64_t count, const std::function<Row(i
         collation.row_numbers.push_back(collation.rows_before + index);
       }
       const auto run_pass = [&](int pass, const Batch& batch) {
-        return run({ProgramKind::prediction, static_cast<int>(shape), pass}, batch).scores;
+        return run({ProgramKind::prediction, static_cast<int>(shape), pass}, batch).scores();
       };
       std::vector<Prediction> predictions = task_of(job.task()).predict(rows, collation, run_pass);
       for (size_t row = 0; row < rows.size(); ++row)

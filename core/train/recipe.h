@@ -24,7 +24,7 @@ struct StepReport {
   float grad_norm = 0;
   int64_t tokens = 0;
   int64_t trained_tokens = 0;
-  std::optional<float> expert_imbalance;
+  Measures others;
 };
 
 // Builds the batches that need no weights. It runs on another thread while the step before is under way, so it may
@@ -38,10 +38,16 @@ struct Recipe {
 };
 
 // The job and the runner outlive the recipe.
-Recipe recipe_for(const LoadedJob& job, Runner& runner);
+Recipe recipe_for(const LoadedJob& job, Runner& runner, const RowSource& rows);
 
 // Each is in its own file.
 Recipe supervised_recipe(const LoadedJob& job, Runner& runner);
+
+Recipe module_recipe(const LoadedJob& job, Runner& runner, RowSource rows);
+
+// Runs a step's program on a batch that lacks only what `add_step_inputs` adds.
+StepReport run_step_program(Runner& runner, ProgramBatch& step_batch, int64_t step, double learning_rate,
+                            uint64_t seed);
 
 // Adds what a step's program reads besides the data: the step's number, its learning rate and its random key.
 void add_step_inputs(Batch& batch, int64_t step, double learning_rate, uint64_t seed);

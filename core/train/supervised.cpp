@@ -31,13 +31,7 @@ Recipe supervised_recipe(const LoadedJob& job, Runner& runner) {
     return batches;
   };
   auto run = [&job, &runner](StepData& data, int64_t step, double learning_rate) {
-    auto& [program, batch] = data.batches[0];
-    add_step_inputs(batch, step, learning_rate, job.spec.seed);
-    const StepResults results = runner.run(program, batch);
-    if (runner.world().rank() != 0) return StepReport{};
-    StepReport report{results.at(kLossResult), results.at(kGradientNormResult), batch.tokens, batch.trained_tokens};
-    if (results.contains(kExpertImbalanceResult)) report.expert_imbalance = results.at(kExpertImbalanceResult);
-    return report;
+    return run_step_program(runner, data.batches[0], step, learning_rate, job.spec.seed);
   };
   return {std::move(collate_one), std::move(run)};
 }

@@ -12,6 +12,7 @@
 #include "core/runtime/initial_states.h"
 #include "core/runtime/state_pieces.h"
 #include "core/train/evaluation.h"
+#include "core/train/module_steps.h"
 #include "core/train/prefetcher.h"
 
 namespace redco {
@@ -49,6 +50,7 @@ class Trainer {
         saver_(saver),
         watchdog_(watchdog),
         hooks_(hooks),
+        recipe_(recipe_for(job, runner, dataset.row_source())),
         order_(batch_order(job.spec, dataset.rows())),
         prefetcher_(dataset.row_source(), order_, start.progress.rows_seen, recipe_.collate) {
     if (is_rank_0()) log_.emplace(job.spec.output_dir, progress_.step);
@@ -92,6 +94,10 @@ class Trainer {
     hooks_.run_step([&] { report = recipe_.run(data, progress_.step, progress_.learning_rate); });
     watchdog_.enter(Stage::between_steps, progress_.step);
 
+    if (job_.spec.privacy.is_on()) {
+      note_spending(ledger_, order_, std::exchange(accounted_steps_, progress_.step), progress_.step);
+      report.others.emplace_back("epsilon", ledger_.epsilon());
+    }
     const Clock::time_point end = Clock::now();
     const double step_seconds = seconds_between(std::exchange(last_step_end_, end), end);
     progress_.seconds += step_seconds;
@@ -103,7 +109,7 @@ class Trainer {
             .epoch = epoch_after(order_, step_at(order_, progress_.rows_seen)),
             .tokens = report.tokens,
             .trained_tokens = report.trained_tokens,
-            .expert_imbalance = report.expert_imbalance};
+            .others = std::move(report.others)};
   }
 
   // The update skips a step whose gradient is not finite. Too many of those in a row end the run.
@@ -210,13 +216,15 @@ class Trainer {
   Watchdog& watchdog_;
   const TrainingHooks& hooks_;
 
-  const Recipe recipe_ = recipe_for(job_, runner_);
+  const Recipe recipe_;
   const BatchOrder order_;
   Prefetcher prefetcher_;
 
   RunProgress progress_ = start_.progress;
   std::optional<MetricsLog> log_;  // on rank 0
-  int skipped_steps_ = 0;          // in a row
+  PrivacyLedger ledger_{job_.spec.privacy};
+  int64_t accounted_steps_ = 0;
+  int skipped_steps_ = 0;  // in a row
   Clock::time_point last_step_end_ = Clock::now();
   Clock::time_point last_save_ = last_step_end_;
 };

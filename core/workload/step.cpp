@@ -5,6 +5,8 @@
 #include "core/base/error.h"
 #include "core/device/has_kernel.h"
 #include "core/ir/decompose.h"
+#include "core/ir/ops/fused/convolution.h"
+#include "core/ir/ops/fused/norm.h"
 #include "core/ir/precision.h"
 #include "core/ir/verify.h"
 #include "core/optim/optimizer.h"
@@ -24,7 +26,11 @@ Graph adapted(Graph forward, const Model& model, BatchShape shape, const JobSpec
   if (spec.lora.is_on()) forward = add_adapters(forward, model, spec, is_training);
   freeze_parameters(forward, model, spec, is_training);
   if (is_training && needs_token_keys(shape)) forward = draw_by_token(forward, task_in(spec).inputs({shape}));
-  return decompose(std::move(forward), std::not_fn(has_kernel));
+  // These kernels sum their weights' gradients over the rows, which privacy needs apart.
+  const bool keeps_rows_apart = is_training && spec.privacy.is_on();
+  return decompose(std::move(forward), [&](const Op& op) {
+    return !has_kernel(op) || (keeps_rows_apart && (op.is<Norm>() || op.is<Convolution>()));
+  });
 }
 
 Graph loss_graph(const Model& model, BatchShape shape, const JobSpec& spec, bool is_training) {
@@ -36,7 +42,7 @@ Graph loss_graph(const Model& model, BatchShape shape, const JobSpec& spec, bool
   routers.wants_balance = balance_weight > 0;
   Value loss = task_in(spec).loss(root, model, shape);
   if (routers.balance_loss) loss = loss + scale(routers.balance_loss, static_cast<float>(balance_weight));
-  graph.results = {{kLossResult, loss.id}};
+  graph.results.insert(graph.results.begin(), {kLossResult, loss.id});
   if (routers.imbalance) graph.results.push_back({kExpertImbalanceResult, routers.imbalance.id});
   return adapted(std::move(graph), model, shape, spec, is_training);
 }
@@ -83,12 +89,14 @@ std::vector<Graph> build_prediction(const Model& model, BatchShape shape, const 
 }
 
 BatchShape batch_shape_of(const Graph& step) {
+  BatchShape found{.rows = 1, .length = 1};
   for (const ValueInfo& value : step.values) {
     const Shape& shape = value.type.shape;
     if (shape.size() >= 2 && shape[0].name == kBatchDim && shape[1].name == kSequenceDim)
       return {shape[0].size, shape[1].size};
+    if (has_dim(shape, kBatchDim)) found.rows = dim_named(shape, kBatchDim).size;
   }
-  fail_internal("a step has no tokens");
+  return found;
 }
 
 std::vector<double> flops_of_blocks(const Graph& step) {

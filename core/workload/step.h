@@ -24,7 +24,7 @@ Graph build_evaluation(const Model& model, BatchShape shape, const JobSpec& spec
 // A graph for each of the task's prediction passes.
 std::vector<Graph> build_prediction(const Model& model, BatchShape shape, const JobSpec& spec, WeightsAre weights);
 
-// The batch that a graph takes. Only `rows` and `length` are set.
+// The batch that a graph takes. Only `rows` and `length` are set, the second to 1 if it has no tokens.
 BatchShape batch_shape_of(const Graph& step);
 
 // For each block, the FLOPs of its products, forward and backward.

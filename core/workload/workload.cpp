@@ -23,12 +23,19 @@ Workload build_workload(const Model& model, const JobSpec& spec, const WorkloadS
   const bool trains = !shapes.steps.empty();
   std::vector<NamedGraph> graphs;
   if (trains) graphs.push_back({{ProgramKind::step}, build_training_step(model, shapes.steps[0].shape, spec)});
+  for (int index = 0; index < std::ssize(shapes.short_steps); ++index)
+    graphs.push_back(
+        {{ProgramKind::short_step, index}, build_training_step(model, {shapes.short_steps[index], 1}, spec), 0});
   const WeightsAre weights = trains ? WeightsAre::in_training : WeightsAre::fixed;
   const double forward_runs = trains ? 0 : 1;
   if (shapes.evaluation) {
     graphs.push_back(
         {{ProgramKind::evaluation}, build_evaluation(model, *shapes.evaluation, spec, weights), forward_runs});
   }
+  for (int index = 0; index < std::ssize(shapes.short_evaluations); ++index)
+    graphs.push_back({{ProgramKind::evaluation, index + 1},
+                      build_evaluation(model, {shapes.short_evaluations[index], 1}, spec, weights),
+                      0});
   for (int index = 0; index < std::ssize(shapes.prediction); ++index) {
     const auto& [shape, share] = shapes.prediction[index];
     std::vector<Graph> passes = build_prediction(model, shape, spec, weights);

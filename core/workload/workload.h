@@ -10,7 +10,7 @@
 
 namespace redco {
 
-enum class ProgramKind : uint8_t { step, evaluation, prediction };
+enum class ProgramKind : uint8_t { step, evaluation, prediction, short_step };
 
 // Names a graph, and the program that is compiled from it. `shape` tells those of one kind apart. In generation,
 // pass 0 reads the prompts and pass 1 adds a token.
@@ -28,6 +28,10 @@ struct WorkloadShapes {
   BatchSample sample;            // none if every batch is taken to be the largest
   std::optional<BatchShape> evaluation;
   std::vector<PredictionShape> prediction;
+
+  // A user's own module takes no padding rows, so a batch with fewer has a program of its own. The evaluations' shapes
+  // count from 1.
+  std::vector<int64_t> short_steps, short_evaluations;
 };
 
 struct NamedGraph {

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "backends/cpu/parallel.h"
+#include "core/device/image_convolution.h"
 #include "core/device/kernel_call.h"
 #include "core/device/kernel_ops.h"
 #include "core/device/portable_kernels.h"
+#include "core/device/sparse_kernels.h"
 
 namespace redco::cpu {
 
@@ -51,7 +53,11 @@ void run_work(const Work& work, int threads) {
   parallel_rows(threads, work.count, work.item_size, [&](int64_t item) { run_item(work, item); });
 }
 
-// The ops of core/device/portable_kernels.h.
+inline void run(const DistinctIds& op, const KernelCall& call, int threads) {
+  for (const DistinctIdsWork& pass : passes_of(op, call)) run_work(pass, threads);
+}
+
+// The ops whose items both back ends share.
 template <typename PortableOp, typename = decltype(work_items(PortableOp(), KernelCall()))>
 void run(const PortableOp& op, const KernelCall& call, int threads) {
   run_work(work_items(op, call), threads);

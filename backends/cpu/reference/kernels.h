@@ -27,11 +27,14 @@ void run(const CacheWrite& op, const KernelCall& call);
 void run(const Update& op, const KernelCall& call);
 void run(const CompactUpdate& op, const KernelCall& call);
 void run(const Dequantize& op, const KernelCall& call);
+void run(const DistinctIds& op, const KernelCall& call);
+void run(const SparseUpdate& op, const KernelCall& call);
 
 void run(const Reduce& op, const KernelCall& call);
 void run(const Scan& op, const KernelCall& call);
 void run(const TopK& op, const KernelCall& call);
 void run(const Contract& op, const KernelCall& call);
+void run(const Convolution& op, const KernelCall& call);
 void run(const Scatter& op, const KernelCall& call);
 void run(const Norm& op, const KernelCall& call);
 void run(const NormGrad& op, const KernelCall& call);

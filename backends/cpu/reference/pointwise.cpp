@@ -35,6 +35,8 @@ double work_out(const ScalarStep& step, double a, double b, double c) {
     case Code::tanh: return std::tanh(a);
     case Code::sigmoid: return 1 / (1 + std::exp(-a));
     case Code::erf: return std::erf(a);
+    case Code::sin: return std::sin(a);
+    case Code::cos: return std::cos(a);
     case Code::to_integer: return std::isnan(a) ? 0 : std::trunc(std::clamp<double>(a, INT32_MIN, INT32_MAX));
     case Code::to_float: return a;
     case Code::load: break;

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "backends/cuda/kernels/launch.cuh"
+#include "core/device/image_convolution.h"
 #include "core/device/portable_kernels.h"
+#include "core/device/sparse_kernels.h"
 
 namespace redco::cuda::kernels {
 
@@ -42,6 +44,10 @@ __global__ void run_items(const __grid_constant__ Work work) {
 template <typename Work>
 void run_work(Queue queue, const Work& work) {
   launch(queue, run_items<Work>, thread_for_each(work.count), work);
+}
+
+inline void run(Queue queue, const DistinctIds& op, const KernelCall& call) {
+  for (const DistinctIdsWork& pass : passes_of(op, call)) run_work(queue, pass);
 }
 
 template <typename PortableOp, typename = decltype(work_items(PortableOp(), KernelCall()))>

@@ -45,7 +45,8 @@ void add_real_expressions(KernelCaseList& list) {
   list.add("accumulate", scaled).in({a, b, c}).out({a, b, c}).accumulating();
 
   const std::pair<const char*, Expr (*)(const Expr&)> functions[] = {
-      {"exp", exp}, {"log", log}, {"log1p", log1p}, {"tanh", tanh}, {"sigmoid", sigmoid}, {"erf", erf}};
+      {"exp", exp},         {"log", log}, {"log1p", log1p}, {"tanh", tanh},
+      {"sigmoid", sigmoid}, {"erf", erf}, {"sin", sin},     {"cos", cos}};
   const Extent few = KernelCaseList::dim("few", 49);
   for (const auto& each : functions) {
     const Pointwise op = op_of([&](auto x, auto) { return each.second(x); });

@@ -8,6 +8,7 @@
 #include "core/device/check/attention_cases.h"
 #include "core/device/check/compact_cases.h"
 #include "core/device/check/expert_cases.h"
+#include "core/device/check/module_cases.h"
 #include "core/device/kernel_ops.h"
 
 namespace redco {
@@ -335,7 +336,8 @@ std::vector<KernelCase> draw_cases(uint64_t seed, DType dtype, Sizing sizing) {
                          add_softmaxes,
                          add_expert_cases,
                          add_linear_attention_cases,
-                         add_compact_cases}) {
+                         add_compact_cases,
+                         add_module_cases}) {
     add(list);
   }
   if (dtype == f32) add_updates(list);

@@ -88,8 +88,9 @@ std::vector<Buffer> make_buffers(const KernelCase& test) {
     buffers.push_back(make_buffer(fmt::format("input {}", input), call.inputs[input], test.aligned, kPoison));
     set_elements(buffers.back(), test.inputs[input]);
     const int tensor_input = input - Update::kScalarCount;
-    buffers.back().is_result = tensor_input > 0 && (update != nullptr ? tensor_input % update->inputs_per_tensor() != 0
-                                                                      : call.op.is<CompactUpdate>());
+    buffers.back().is_result =
+        tensor_input > 0 && (update != nullptr ? tensor_input % update->inputs_per_tensor() != 0
+                                               : call.op.is<CompactUpdate>() || call.op.is<SparseUpdate>());
   }
   for (size_t output = 0; output < call.outputs.size(); ++output) {
     const TensorView& view = call.outputs[output];

@@ -175,6 +175,9 @@ Expr log1p(const Expr& a) { return of_real(Code::log1p, a); }
 Expr tanh(const Expr& a) { return of_real(Code::tanh, a); }
 Expr sigmoid(const Expr& a) { return of_real(Code::sigmoid, a); }
 Expr erf(const Expr& a) { return of_real(Code::erf, a); }
+Expr sin(const Expr& a) { return of_real(Code::sin, a); }
+Expr cos(const Expr& a) { return of_real(Code::cos, a); }
+Expr step_of(const ScalarStep& step, std::vector<Expr> operands) { return of_step(step, std::move(operands)); }
 Expr to_integer(const Expr& a) { return is_whole_number(a) ? a : of_real(Code::to_integer, a); }
 
 Expr to_real(const Expr& a) {

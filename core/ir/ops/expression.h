@@ -61,8 +61,13 @@ Expr log1p(const Expr& a);
 Expr tanh(const Expr& a);
 Expr sigmoid(const Expr& a);
 Expr erf(const Expr& a);
+Expr sin(const Expr& a);
+Expr cos(const Expr& a);
 Expr to_integer(const Expr& a);  // rounds towards zero
 Expr to_real(const Expr& a);
+
+// Any step but a load or a constant, on operands of the kinds that it takes.
+Expr step_of(const ScalarStep& step, std::vector<Expr> operands);
 
 // The expression in a chosen dtype and shape. One that is too long for a node takes several.
 Value pointwise(Graph& graph, const Expr& expression, const TensorType& type);

@@ -92,7 +92,7 @@ double Scatter::bytes(const OperandBytes& operands) const {
   return operands.accumulates ? 3 * operands.inputs[0] : operands.inputs[0] + operands.inputs[1] + operands.outputs[0];
 }
 
-Value gather(Value x, Symbol dim, Value ids) { return add_gather({}, x, dim, ids); }
+Value gather(Value x, Symbol dim, Value ids, int64_t frozen_row) { return add_gather({frozen_row}, x, dim, ids); }
 
 Value scatter(Value terms, const Shape& shape, Symbol dim, Value ids) {
   const Dim row = dim_named(shape, dim);

@@ -31,7 +31,7 @@ struct Scatter {
 
 // x at the indices `ids` along `dim`, or zero for one that is out of range. The other dimensions that the two share go
 // together, and the rest of those of `ids` take the place of `dim`.
-Value gather(Value x, Symbol dim, Value ids);
+Value gather(Value x, Symbol dim, Value ids, int64_t frozen_row = -1);
 
 // The transpose of that, for an x of `shape`: adds each element of `terms` to the place that it would be read from.
 Value scatter(Value terms, const Shape& shape, Symbol dim, Value ids);

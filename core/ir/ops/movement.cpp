@@ -38,6 +38,24 @@ Gradients Rename::gradient(const Backward& node) const {
   return {dy.graph->add(Rename{}, {dy}, node.inputs[0].type())};
 }
 
+// It does not compare the runs' sizes, since the planner changes the number of rows in a finished graph.
+bool Reshape::fits(const Signature& signature) const {
+  return signature.has_counts(1, 1) &&
+         shared(signature.inputs[0], signature.outputs[0]) == shared(signature.outputs[0], signature.inputs[0]);
+}
+
+OpRules Reshape::rules(const Signature& signature) const {
+  const Shape& from = signature.inputs[0];
+  const Shape& to = signature.outputs[0];
+  OpRules rules = rules_of_view();
+  rules.whole = names_of(concat(without(from, to), without(to, from)));
+  return rules;
+}
+
+Gradients Reshape::gradient(const Backward& node) const {
+  return {reshape(node.output_gradients[0], node.inputs[0].shape())};
+}
+
 OpRules StopGradient::rules(const Signature& /*signature*/) const {
   OpRules rules = rules_of_view();
   rules.constant_inputs = {0};
@@ -115,6 +133,12 @@ Value rename(Value x, const Shape& from, const Shape& to) {
     if (const int position = find_dim(from, dim.name); position >= 0) dim.name = to.at(position).name;
   }
   return type.shape == x.shape() ? x : x.graph->add(Rename{}, {x}, type);
+}
+
+Value reshape(Value x, const Shape& shape) {
+  ensure(element_count(x.shape()) == element_count(shape), "[{}] cannot be [{}]", to_string(x.shape()),
+         to_string(shape));
+  return x.shape() == shape ? x : x.graph->add(Reshape{}, {x}, {x.dtype(), shape});
 }
 
 Value stop_gradient(Value x) { return x.graph->add(StopGradient{}, {x}, x.type()); }

@@ -14,6 +14,16 @@ struct Rename {
   Gradients gradient(const Backward& node) const;
 };
 
+// The same bytes, with some runs of adjacent dimensions cut or joined in another way, under new names. Those stay
+// whole.
+struct Reshape {
+  static constexpr std::string_view kName = "reshape";
+
+  bool fits(const Signature& signature) const;
+  OpRules rules(const Signature& signature) const;
+  Gradients gradient(const Backward& node) const;
+};
+
 // The same bytes, through which no gradient flows: PyTorch's detach.
 struct StopGradient {
   static constexpr std::string_view kName = "stop_gradient";
@@ -103,6 +113,7 @@ std::string_view name_of(Reshard::Kind kind);
 
 Value rename(Value x, Symbol from, Symbol to);
 Value rename(Value x, const Shape& from, const Shape& to);  // several at once
+Value reshape(Value x, const Shape& shape);
 Value stop_gradient(Value x);
 Value cast(Value x, DType dtype);
 Value broadcast(Value x, const Shape& shape);  // `shape` may have x's dimensions in another order

@@ -19,8 +19,8 @@ namespace {
 using Code = ScalarStep::Code;
 
 constexpr auto kStepNames = std::to_array<std::string_view>(
-    {"",  "",     "+",     "-",    "*",   "/",   "min",   "max",  "<",       "<=",  "==",  "where",
-     "-", "sqrt", "floor", "bf16", "exp", "log", "log1p", "tanh", "sigmoid", "erf", "int", "float"});
+    {"",     "",      "+",    "-",   "*",   "/",     "min",  "max",     "<",   "<=",  "==",  "where", "-",
+     "sqrt", "floor", "bf16", "exp", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "int",   "float"});
 
 bool is_infix(Code code) { return operand_count(code) == 2 && code != Code::minimum && code != Code::maximum; }
 
@@ -71,6 +71,8 @@ Expr pull_back(const ScalarStep& step, int position, const Expr& dy, const std::
     case Code::log1p: return dy / (x + 1);
     case Code::tanh: return dy * (1 - y * y);
     case Code::sigmoid: return dy * (y * sigmoid(-x));
+    case Code::sin: return dy * cos(x);
+    case Code::cos: return -(dy * sin(x));
     case Code::erf: return dy * (2 * std::numbers::inv_sqrtpi * exp(-(x * x)));
     default: fail_internal("{} has no gradient", kStepNames.at(static_cast<size_t>(step.code)));
   }
@@ -90,7 +92,7 @@ bool gives_integer(const ScalarStep& step) {
 
 bool Pointwise::is_exact() const {
   return std::ranges::none_of(steps,
-                              [](const ScalarStep& step) { return step.code >= Code::exp && step.code <= Code::erf; });
+                              [](const ScalarStep& step) { return step.code >= Code::exp && step.code <= Code::cos; });
 }
 
 bool Pointwise::fits(const Signature& signature) const {

@@ -34,6 +34,8 @@ struct ScalarStep {
     tanh,
     sigmoid,
     erf,
+    sin,
+    cos,
     to_integer,  // rounds towards zero, and stops at the ends of the range. A NaN gives 0
     to_float,    // of an integer
   };

@@ -113,10 +113,29 @@ class RealCudnn : public testing::TestWithParam<Card> {
     }
   }
 
+  void expect_convolution_accepted(ConvolutionProblem problem) {
+    const Target target{.backend = Backend::cuda, .compute_capability = GetParam().compute_capability};
+    for (const DType dtype : {DType::f32, DType::bf16}) {
+      for (const auto makes : {Convolution::Makes::input, Convolution::Makes::weight, Convolution::Makes::output}) {
+        problem.dtype = dtype;
+        problem.makes = makes;
+        const cuda::ConvolutionAnswer answer =
+            cudnn_->plan_convolution(problem, convolution_workspace_bytes(target, problem));
+        EXPECT_TRUE(answer.run) << name_of(dtype) << ", tensor " << static_cast<int>(makes) << ": " << answer.refusal;
+      }
+    }
+  }
+
  private:
-  std::unique_ptr<cuda::FusedAttention> cudnn_ =
+  std::unique_ptr<cuda::CudnnLibrary> cudnn_ =
       cuda::open_cudnn_for(GetParam().compute_capability, properties_of(GetParam()));
 };
+
+TEST_P(RealCudnn, AcceptsConvolutions) {
+  constexpr ConvolutionProblem::Along kSame{
+      .inputs = 56, .taps = 3, .outputs = 56, .stride = 1, .dilation = 1, .padding = 1};
+  expect_convolution_accepted({.rows = 8, .groups = 1, .in = 64, .out = 64, .down = kSame, .across = kSame});
+}
 
 TEST_P(RealCudnn, AcceptsCausalRows) {
   expect_accepted(kLlama8b, kCausal);

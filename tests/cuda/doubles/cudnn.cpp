@@ -1,4 +1,4 @@
-// The double of cuDNN's attention. Like the real one, it knows only the FusedProblem and the pointers.
+// The double of cuDNN. Like the real one, it knows only the problem and the pointers.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -164,7 +164,7 @@ class FakePlan final : public cuda::FusedPlan {
   int64_t workspace_bytes_;
 };
 
-class FakeCudnn final : public cuda::FusedAttention {
+class FakeCudnn final : public cuda::CudnnLibrary {
  public:
   cuda::FusedAnswer plan(const FusedProblem& problem, int64_t most_workspace_bytes) override {
     const std::lock_guard lock(machine().mutex);
@@ -174,14 +174,37 @@ class FakeCudnn final : public cuda::FusedAttention {
     if (machine().options.cudnn == FakeLibrary::refusing && problem.backward) return {.refusal = "no engine"};
     return {.plan = std::make_unique<FakePlan>(problem, most_workspace_bytes)};
   }
+
+  cuda::ConvolutionAnswer plan_convolution(const ConvolutionProblem& problem, int64_t most_workspace_bytes) override {
+    const std::lock_guard lock(machine().mutex);
+    machine().forbid_capture("cuDNN made a plan");
+    if (machine().options.cudnn == FakeLibrary::refusing) return {.refusal = "no engine"};
+    return {[problem, most_workspace_bytes](cudaStream_t handle, const ConvolutionWork& work, std::byte* workspace) {
+      const cudaError_t status = entry(cudaErrorInvalidValue, [&](Machine& m) {
+        FakeStream& stream = m.stream(handle);
+        require(work.problem == problem, "a convolution runs by another one's plan");
+        const std::array operands{work.input, work.weight, work.output};
+        for (size_t index = 0; index < operands.size(); ++index)
+          m.memory.require(
+              stream.gpu,
+              bytes_at(operands[index].data, problem.element_counts()[index] * element_bytes(problem.dtype)),
+              "an operand of cuDNN's");
+        m.memory.require(stream.gpu, bytes_at(workspace, most_workspace_bytes), "cuDNN's workspace");
+        m.enqueue(stream, {[=] {
+                    std::memset(workspace, 0xff, most_workspace_bytes);
+                    for (int64_t item = 0; item < work.count; ++item) run_item(work, item);
+                  }});
+      });
+      cuda::check(status, "running a convolution");
+    }};
+  }
 };
 
 }  // namespace
 
 cuda::CudnnApi fake_cudnn() {
-  return {[](int /*compute_capability*/) -> std::unique_ptr<cuda::FusedAttention> {
-    return std::make_unique<FakeCudnn>();
-  }};
+  return {
+      [](int /*compute_capability*/) -> std::unique_ptr<cuda::CudnnLibrary> { return std::make_unique<FakeCudnn>(); }};
 }
 
 }  // namespace redco::fake

@@ -1,0 +1,20 @@
+// Zip archives, such as PyTorch's .pt2 and NumPy's .npz.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "core/base/array.h"
+
+namespace redco {
+
+// The most that an archive's compressed files may come to, since those are held in memory.
+constexpr int64_t kMostInflatedBytes = int64_t{4} << 30;
+
+using ZipFiles = std::map<std::string, SharedBytes, std::less<>>;
+
+// A file that is not compressed is a part of `archive`, and is not read. `path` is for errors.
+ZipFiles read_zip(const SharedBytes& archive, const Path& path);
+
+}  // namespace redco
