@@ -26,7 +26,9 @@ Layouts layouts_of(const ConvolutionProblem& p, DType dtype, bool is_weight_free
           Description({p.rows, p.groups * p.out, p.down.outputs, p.across.outputs}, type, Tag::nhwc)};
 }
 
-dnnl::primitive_desc describe_convolution(const ConvolutionProblem& p, const dnnl::engine& engine) {
+// The description refers to what it was made from, so its implementations can be gone through only within `use`.
+template <typename Use>
+auto with_description(const ConvolutionProblem& p, const dnnl::engine& engine, const Use& use) {
   const auto [input, weight, output] = layouts_of(p, DType::f32, /*is_weight_free=*/true);
   const dnnl::memory::dims strides{p.down.stride, p.across.stride};
   const dnnl::memory::dims gaps{p.down.dilation - 1, p.across.dilation - 1};
@@ -39,25 +41,24 @@ dnnl::primitive_desc describe_convolution(const ConvolutionProblem& p, const dnn
   using ToInput = dnnl::convolution_backward_data;
   using ToWeight = dnnl::convolution_backward_weights;
 #if DNNL_VERSION_MAJOR < 3
-  const Forward::primitive_desc forward({kTraining, kDirect, input, weight, output, strides, gaps, padding, padding},
-                                        attributes, engine);
-  if (p.makes == Convolution::Makes::input)
-    return ToInput::primitive_desc({kDirect, input, weight, output, strides, gaps, padding, padding}, attributes,
-                                   engine, forward);
+  const Forward::desc to_output(kTraining, kDirect, input, weight, output, strides, gaps, padding, padding);
+  const ToInput::desc to_input(kDirect, input, weight, output, strides, gaps, padding, padding);
+  const ToWeight::desc to_weight(kDirect, input, weight, output, strides, gaps, padding, padding);
+  const Forward::primitive_desc forward(to_output, attributes, engine);
+  if (p.makes == Convolution::Makes::input) return use(ToInput::primitive_desc(to_input, attributes, engine, forward));
   if (p.makes == Convolution::Makes::weight)
-    return ToWeight::primitive_desc({kDirect, input, weight, output, strides, gaps, padding, padding}, attributes,
-                                    engine, forward);
+    return use(ToWeight::primitive_desc(to_weight, attributes, engine, forward));
 #else
   const Forward::primitive_desc forward(engine, kTraining, kDirect, input, weight, output, strides, gaps, padding,
                                         padding, attributes);
   if (p.makes == Convolution::Makes::input)
-    return ToInput::primitive_desc(engine, kDirect, input, weight, output, strides, gaps, padding, padding, forward,
-                                   attributes);
+    return use(ToInput::primitive_desc(engine, kDirect, input, weight, output, strides, gaps, padding, padding, forward,
+                                       attributes));
   if (p.makes == Convolution::Makes::weight)
-    return ToWeight::primitive_desc(engine, kDirect, input, weight, output, strides, gaps, padding, padding, forward,
-                                    attributes);
+    return use(ToWeight::primitive_desc(engine, kDirect, input, weight, output, strides, gaps, padding, padding,
+                                        forward, attributes));
 #endif
-  return forward;
+  return use(forward);
 }
 
 }  // namespace
@@ -80,7 +81,10 @@ class LibraryConvolutions::Primitives {
 
   Primitive* find(const ConvolutionProblem& problem, int threads) {
     const auto [found, is_new] = cache_.try_emplace(problem);
-    if (is_new) found->second = make(problem, convolution_workspace_bytes({.threads = threads}, problem));
+    if (!is_new) return found->second.get();
+    found->second = with_description(problem, engine_, [&](const dnnl::primitive_desc& description) {
+      return make(problem, description, convolution_workspace_bytes({.threads = threads}, problem));
+    });
     return found->second.get();
   }
 
@@ -104,13 +108,13 @@ class LibraryConvolutions::Primitives {
 
  private:
   // oneDNN lists its ways from the fastest on.
-  std::unique_ptr<Primitive> make(const ConvolutionProblem& problem, int64_t room_bytes) const {
+  std::unique_ptr<Primitive> make(const ConvolutionProblem& problem, dnnl::primitive_desc description,
+                                  int64_t room_bytes) const {
     constexpr std::array<std::array<int, 3>, 3> kArguments{{{DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST},
                                                             {DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST},
                                                             {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}}};
     const auto made = static_cast<size_t>(problem.makes);
     const Layouts ours = layouts_of(problem, problem.dtype, /*is_weight_free=*/false);
-    dnnl::primitive_desc description = describe_convolution(problem, engine_);
     do {
       auto primitive = std::make_unique<Primitive>();
       for (size_t index = 0; index < ours.size(); ++index) {

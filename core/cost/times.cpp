@@ -106,7 +106,7 @@ KernelWork work_of(const KernelCall& call) {
     work.flops = op.flops(call.signature());
   }
   if (op.has_bytes()) {
-    OperandBytes operands{.accumulates = call.outputs[0].accumulate};
+    OperandBytes operands{.accumulates = !call.outputs.empty() && call.outputs[0].accumulate};
     for (const TensorView& view : call.inputs) operands.inputs.push_back(bytes_of(view));
     for (const TensorView& view : call.outputs) operands.outputs.push_back(bytes_of(view));
     work.bytes = op.bytes(operands);
