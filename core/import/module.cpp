@@ -188,6 +188,7 @@ class Importer {
       return trace.steps[id].as<Weight>() == nullptr ? nullptr : &module_.weights[trace.steps[id].as<Weight>()->index];
     };
     const int head = find_head(trace);
+    std::set<int64_t> widened;  // the sizes that a layer has widened its input to
     for (int id = 0; id < std::ssize(trace.steps); ++id) {
       const Step& step = trace.steps[id];
       for (const int input : step.inputs) {
@@ -197,8 +198,12 @@ class Importer {
       if (matrix != nullptr && matrix->sizes.size() == 2 && matrix->roles[0] != kVocabDim &&
           step.as<Product>()->b == "nk") {
         matrix->is_linear = matrix->names[0].ends_with(".weight");
-        if (matrix->sizes[0] != matrix->sizes[1] && module_.blocks[step.block].kind == Block::Kind::layer)
-          matrix->roles[matrix->sizes[0] > matrix->sizes[1] ? 0 : 1] = kFeedForwardDim;
+        const int wider = matrix->sizes[0] > matrix->sizes[1] ? 0 : 1;
+        if (module_.blocks[step.block].kind == Block::Kind::layer && matrix->sizes[wider] > matrix->sizes[1 - wider] &&
+            (wider == 0 || widened.contains(matrix->sizes[1]))) {
+          matrix->roles[wider] = kFeedForwardDim;
+          widened.insert(matrix->sizes[wider]);
+        }
         if (id == head) matrix->roles = {kVocabDim, "in"};
       }
       const Step* spread = step.as<Gathered>() != nullptr ? &trace.steps[step.inputs[0]] : nullptr;

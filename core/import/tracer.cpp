@@ -275,9 +275,13 @@ std::map<std::string, Tensor> trace_program(const ExportedProgram& program, cons
   std::map<int, std::shared_ptr<Storage>> tied;
   for (const GraphInput& input : program.inputs) {
     auto storage = std::make_shared<Storage>(Storage{.input = &input});
-    if (input.kind != GraphInput::Kind::constant)
-      storage = tied.try_emplace(storage->value.emplace(source(input)).id, storage).first->second;
     names[input.tensor] = {storage};
+    if (input.kind == GraphInput::Kind::constant) continue;
+    try {
+      names[input.tensor] = {tied.try_emplace(storage->value.emplace(source(input)).id, storage).first->second};
+    } catch (const Unsupported&) {
+      continue;  // a call that reads it will say so, with its place
+    }
   }
   const Tracer::Names inputs = names;
   Tracer tracer(settings, source, trace);
