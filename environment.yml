@@ -27,6 +27,7 @@ dependencies:
   - xxhash
   - zlib
   - zstd
+  - libarchive
   - libpng
   - libjpeg-turbo
   - libparquet

@@ -167,8 +167,9 @@ int show_dense_data(const JobFacts& facts, const DataOptions& flags) {
                                               {"rows", format_count(summary.totals.rows)}};
   if (summary.held_out.rows > 0) lines.push_back({"held out", counted(summary.held_out.rows, "row")});
   for (const DenseField& column : columns)
-    lines.push_back({column.name, fmt::format("{} numbers, [{}] in each row", column.is_integer ? "whole" : "real",
-                                              fmt::join(column.sizes, ", "))});
+    lines.push_back(
+        {column.name, fmt::format("{} numbers, {} in each row", column.is_integer ? "whole" : "real",
+                                  column.sizes.empty() ? "one" : fmt::format("[{}]", fmt::join(column.sizes, ", ")))});
   if (!summary.ignored_columns.empty()) lines.push_back({"ignoring", join(summary.ignored_columns, ", ")});
   if (!summary.class_names.empty()) lines.push_back({"classes", describe_classes(summary.class_names)});
   if (!flags.json) print_result(format_table(lines, 2));

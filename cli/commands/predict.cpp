@@ -50,8 +50,10 @@ void write_predictions(const PredictFiles& files, const LoadedJob& job, const Ru
   if (rows.count == 0) {
     predict_queries(job, queries, run, write);
   } else {
+    int64_t index = 0;
     predict_module(job, rows, run, [&](const Arrays& batch) {
-      for (int64_t row = 0; row < batch.begin()->second.sizes[0]; ++row) write(row_as_json(batch, row) + "\n");
+      for (int64_t row = 0; row < batch.begin()->second.sizes[0]; ++row)
+        write(row_as_json(batch, row, rows.at(index++)) + "\n");
     });
   }
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
@@ -69,6 +71,10 @@ int run_predict(const JobArguments& arguments, const PredictFiles& files) {
       {"predict", "--input=" + files.input.string(), "--output=" + files.output.string()}, arguments, build_name()};
   command.prepare = [&](JobSpec spec, const std::optional<GivenRanks>& given) {
     check_input(files);
+    if (spec.model.is_module() &&
+        std::ranges::count(std::array{".npz", ".npy", ".csv", ".pt"}, files.output.extension().string()) > 0)
+      fail_input("--output {}: a module's predictions are saved as .jsonl or .safetensors; name one of those",
+                 files.output.string());
     check_outputs({files.output}, spec, {arguments.file.value_or(""), files.input});
     return prepare_prediction(std::move(spec), files.input, given, reporter);
   };

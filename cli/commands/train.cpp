@@ -18,6 +18,7 @@
 #include "cli/version.h"
 #include "core/base/units.h"
 #include "core/job/job_plan.h"
+#include "core/job/module_job.h"
 #include "core/job/source_weights.h"
 #include "core/run/save_room.h"
 
@@ -77,7 +78,7 @@ int run_train_rank(const Path& trace, std::string_view payload, const RankSettin
   malloc_trim(0);
 
   const int64_t steps = start.progress.total_steps;
-  TrainingProgress progress(steps, whole_steps(spec.logging_steps, steps));
+  TrainingProgress progress(steps, whole_steps(spec.logging_steps, steps), reads_dense_rows(spec) ? "rows" : "tokens");
   const auto on_ready = [] {
     defer_stop_signals();
     report_training();

@@ -55,8 +55,8 @@ void TrainingProgress::show(const StepMetrics& metrics) {
 
   const bool is_last = metrics.step == steps_;
   const std::string text = fmt::format(
-      "step {}/{}  loss {:.4f}  {} tokens/s{}", metrics.step, steps_, metrics.loss,
-      format_count(std::llround(mean_tokens_ / mean_seconds_)),
+      "step {}/{}  loss {:.4f}  {} {}/s{}", metrics.step, steps_, metrics.loss,
+      format_count(std::llround(mean_tokens_ / mean_seconds_)), unit_,
       is_last ? "" : "  " + format_duration(mean_seconds_ * static_cast<double>(steps_ - metrics.step)) + " left");
   if (!std::isfinite(metrics.grad_norm)) {
     print_note(fmt::format("step {} changed nothing, because its gradient was not finite", metrics.step));

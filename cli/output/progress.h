@@ -22,13 +22,15 @@ std::vector<std::string> describe_measures(const Measures& measures);
 
 class TrainingProgress {
  public:
-  TrainingProgress(int64_t steps, int64_t logging_steps) : steps_(steps), logging_steps_(logging_steps) {}
+  TrainingProgress(int64_t steps, int64_t logging_steps, const char* unit)
+      : steps_(steps), logging_steps_(logging_steps), unit_(unit) {}
 
   void show(const StepMetrics& metrics);
 
  private:
   int64_t steps_;
   int64_t logging_steps_;
+  const char* unit_;  // of what a step counts as its tokens
   int64_t shown_steps_ = 0;
   double mean_seconds_ = 0;  // these two are over recent steps
   double mean_tokens_ = 0;

@@ -149,7 +149,7 @@ Table job_lines(const LoadedJob& job, const Plan& plan) {
   std::string task(name_of(job.task()));
   if (takes_classes(job.task())) task += fmt::format(" into {} classes", job.config.class_names.size());
   if (job.data.has_rows() && !job.data.summary.used_columns.empty())
-    task += ", from " + join(job.data.summary.used_columns, " and ");
+    task += ", from " + join(job.data.summary.used_columns, job.data.summary.used_columns.size() > 2 ? ", " : " and ");
   if (job.data.has_rows() && !job.data.summary.ignored_columns.empty())
     task += "; ignoring " + join(job.data.summary.ignored_columns, ", ");
   Table lines{{"model", fmt::format("{}, {}, {}{}",

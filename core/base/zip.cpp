@@ -29,14 +29,14 @@ class Utf8Locale {
 
 }  // namespace
 
-ZipFiles read_zip(const SharedBytes& archive, const Path& path) {
+ZipFiles read_zip(const SharedBytes& archive, const Path& path, std::string_view writer) {
   const Utf8Locale locale;
   const std::unique_ptr<::archive, int (*)(::archive*)> reader(archive_read_new(), archive_read_free);
   const auto check = [&](int status) {
     if (status >= ARCHIVE_WARN) return status;
     const char* cause = archive_error_string(reader.get());
-    fail_input("{}: this is not a whole zip archive ({}). Save or copy it again.", path.string(),
-               cause == nullptr ? "it is damaged" : cause);
+    fail_input("{}: this is not a whole zip archive ({}). Copy it again, or save it with {}.", path.string(),
+               cause == nullptr ? "it is damaged" : cause, writer);
   };
   check(archive_read_support_format_zip_seekable(reader.get()));
   check(archive_read_set_options(reader.get(), "zip:ignorecrc32"));  // which would read every file

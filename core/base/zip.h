@@ -14,7 +14,8 @@ constexpr int64_t kMostInflatedBytes = int64_t{4} << 30;
 
 using ZipFiles = std::map<std::string, SharedBytes, std::less<>>;
 
-// A file that is not compressed is a part of `archive`, and is not read. `path` is for errors.
-ZipFiles read_zip(const SharedBytes& archive, const Path& path);
+// A file that is not compressed is a part of `archive`, and is not read. Errors name `path`, and the function that
+// writes such files.
+ZipFiles read_zip(const SharedBytes& archive, const Path& path, std::string_view writer);
 
 }  // namespace redco

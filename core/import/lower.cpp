@@ -256,8 +256,13 @@ class ModuleLowering {
   void add_output(const std::string& name, int id) {
     std::vector<Named> alone{get(id)};
     factoring_.align(alone, {letters_for(alone[0].axes.size())});
-    const Value value = broadcast(cast(alone[0].value, DType::f32), factoring_.shape_of(alone[0].axes));
-    use_ == ModuleUse::prediction ? output(Symbol(name), value) : graph_.results.push_back({Symbol(name), value.id});
+    const auto as_floats = [&](Value x) { return broadcast(cast(x, DType::f32), factoring_.shape_of(alone[0].axes)); };
+    const Value value = alone[0].value;
+    if (use_ != ModuleUse::prediction) return graph_.results.push_back({Symbol(name), as_floats(value).id});
+    if (!trace_.steps[id].is_integer) return output(Symbol(name), as_floats(value));
+    const Value high = value / kHighUnit;
+    output(Symbol(name), as_floats(value - high * kHighUnit));
+    output(Symbol(high_output_of(name)), as_floats(high));
   }
 
   // A step whose numbers are not finite is skipped, and must leave no trace here either.

@@ -11,6 +11,10 @@ enum class ModuleUse : uint8_t { training, evaluation, prediction };
 inline std::string column_input_of(const std::string& column) { return "data." + column; }
 inline std::string whole_input_of(const std::string& column) { return "all." + column; }
 
+// Outputs are floats, so a prediction of integers is two: the multiples of this unit, and under its own name the rest.
+constexpr int kHighUnit = 1 << 16;
+inline std::string high_output_of(const std::string& name) { return name + ":high"; }
+
 // The first two uses give the graph the module's scalars as results, with the loss first. The third outputs the
 // predicted fields by their names.
 void add_module(Graph& graph, const Module& module, int64_t rows, ModuleUse use);

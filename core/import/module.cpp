@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "core/base/text.h"
 #include "core/import/blocks.h"
@@ -84,6 +85,10 @@ class Importer {
                  settings_.file.string(), input.name);
     module_.columns.push_back(
         {input.name, {info.sizes.begin() + 1, info.sizes.end()}, input.is_dynamic, info.is_integer()});
+    if (!info.is_boolean()) return;
+    std::vector<int32_t> elements(module_.columns.back().width());
+    std::iota(elements.begin(), elements.end(), 0);
+    module_.columns.back().ranges.push_back({std::move(elements), 2});
   }
 
   Tensor source_of(const Path& file, const Pt2Archive& archive, const GraphInput& input, Trace& trace) const {
@@ -98,6 +103,10 @@ class Importer {
     }
     if (const auto index = weights_by_name_.find(input.name); index != weights_by_name_.end()) {
       const ModuleWeight& weight = module_.weights[index->second];
+      if (const auto own = archive.state_dict.find(input.name);
+          own != archive.state_dict.end() && own->second.array.sizes != weight.sizes)
+        fail_input("{}: '{}' is {} here, and {} in {}. Export both from the same module.", file.string(), input.name,
+                   describe_sizes(own->second.array.sizes), describe_sizes(weight.sizes), settings_.file.string());
       return {trace, trace.add({Weight{index->second}, weight.sizes, {}, weight.is_integer})};
     }
     const auto& tensors = input.kind == GraphInput::Kind::constant ? archive.constants : archive.state_dict;
@@ -206,9 +215,9 @@ class Importer {
         }
         if (id == head) matrix->roles = {kVocabDim, "in"};
       }
-      const Step* spread = step.as<Gathered>() != nullptr ? &trace.steps[step.inputs[0]] : nullptr;
-      ModuleWeight* table =
-          spread != nullptr && spread->as<Reshaped>() != nullptr ? weight_at(spread->inputs[0]) : nullptr;
+      if (step.as<Gathered>() == nullptr || step.as<Gathered>()->axis != 0) continue;
+      const Step& spread = trace.steps[step.inputs[0]];
+      ModuleWeight* table = weight_at(spread.as<Reshaped>() != nullptr ? spread.inputs[0] : step.inputs[0]);
       if (table != nullptr && table->sizes.size() == 2) table->roles = {kVocabDim, "out"};
     }
   }

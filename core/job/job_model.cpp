@@ -6,6 +6,7 @@
 
 #include "core/base/encoding.h"
 #include "core/base/text.h"
+#include "core/import/module.h"
 #include "core/job/job_tokens.h"
 #include "core/job/module_job.h"
 #include "core/spec/task_kind.h"
@@ -159,6 +160,13 @@ void open_module(JobModel& job, const HubSettings& hub, bool reads_text) {
   job.sources = open_module_sources(spec, job.config.adapter);
   job.config.module = {.file = spec.model.path, .eval_file = spec.model.eval_path, .is_private = spec.privacy.is_on()};
   job.model = model_of_module(job.config.module);
+  std::vector<std::string> arguments;
+  for (const DenseField& column : job.model.module->columns) arguments.push_back(column.name);
+  for (const auto& [name, theirs] : spec.dataset.columns) {
+    if (!spec.tokenizer && std::ranges::count(arguments, name) == 0)
+      fail_input("{}forward takes no '{}'. Its arguments go on the left, and are: {}.", spec.at("dataset.columns"),
+                 name, join(arguments, ", "));
+  }
   job.config.base_vocab_size = job.model.vocab_size;
   job.config.may_leave_tensors = true;
   spec.task = spec.task.value_or(TaskKind::module);

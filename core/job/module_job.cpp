@@ -7,6 +7,7 @@
 #include "core/base/text.h"
 #include "core/import/module.h"
 #include "core/job/job_data.h"
+#include "core/store/pt2_archive.h"
 #include "core/store/safetensors.h"
 #include "core/tasks/module.h"
 
@@ -43,6 +44,9 @@ Model model_of_module(const ModuleSettings& settings) {
 ModelSources open_module_sources(const JobSpec& spec, AdapterConfig& adapter) {
   const auto open = [&](const Path& path, const char* key) {
     if (!is_file(path)) fail_input("{}there is no file {}", spec.at(key), path.string());
+    if (!is_exported_module(path) && path.extension() != ".safetensors")
+      fail_input("{}{} is no .safetensors file. Save the state_dict with safetensors.torch.save_file.", spec.at(key),
+                 path.string());
     return std::make_shared<ModelSource>(path, "", HubSettings{}, /*is_state_dict=*/true);
   };
   const Path& weights = spec.model.weights;

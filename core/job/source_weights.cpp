@@ -9,6 +9,8 @@
 
 #include "core/base/error.h"
 #include "core/job/base_tensors.h"
+#include "core/store/pt2_archive.h"
+#include "core/store/state_dict.h"
 
 namespace redco {
 namespace {
@@ -67,6 +69,27 @@ void check_tensor(const Path& folder, const StoredTensor* tensor, const StoredAs
   if (!tensor->dtype) {
     fail_input("{}: '{}' is stored as {}. Use weights in fp32, bf16 or fp16.", folder.string(), tensor->name,
                tensor->format_dtype);
+  }
+}
+
+// As strictly as load_state_dict, except that one name of a tied tensor is enough.
+void check_state_dict(const Path& file, const Path& exported) {
+  const Arrays given = map_state_dict(file);
+  const Arrays declared = map_state_dict(exported);
+  const auto refuse = [&](const std::string& cause) {
+    fail_input("{}: {}. Save the state_dict of the module that {} was exported from.", file.string(), cause,
+               exported.string());
+  };
+  for (const auto& [name, array] : given) {
+    if (!declared.contains(name)) refuse(fmt::format("it has a '{}', and the module does not", name));
+    if (array.sizes != declared.at(name).sizes)
+      refuse(fmt::format("'{}' is [{}], and the module's is [{}]", name, fmt::join(array.sizes, ", "),
+                         fmt::join(declared.at(name).sizes, ", ")));
+  }
+  for (const auto& entry : declared) {
+    const auto stands_in = [&](const auto& other) { return are_tied(entry.second, declared.at(other.first)); };
+    if (!given.contains(entry.first) && std::ranges::none_of(given, stands_in))
+      refuse(fmt::format("it lacks '{}', which the module has", entry.first));
   }
 }
 
@@ -259,6 +282,7 @@ std::optional<WeightSummary> fetch_checked_weights(const LoadedJob& job) {
   if (!has_pretrained_weights(job.spec, job.sources)) return std::nullopt;
   job.sources.base->fetch_weights();
   if (job.sources.adapter) job.sources.adapter->fetch_weights();
+  if (job.model.module != nullptr) check_state_dict(job.sources.base->folder(), job.spec.model.path);
   const SourceWeights weights(job, job.workload.states());
   if (!job.config.may_leave_tensors) refuse_unread_tensors(job.model, weights.base(), job.workload.states());
   const std::string digest = job.spec.lora.is_on() ? digest_of_weights(weights.base()) : "";

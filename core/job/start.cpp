@@ -146,6 +146,13 @@ StartDecision decide_start_at(const JobOutline& job, const FoundCheckpoint& chec
         "`redco export`.",
         path.string(), difference);
   }
+  if (!is_own && job.spec.privacy.is_on()) {
+    return refusal(
+        "{}{} does not say which privacy.noise_multiplier and global_batch_size its steps had, so a branch could not "
+        "count their epsilon. Make its own run longer, or "
+        "start from the model that `redco export` makes of it and add the two runs' epsilons and deltas.",
+        job.spec.at("privacy.noise_multiplier"), path.string());
+  }
   RunProgress progress = manifest.progress;
   if (!is_own) progress.seconds = 0;
   if (job.data_digest && job.data_digest != manifest.data_digest) {

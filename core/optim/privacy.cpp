@@ -25,7 +25,9 @@ class RowGradients {
     for (const Node& node : graph.nodes) {
       const auto has_rows = [&](ValueId id) { return has_dim(graph.shape(id), kBatchDim); };
       const bool reads_pooled = std::ranges::any_of(node.inputs, [&](ValueId id) { return is_pooled_[id]; });
-      if (node.op.is<Assign>() || (reads_pooled && std::ranges::any_of(node.outputs, has_rows))) refuse(node);
+      const bool needs_all_rows = std::ranges::count(node.rules.whole, Symbol(kBatchDim)) > 0;
+      if (node.op.is<Assign>() || needs_all_rows || (reads_pooled && std::ranges::any_of(node.outputs, has_rows)))
+        refuse(node);
       for (const ValueId id : node.outputs) {
         is_pooled_[id] = !has_rows(id) && (reads_pooled || std::ranges::any_of(node.inputs, has_rows) ||
                                            has_dim(graph.shape(id), kWholeBatchDim));
@@ -56,10 +58,10 @@ class RowGradients {
  private:
   [[noreturn]] void refuse(const Node& node) const {
     fail_input(
-        "{}privacy needs each row's gradient to depend on that row alone, and this module mixes rows, in {}. Use "
-        "GroupNorm in "
-        "the place of BatchNorm, keep no running statistics, and make the loss a plain mean over the rows.",
-        spec_.at("privacy.noise_multiplier"), graph_.blocks[node.site.block].name);
+        "{}privacy needs each row's gradient to depend on that row alone, and {} mixes rows, in a {} of its part '{}'. "
+        "Use GroupNorm in the place of BatchNorm, keep no running statistics, and make the loss a plain mean over the "
+        "rows: divide by a mask's sum within each row.",
+        spec_.at("privacy.noise_multiplier"), spec_.model.path, node.op.name(), graph_.blocks[node.site.block].name);
   }
 
   Value replay(const Node& node, const Inputs& inputs, const Shape& shape) {

@@ -110,6 +110,7 @@ class CostModel {
 
   const Cluster& cluster() const { return prober_.cluster(); }
   int block_count() const { return static_cast<int>(blocks_.size()); }
+  int kind_count() const { return static_cast<int>(kinds_.size()); }
 
   OutlineCosts costs_of(const Outline& given, const ParallelPins& pins, Detail detail);
 

@@ -19,6 +19,9 @@ constexpr int64_t kMostHastyWork = 1'500'000;
 constexpr int64_t kForecastWork = 40;
 constexpr int64_t kProbingWork = 4'000;
 
+// Those two are for the few kinds of block that a transformer has. They grow with the kinds.
+int64_t scaled_work(const CostModel& model, int64_t work) { return work * std::max(1, model.kind_count() - 7); }
+
 // How often a node may learn from an overflow, and propose again.
 constexpr int kMostVerdicts = 5;
 
@@ -237,9 +240,9 @@ void Search::refine(Node node, Detail detail, Level level) {
   for (const int tensor : outline.tensor_degrees) {
     const int what =
         detail == Detail::rough_sketch ? -static_cast<int>(outline.offload) : outline.micro_batches * outline.lanes;
-    work_ += kForecastWork + outline.pipeline;
+    work_ += scaled_work(model_, kForecastWork + outline.pipeline);
     if (probed_.insert({outline.pool / tensor, outline.context, tensor, outline.expert, what}).second)
-      work_ += kProbingWork;
+      work_ += scaled_work(model_, kProbingWork);
   }
   OutlineCosts costs = model_.costs_of(outline, space_.pins(), detail);
   const double least_so_far = node.forecast.least_seconds;
@@ -260,7 +263,7 @@ void Search::add_branches(const Node& parent) {
       child.pins.*pin = value;
       child.forecast = forecast_plans(narrowed(*child.costs, child.pins));
       child.forecast.least_seconds = std::max(child.forecast.least_seconds, parent.forecast.least_seconds);
-      work_ += kForecastWork + parent.outline.pipeline;
+      work_ += scaled_work(model_, kForecastWork + parent.outline.pipeline);
       push(std::move(child));
     }
   };

@@ -28,16 +28,16 @@ bool is_model(const Path& folder) {
   return is_there(folder / kConfigName) || holds_adapter(folder) || is_state_dict(folder);
 }
 
-// The seed of the run that a checkpoint or a model belongs to, so that an export rounds as model/ does.
-uint64_t seed_of(const Path& source) {
+// That of the run which a checkpoint or a model belongs to, or else the defaults.
+JobSpec spec_of(const Path& source) {
   if (is_checkpoint(source)) {
     for (const SavedFile& file : read_manifest(source).files) {
       if (file.name == kSpecName) verify_file(source, file);
     }
-    return load_spec(source / kSpecName, {}).seed;
+    return load_spec(source / kSpecName, {});
   }
   const Path run = (fs::absolute(source) / "..").lexically_normal();
-  return holds_run(run) ? read_earlier_run(run).spec.seed : JobSpec().seed;
+  return holds_run(run) ? read_earlier_run(run).spec : JobSpec();
 }
 
 // The step of the model that a run delivers, if model/ holds that: its best so far, or its last.
@@ -116,7 +116,9 @@ void export_source(const Path& source, const Path& folder, const ExportOptions& 
   if (options.merges_lora && !holds_adapter(source)) {
     fail_input("{} was not trained with LoRA; leave out --merge-lora", source.string());
   }
-  const WeightFormat format{options.dtype, seed_of(source)};
+  const JobSpec spec = spec_of(source);
+  const WeightFormat format{options.dtype, static_cast<uint64_t>(spec.seed)};  // so that it rounds as model/ does
+  const Path module = spec.model.is_module() && !spec.model.weights.empty() ? spec.model.path : "";
   // A folder that is there may be a mount point or the shell's own, so it is filled and not replaced.
   const bool fills_folder = is_there(folder);
   const Staging staging(fills_folder ? folder / kModelFolderName : folder);
@@ -129,9 +131,9 @@ void export_source(const Path& source, const Path& folder, const ExportOptions& 
     export_model(source, staging.contents(), format);
   } else if (is_checkpoint(source)) {
     export_checkpoint(source, staging.scratch(), {DType::f32});
-    merge_adapter(staging.scratch(), staging.contents(), format, hub);
+    merge_adapter(staging.scratch(), module, staging.contents(), format, hub);
   } else {
-    merge_adapter(source, staging.contents(), format, hub);
+    merge_adapter(source, module, staging.contents(), format, hub);
   }
   if (!fills_folder) return staging.commit();
   // The config moves last, so that a folder that is half filled does not pass for a model.

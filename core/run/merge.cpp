@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "core/job/base_tensors.h"
 #include "core/job/model_files.h"
@@ -172,9 +173,11 @@ void write_merged(const LoadedJob& job, const Path& folder, const WeightFormat& 
 
 }  // namespace
 
-void merge_adapter(const Path& adapter, const Path& folder, const WeightFormat& format, const HubSettings& hub) {
-  const LoadedJob job = load_model_alone({.model = {std::filesystem::absolute(adapter)}}, hub);
-  write_merged(job, folder, format);
+void merge_adapter(const Path& adapter, const Path& module, const Path& folder, const WeightFormat& format,
+                   const HubSettings& hub) {
+  JobSpec spec{.model = {std::filesystem::absolute(adapter)}};
+  if (!module.empty()) spec.model.weights = std::exchange(spec.model.path, module);
+  write_merged(load_model_alone(spec, hub), folder, format);
 }
 
 }  // namespace redco

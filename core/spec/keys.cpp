@@ -84,6 +84,14 @@ SpecKey devices_key(SpecKey key) {
   return key;
 }
 
+// A module that reads no text names its own columns. The model and the tokenizer are read before this.
+SpecKey columns_key(SpecKey key) {
+  key.read = [words = key.words](const Setting& setting, JobSpec& spec) {
+    spec.dataset.columns = form::Names{words, spec.model.is_module() && !spec.tokenizer}.read(setting);
+  };
+  return key;
+}
+
 // A type, or one word that says more.
 SpecKey precision_key(SpecKey key) {
   key.words.emplace_back(kTrueBf16);
@@ -140,10 +148,10 @@ std::vector<SpecKey> make_keys() {
           "The end token, which is added if it is new", &JobSpec::eos_token),
       key("dataset.path", form::Paths{}, "none",
           "A file, a folder, a glob, an hf://datasets/ address, or a list of them", kDataset, &DatasetSpec::paths),
-      key("dataset.columns",
+      columns_key(key("dataset.columns",
           column_names(),
           "by name",
-          "Our column names, each with the file's name for it", kDataset, &DatasetSpec::columns),
+          "Our column names, or a module's arguments, each with the file's name for it", kDataset, &DatasetSpec::columns)),
       key("dataset.ignore_columns", form::Words{}, "none",
           "Columns, and members of messages, to pass over; '*' for all that a form does not need", kDataset, &DatasetSpec::ignore_columns),
       key("dataset.encoding", form::Text{}, "UTF-8, or the byte-order mark's",

@@ -249,7 +249,7 @@ std::map<std::string, std::string> Names::read(const Setting& setting) const {
   std::map<std::string, std::string> names;
   for (const YamlNode& member : setting.value.children) {
     const std::string key = setting.key + "." + member.key;
-    if (std::ranges::find(words, member.key) == words.end()) {
+    if (!allows_others && std::ranges::find(words, member.key) == words.end()) {
       const std::vector<std::string> known(words.begin(), words.end());
       if (const std::optional<std::string> near = nearest_word(member.key, known)) {
         fail_input("{}: unknown key '{}'; did you mean '{}'?", member.where, key, *near);

@@ -129,6 +129,7 @@ struct JsonObject {
 struct Names {
   static constexpr ValueKind kKind = ValueKind::map;
   std::vector<std::string> words;
+  bool allows_others = false;
   std::map<std::string, std::string> read(const Setting& setting) const;
   static std::string write(const std::map<std::string, std::string>& value);
 };

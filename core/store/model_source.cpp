@@ -107,7 +107,8 @@ ModelSource::ModelSource(const std::string& name, const std::string& revision, H
     folder_ = std::filesystem::absolute(name);
     return;
   }
-  if (std::filesystem::exists(status)) fail_input("{}: this is a file. Give the folder that holds the model.", name);
+  if (std::filesystem::exists(status))
+    fail_input("{}: this is a file. Give the folder that holds the model, or a .pt2 from torch.export.save.", name);
   if (!is_hub_name(name)) {
     fail_input("{}: there is no such folder, and a name on the hub looks like distilbert/distilgpt2", name);
   }

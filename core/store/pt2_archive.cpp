@@ -12,7 +12,8 @@ namespace {
 
 class ArchiveReader {
  public:
-  explicit ArchiveReader(const Path& path) : path_(path), whole_(map_file(path)), files_(read_zip(whole_, path)) {
+  explicit ArchiveReader(const Path& path)
+      : path_(path), whole_(map_file(path)), files_(read_zip(whole_, path, "torch.export.save")) {
     // All the files lie in one folder, which is named after the archive as it was saved.
     if (!files_.empty()) root_ = files_.begin()->first.substr(0, files_.begin()->first.find('/') + 1);
   }

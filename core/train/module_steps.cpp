@@ -2,9 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <nlohmann/json.hpp>
 
+#include "core/base/json.h"
 #include "core/base/random.h"
 #include "core/base/text.h"
+#include "core/data/dense/rows.h"
+#include "core/import/lower.h"
 #include "core/import/module.h"
 #include "core/job/module_job.h"
 #include "core/optim/optimizer.h"
@@ -24,10 +28,14 @@ Batch batch_from(const LoadedJob& job, std::span<const DenseField> columns, cons
   return batch;
 }
 
-Array array_of(const DenseField& field, const std::vector<float>& values) {
+Array array_of(const DenseField& field, const NamedOutputs& outputs) {
+  const std::vector<float>& values = outputs.at(field.name);
+  const float* high = field.is_integer ? outputs.at(high_output_of(field.name)).data() : nullptr;
   const NumberType* type = find_number_type(&NumberType::name, field.is_integer ? "I64" : "F32");
   const auto bytes = std::make_shared<std::string>(values.size() * type->bytes, '\0');
-  for (size_t index = 0; index < values.size(); ++index) type->store(values[index], &(*bytes)[index * type->bytes]);
+  for (size_t index = 0; index < values.size(); ++index)
+    type->store(high != nullptr ? double{high[index]} * kHighUnit + values[index] : values[index],
+                &(*bytes)[index * type->bytes]);
   std::vector<int64_t> sizes = field.sizes;
   sizes.insert(sizes.begin(), std::ssize(values) / field.width());
   return {type, sizes, row_major_strides(sizes), {*bytes, bytes}};
@@ -63,8 +71,7 @@ void for_each_prediction(const LoadedJob& job, const RowSource& rows, const RunF
 
 Arrays arrays_of(const LoadedJob& job, const NamedOutputs& outputs) {
   Arrays arrays;
-  for (const DenseField& field : predicted_fields(*job.model.module))
-    arrays[field.name] = array_of(field, outputs.at(field.name));
+  for (const DenseField& field : predicted_fields(*job.model.module)) arrays[field.name] = array_of(field, outputs);
   return arrays;
 }
 
@@ -102,8 +109,13 @@ Arrays predict_all_rows(const LoadedJob& job, const RowSource& rows, const RunFo
   return arrays_of(job, all);
 }
 
-std::string row_as_json(const Arrays& arrays, int64_t row) {
+std::string row_as_json(const Arrays& arrays, int64_t row, const Row& query) {
   std::vector<std::string> members;
+  for (const auto& [name, file] :
+       query.dense == nullptr ? std::map<std::string, std::string>() : query.dense->images_of(query.index)) {
+    if (!arrays.contains(name))
+      members.push_back(fmt::format("{}: {}", dump_json(nlohmann::json(name)), dump_json(nlohmann::json(file))));
+  }
   for (const auto& [name, array] : arrays)
     append_nested(array, 1, row * array.strides[0], members.emplace_back(fmt::format("\"{}\": ", name)));
   return "{" + join(members, ", ") + "}";

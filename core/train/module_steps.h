@@ -19,8 +19,8 @@ void predict_module(const LoadedJob& job, const RowSource& rows, const RunForwar
 // All the batches together. Each `turn` has other random draws.
 Arrays predict_all_rows(const LoadedJob& job, const RowSource& rows, const RunForward& run, uint64_t turn = 0);
 
-// One row of each array, as a JSON object of nested lists.
-std::string row_as_json(const Arrays& arrays, int64_t row);
+// One row of each array, as a JSON object of nested lists. It begins with the files of the query's images.
+std::string row_as_json(const Arrays& arrays, int64_t row, const Row& query);
 
 // For the steps after the first of these, up to the second.
 void note_spending(PrivacyLedger& ledger, const BatchOrder& order, int64_t steps_before, int64_t steps);

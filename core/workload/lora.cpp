@@ -104,6 +104,11 @@ class Adaptation {
     StateInfo& state = graph_.states[node.op.get<State>().index];
     if (!state.stored) return;
     const std::string tensor = model_.name_once_loaded(state.stored->tensor);
+    // Running statistics go on changing, as under PEFT, so the adapter must hold them.
+    if (state.kind == StateKind::statistic) {
+      state.stored->tensor = std::string(kAdapterPrefix) + tensor;
+      return;
+    }
     if (state.is_frozen || !is_saved_whole(tensor)) {
       state.is_frozen = state.is_base = true;
       if (tensor == model_.embedding || (tensor == kHeadTensor && lora_.trains_head_rows)) add_token_rows(node, tensor);

@@ -1,18 +1,20 @@
 """Exports published models that redco has no file for, and trains three steps of each here and in PyTorch."""
 
 import argparse
+import math
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers import AutoModelForImageClassification, AutoModelForSpeechSeq2Seq
 
-from runs.exported import Columns, Recipe, fault, prepare
+from runs.exported import Columns, Recipe, fault, prepare, train_in_pytorch
 
-BATCH, ROWS = 4, 12
+RECIPE, ROWS = Recipe(batch=4, rate=0.01), 12
 
 
 class Classifier(nn.Module):
@@ -51,6 +53,18 @@ MODELS: dict[str, Callable[[str], tuple[nn.Module, Columns]]] = {
 }
 
 
+def errors_beside_fp64(folder: Path, module: nn.Module, columns: Columns) -> tuple[float, float]:
+    """How far redco's weights and PyTorch's lie from those of the same steps in fp64, as shares of their change."""
+    wide = {name: column.double() if column.is_floating_point() else column for name, column in columns.items()}
+    train_in_pytorch(module.double(), wide, RECIPE)
+
+    def distance(file: str) -> float:
+        found = load_file(folder / f"{file}.safetensors")
+        return math.hypot(*((found[name] - weight).norm().item() for name, weight in module.named_parameters()))
+
+    return distance("run/model/model") / distance("start"), distance("trained") / distance("start")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS))
@@ -62,11 +76,17 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         for name in args.models:
             folder = (args.keep or Path(scratch)) / name.split("/")[1]
+            torch.manual_seed(0)
+            module, columns = MODELS[name](name)
             if not (folder / "metrics.json").exists():
-                torch.manual_seed(0)
-                prepare(folder, *MODELS[name](name), Recipe(batch=BATCH, rate=0.01))
+                prepare(folder, module, columns, RECIPE)
             found = fault(args.redco.resolve(), folder, args.plan.split())
             print(f"{name}: {found or 'as in PyTorch'}", flush=True)
+            # Batch norms over a few rows magnify rounding, PyTorch's too.
+            if found and (folder / "run/model").exists():
+                ours, theirs = errors_beside_fp64(folder, module, columns)
+                print(f"  beside fp64, redco is off by {ours:.2%} of the change, and PyTorch by {theirs:.2%}")
+                found = found if ours > theirs else None
             faults += found is not None
     return 1 if faults else 0
 

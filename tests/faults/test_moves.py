@@ -88,13 +88,13 @@ def test_a_branch_moves_with_its_origin(redco, tmp_path):
     assert "resuming after step 2" in job.train(f"{branch} max_steps=3")
 
 
-@pytest.mark.parametrize("name", ["prompts", "windows", "adapter"])
+@pytest.mark.parametrize("name", ["prompts", "windows", "adapter", "module"])
 def test_a_stored_run_goes_on_as_it_would_have(redco, tmp_path, name):
     """Each was stopped after step 2, and NAME.expected.json holds the losses of its writer's unbroken run.
 
     The first two are of format 1. `prompts` has a prompt and a completion on a chat model, and a column that was passed
     over. `windows` has LoRA, a best step, and a folder of Windows-1252 files in two splits. `adapter` is the like of it
-    in format 2.
+    in format 2. `module` is an exported one, with heads and a batch norm, whose states have the importer's shapes.
     """
     job = Job(redco, tmp_path)
     shutil.copytree(KEPT / "project", tmp_path, dirs_exist_ok=True)
@@ -102,7 +102,7 @@ def test_a_stored_run_goes_on_as_it_would_have(redco, tmp_path, name):
     shutil.copy(tmp_path / f"{name}.yaml", tmp_path / "job.yaml")
     expected = json.loads((tmp_path / f"{name}.expected.json").read_text())
     assert "keeps this plan" in job.train("--dry-run")
-    if name != "prompts":
+    if name in ["windows", "adapter"]:
         command(job, f"export {name} --merge-lora --output merged")
         measured = json.loads(command(job, "eval job.yaml --json").splitlines()[-1])
         assert measured["eval_loss"] == pytest.approx(expected[3]["eval_loss"], rel=1e-5)

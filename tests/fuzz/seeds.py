@@ -2,14 +2,20 @@
 
 import base64
 import gzip
+import io
 import json
 import struct
 import sys
+import zipfile
 from pathlib import Path
+
+import numpy as np
+import torch
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "tests" / "oracle"))
 
+import module_ops  # noqa: E402
 import test_chat  # noqa: E402
 import test_tokenizer  # noqa: E402
 
@@ -141,7 +147,31 @@ def exif() -> list[str | bytes]:
     return [mark + struct.pack(f"{order}HIHHHIHHI", 42, 8, 1, 0x112, 3, 1, 6, 0, 0) for mark, order in orders.items()]
 
 
-for make in [safetensors, manifest, tokenizer, template, table, hub, job, cluster, plan, config, exif]:
+def exported(module: torch.nn.Module, columns: dict[str, torch.Tensor]) -> io.BytesIO:
+    rows = {name: {0: torch.export.Dim.DYNAMIC} for name in columns}
+    torch.export.save(torch.export.export(module, (), columns, dynamic_shapes=rows), file := io.BytesIO())
+    return file
+
+
+def graph() -> list[str | bytes]:
+    """One for each expression, without the notes that make up most of a graph's text."""
+    seeds = []
+    for group, members in (module_ops.GROUPS | module_ops.LAYERS).items():
+        for name in members:
+            with zipfile.ZipFile(exported(module_ops.Expressions(group, [name]), module_ops.columns(3))) as archive:
+                text = archive.read(next(each for each in archive.namelist() if each.endswith("models/model.json")))
+            seeds.append(json.dumps(json.loads(text, object_hook=lambda o: o | {"metadata": {}} if "metadata" in o else o)))
+    return seeds
+
+
+def archive() -> list[str | bytes]:
+    arrays = {"a": np.asfortranarray(np.ones((2, 3))), "b": np.array([True]), "c": np.array(["text"])}
+    np.savez(stored := io.BytesIO(), **arrays)
+    np.savez_compressed(compressed := io.BytesIO(), **arrays)
+    return [each.getvalue() for each in [stored, compressed, exported(torch.nn.Linear(2, 1), {"input": torch.ones(2, 2)})]]
+
+
+for make in [graph, archive, safetensors, manifest, tokenizer, template, table, hub, job, cluster, plan, config, exif]:
     folder = Path(sys.argv[1]) / make.__name__
     folder.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(make()):

@@ -123,6 +123,7 @@ LAYERS = {
         "group": (lambda: nn.GroupNorm(2, 4), lambda layer, x, k: layer(x)),
         "layer": (lambda: nn.LayerNorm((6, 6)), lambda layer, x, k: layer(x)),
         "rms": (lambda: nn.RMSNorm(6), lambda layer, x, k: layer(x)),
+        "spectral": (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(6, 3)), lambda layer, x, k: layer(x)),
         "weight": (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(6, 3)), lambda layer, x, k: layer(x)),
     },
     "layers": {
@@ -140,12 +141,12 @@ LAYERS = {
 class Expressions(nn.Module):
     """Each expression has its own weights and its own logged number, so a fault in either pass names it."""
 
-    def __init__(self, group):
+    def __init__(self, group, names=None):
         super().__init__()
         self.expressions = GROUPS.get(group, {})
         self.calls = {name: call for name, (_, call) in LAYERS.get(group, {}).items()}
         self.layers = nn.ModuleDict({f"_{name}": make() for name, (make, _) in LAYERS.get(group, {}).items()})
-        names = [*self.expressions, *self.calls]
+        names = names or [*self.expressions, *self.calls]
         self.shifts = nn.ParameterDict({f"_{name}": torch.randn(2, 4, 6, 6) / 4 for name in names})
 
     def forward(self, x, y, k):

@@ -67,6 +67,7 @@ def redco(build, models, tmp_path, page, monkeypatch) -> Redco:
     """In a folder that has what the page names, with no GPU, no hub, and nothing of the user's."""
     for name, value in {"HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": "", "XDG_CACHE_HOME": str(tmp_path)}.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setenv("REDCO", str(build / "redco"))
     add_stand_ins(page.text + "".join(JOB_FILES.values()), models, tmp_path)
     for name, job in JOB_FILES.items():
         (tmp_path / name).write_text(job)

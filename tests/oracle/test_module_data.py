@@ -181,8 +181,8 @@ def with_value(name, value, dtype=None):
 
 
 BAD_ARRAYS = {
-    "missing": ({"label": None}, ["'label'", "ids, keep, x", "Save it"]),
-    "shape": ({"x": ROWS["x"].reshape(7, 3, 2)}, ["'x'", "[3, 2]", "[2, 3]", "Reshape"]),
+    "missing": ({"label": None}, ["'label'", "ids, keep, x", "dataset.columns"]),
+    "shape": ({"x": ROWS["x"].reshape(7, 3, 2)}, ["'x'", "[3, 2]", "[2, 3]", "Transpose"]),
     "rows": ({"label": ROWS["label"][:6]}, ["'label'", "6", "7"]),
     "big_endian": ({"x": ROWS["x"].astype(">f4")}, ["'x'", "astype"]),
     "objects": ({"x": ROWS["x"].astype(object)}, ["'x'", "astype"]),

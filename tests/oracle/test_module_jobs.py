@@ -266,6 +266,9 @@ def test_lora_follows_peft_and_merges(redco, start, plan, lora, options):
     job = [*plan, f"lora={json.dumps({'r': 2} | lora)}"]
     redco.train(*job, "max_steps=1", "learning_rate=0", into="fresh")
     adapted = peft.PeftModel.from_pretrained(copy.deepcopy(module), redco.folder / "fresh/model", is_trainable=True)
+    for buffer, first in zip(adapted.buffers(), module.buffers(), strict=True):
+        assert not torch.equal(buffer, first)  # PEFT has loaded those that the one step changed
+        buffer.copy_(first)
     expected = train_in_pytorch(adapted, columns, Recipe())
     logged = redco.train(*job, "dataset.eval_path=rows.safetensors")
     assert losses(logged) == pytest.approx(losses(expected), rel=1e-4)

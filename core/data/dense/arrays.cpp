@@ -55,7 +55,7 @@ Array read_npy(const SharedBytes& bytes, const Path& file, const std::string& na
 Arrays map_arrays(const Path& file) {
   if (file.extension() != ".npz") return map_safetensors(file);
   Arrays arrays;
-  for (const auto& [entry, bytes] : read_zip(map_file(file), file)) {
+  for (const auto& [entry, bytes] : read_zip(map_file(file), file, "numpy.savez")) {
     const std::string name = Path(entry).replace_extension();
     if (entry.ends_with(".npy")) arrays[name] = read_npy(bytes, file, name);
   }

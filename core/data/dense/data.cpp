@@ -4,6 +4,8 @@
 #include <glob.h>
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 #include "core/base/hash.h"
 #include "core/base/serialize.h"
@@ -16,11 +18,13 @@ namespace redco {
 namespace {
 
 // Raise this whenever the same files and fields come to give other rows.
-constexpr int kDenseVersion = 1;
+constexpr int kDenseVersion = 2;
 
 bool names_held_out_split(const Path& file) {
-  const std::string name = to_lower(file.stem().string());
-  return std::ranges::any_of(std::array{"test", "val", "dev"},
+  std::string name = " " + to_lower(file.stem().string()) + " ";
+  std::ranges::replace_if(
+      name, [](char letter) { return letter < 'a' || letter > 'z'; }, ' ');
+  return std::ranges::any_of(std::array{" test ", " testing ", " eval ", " val ", " valid ", " validation ", " dev "},
                              [&](const char* word) { return name.find(word) != kNowhere; });
 }
 
@@ -55,8 +59,8 @@ const Array& column_in(const Arrays& arrays, const Path& file, const std::string
   if (found == arrays.end()) {
     std::vector<std::string> names;
     for (const auto& [other, array] : arrays) names.push_back(other);
-    fail_input("{}: the module takes a '{}', and this has only: {}. Save it under that name.", file.string(), name,
-               join(names, ", "));
+    fail_input("{}: the module takes a '{}', and this has only: {}. Say which it is in dataset.columns.", file.string(),
+               name, join(names, ", "));
   }
   if (found->second.type == nullptr || found->second.sizes.empty())
     fail_input("{}: '{}' must be little-endian numbers, with a row for each example. Convert it with astype.",
@@ -75,9 +79,9 @@ DenseFile open_array_file(const Path& path, const DenseOptions& options, DenseFa
                  field.name, counted(array.sizes[0], "row"), options.fields[0].name, file.rows);
     if (const std::vector<int64_t> sizes(array.sizes.begin() + 1, array.sizes.end());
         without_ones(sizes) != without_ones(field.sizes))
-      fail_input(
-          "{}: a row of '{}' is [{}], and the module takes [{}]. Reshape it, or export the module with such rows.",
-          path.string(), field.name, fmt::join(sizes, ", "), fmt::join(field.sizes, ", "));
+      fail_input("{}: a row of '{}' is [{}], and the module takes [{}]. {} it, or export the module with such rows.",
+                 path.string(), field.name, fmt::join(sizes, ", "), fmt::join(field.sizes, ", "),
+                 std::ranges::is_permutation(sizes, field.sizes) ? "Transpose" : "Reshape");
     file.columns[field.name] = {array};
   }
   for (const DenseField& field : options.fields) arrays.erase(options.column_of(field));
@@ -104,6 +108,12 @@ void scan_rows(const DenseRows& rows, const DenseOptions& options, DenseFacts& f
           fail_input("{}: in row {}, counting from 0, {}.", file.path.string(), row, problem);
         facts.masks_have_gaps |= field.is_padding_mask && has_gap(values);
         rows.fill(field, number, words);
+        const auto is_finite = [](int32_t word) { return std::isfinite(std::bit_cast<float>(word)); };
+        if (!field.is_integer && facts.first_not_finite.empty() && !std::ranges::all_of(words, is_finite))
+          facts.first_not_finite = fmt::format(
+              "{}: in row {}, counting from 0, '{}' has nan or inf. Unless the module masks it, steps with such rows "
+              "will be skipped",
+              file.path.string(), row, field.name);
         checksum.add({reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int32_t)});
         if ((row + 1) % (1 + kElementsBetweenReleases / field.width()) == 0) array.bytes.release_pages();
       }
@@ -145,9 +155,9 @@ DenseData open_dense_data(const DenseOptions& options, const Notify& notify) {
   if (!tables.empty()) files.push_back(open_converted(numbers, found.table, options));
   auto rows = std::make_shared<const DenseRows>(std::move(files));
   if (rows->count() == 0) fail_input("{}: there is no row in it", options.paths[0].string());
-  if (is_known) return {std::move(rows), std::move(found.facts)};
-  scan_rows(*rows, options, found.facts);
-  if (const std::string bytes = serialize(found); !options.cache_dir.empty())
+  if (!is_known) scan_rows(*rows, options, found.facts);
+  if (!found.facts.first_not_finite.empty()) notify(found.facts.first_not_finite);
+  if (const std::string bytes = serialize(found); !is_known && !options.cache_dir.empty())
     write_file(cached, digest_text(hash_bytes(bytes)) + bytes);
   return {std::move(rows), std::move(found.facts)};
 }

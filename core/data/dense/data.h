@@ -27,6 +27,7 @@ struct DenseFacts {
   bool masks_have_gaps = false;
   std::vector<std::string> class_names;  // where a table names the classes in a column of ids: by id
   std::vector<std::string> ignored_columns;
+  std::string first_not_finite;  // a note on where that is, or empty. A module may mask such numbers itself
 };
 
 struct DenseData {

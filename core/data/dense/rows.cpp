@@ -48,6 +48,16 @@ void DenseRows::fill(const DenseField& field, int64_t row, std::span<int32_t> wo
   });
 }
 
+std::map<std::string, std::string> DenseRows::images_of(int64_t row) const {
+  const size_t index = std::ranges::upper_bound(ends_, row) - ends_.begin();
+  std::map<std::string, std::string> files;
+  for (const auto& [name, column] : files_.at(index).columns) {
+    if (!column.images.empty())
+      files[name] = column.images.at(static_cast<size_t>(column.array.at(row - ends_[index] + files_[index].rows)));
+  }
+  return files;
+}
+
 std::string describe_bad_row(const DenseField& field, std::span<const double> values) {
   for (const double value : field.is_integer ? values : std::span<const double>()) {
     if (value != std::floor(value) || std::abs(value) > INT32_MAX)

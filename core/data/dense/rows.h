@@ -31,6 +31,9 @@ class DenseRows {
   // A row's elements as a batch holds them: integers, or the bits of floats. Any thread may call this.
   void fill(const DenseField& field, int64_t row, std::span<int32_t> words) const;
 
+  // The files of a row's images, by their columns.
+  std::map<std::string, std::string> images_of(int64_t row) const;
+
   bool has_images(const DenseField& field) const { return !files_[0].columns.at(field.name).images.empty(); }
 
  private:

@@ -25,7 +25,8 @@ void visit_dense_records(std::span<const DataFile> tables, const DenseOptions& o
                          const std::function<bool(const DataRecord&)>& visit) {
   const auto is_header = [&](std::span<const std::string> names) {
     return std::ranges::all_of(options.fields, [&](const DenseField& field) {
-      return std::ranges::count(names, options.column_of(field)) > 0;
+      return std::ranges::count(names, options.column_of(field),
+                                [](const std::string& name) { return trimmed(name); }) > 0;
     });
   };
   Findings findings;
@@ -35,12 +36,14 @@ void visit_dense_records(std::span<const DataFile> tables, const DenseOptions& o
 
 // A cell of a CSV file is text, in which a list is written as JSON.
 Datum cell_in(const DataRecord& record, const DenseOptions& options, const DenseField& field) {
-  const auto found = std::ranges::find(record.columns, options.column_of(field), &Datum::Member::name);
+  const auto found = std::ranges::find(record.columns, options.column_of(field),
+                                       [](const Datum::Member& column) { return trimmed(column.name); });
   if (found == record.columns.end()) {
     std::vector<std::string> names;
     for (const Datum::Member& column : record.columns) names.push_back(column.name);
-    fail_input("{}: the module takes a '{}', and this record has only: {}. Name the column as forward does.",
-               describe(record.place), options.column_of(field), join(names, ", "));
+    fail_input("{}: the module takes a '{}', and this record has only: {}. Say which it is in dataset.columns{}.",
+               describe(record.place), options.column_of(field), join(names, ", "),
+               field.width() > 1 ? ". All its numbers go in one cell, as a list" : "");
   }
   const std::string_view text =
       found->datum.as<std::string>() != nullptr ? trimmed(*found->datum.as<std::string>()) : "";
@@ -48,7 +51,12 @@ Datum cell_in(const DataRecord& record, const DenseOptions& options, const Dense
   if (to_lower(text) == "true" || to_lower(text) == "false") return {to_lower(text) == "true"};
   if (!text.starts_with('[')) return found->datum;
   DataRecord list{.place = record.place, .json = fmt::format("{{\"list\": {}}}", text)};
-  parse_columns(list);
+  try {
+    parse_columns(list);
+  } catch (const Error&) {
+    fail_input("{}: '{}' is not a list of finite numbers with commas, such as [1, 2.5]. Write an array with tolist().",
+               describe(record.place), options.column_of(field));
+  }
   return list.columns[0].datum;
 }
 
@@ -104,8 +112,9 @@ class TableConverter {
  private:
   void note_ignored_columns(const DataRecord& record) {
     for (const Datum::Member& column : record.columns) {
-      if (std::ranges::none_of(options_.fields,
-                               [&](const DenseField& field) { return options_.column_of(field) == column.name; }))
+      if (std::ranges::none_of(options_.fields, [&](const DenseField& field) {
+            return options_.column_of(field) == trimmed(column.name);
+          }))
         facts_.ignored_columns.push_back(column.name);
     }
   }
@@ -124,6 +133,14 @@ class TableConverter {
         return true;
       });
       facts_.class_names.assign(names.begin(), names.end());
+      for (const IdRange& range : field.ranges) {
+        if (std::ssize(names) > range.count)
+          fail_input(
+              "{}: '{}' names {} classes, and the module takes {}: {}. Correct any that are misspelt.",
+              record.place.path->string(), field.name, names.size(), range.count,
+              join(std::vector(names.begin(), std::next(names.begin(), std::min<int64_t>(std::ssize(names), 30))),
+                   ", "));
+      }
     }
     const auto found = std::ranges::lower_bound(facts_.class_names, name);
     if (found == facts_.class_names.end() || *found != name)
@@ -149,7 +166,10 @@ class TableConverter {
     values_.clear();
     if (const std::string_view problem = append_numbers(cell, sizes, values_); !problem.empty())
       fail_input("{}: '{}' has {}, and the module takes numbers there. Fill it in, or remove the record.",
-                 describe(record.place), field.name, problem);
+                 describe(record.place), field.name,
+                 cell.as<std::string>() == nullptr
+                     ? std::string(problem)
+                     : (text.empty() ? "nothing" : fmt::format("the text '{}'", text.substr(0, 40))));
     if (std::ssize(values_) != field.width() || (sizes.size() > 1 && sizes != field.sizes))
       fail_input("{}: '{}' is [{}], and the module takes [{}]. Pad or cut it to that.", describe(record.place),
                  field.name, fmt::join(sizes, ", "), fmt::join(field.sizes, ", "));

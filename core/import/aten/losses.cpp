@@ -39,7 +39,9 @@ Tensor weighted_mean(Args args, Tensor losses, const Labelled& labelled) {
   const auto of_rows = [](Tensor x) {
     return sum(split_axis(along(x, 0, 1), 0, {kRows, static_cast<int64_t>(product_of(x.sizes()) / kRows)}), {1});
   };
-  return mean(of_rows(losses) / maximum(of_rows(labelled.weights), 1e-30), {0});
+  // A row divided by its own class's weight would lose it, so the classes' mean weight stands for the batch's.
+  const Tensor usual_weight = reshape(mean(labelled.class_weights, all_axes(labelled.class_weights)), {1, 1});
+  return mean(of_rows(losses) / (maximum(of_rows(to_real(labelled.counts)), 1e-30) * usual_weight), {0});
 }
 
 Tensor cross_entropy_loss(Args args) {

@@ -198,6 +198,7 @@ AtenOps reduction_ops() {
       {"mm bmm", [](Args a) { return matmul(a.self(), a.tensor("mat2")); }},
       {"mv", [](Args a) { return matmul(a.self(), a.tensor("vec")); }},
       {"dot", [](Args a) { return matmul(a.self(), a.tensor("tensor")); }},
+      {"vdot", [](Args a) { return matmul(a.self(), a.tensor("other")); }},
       {"outer ger",
        [](Args a) {
          return product(a.self(), a.tensor("vec2"), {"a", "b", "ab"});

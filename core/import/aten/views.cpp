@@ -70,7 +70,7 @@ AtenOps view_ops() {
       {"permute", [](Args a) { return permuted(a, a.axes("dims")); }},
       {"transpose swapdims", [](Args a) { return transposed(a, a.integer("dim0"), a.integer("dim1")); }},
       {"swapaxes", [](Args a) { return transposed(a, a.integer("axis0"), a.integer("axis1")); }},
-      {"t mT mH", [](Args a) { return transposed(a, -2, -1); }},
+      {"t mT mH matrix_H", [](Args a) { return transposed(a, -2, -1); }},
       {"numpy_T",
        [](Args a) {
          const Axes order = all_axes(a.self());

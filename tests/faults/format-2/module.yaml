@@ -1,0 +1,10 @@
+model: module.pt2
+dataset: module.jsonl
+cache_dir: cache
+backend: cpu
+devices: 1
+global_batch_size: 3
+learning_rate: 0.05
+lr_scheduler_type: constant
+max_steps: 6
+output_dir: module
