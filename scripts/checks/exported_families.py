@@ -51,11 +51,11 @@ SPECIAL: dict[str, dict[str, object]] = {
     "rembert": {"input_embedding_size": 24, "output_embedding_size": 32},
     "rwkv": {"attention_hidden_size": 48},
 }
-FAMILIES = """apertus arcee bert-generation biogpt bitnet bloom camembert codegen cohere cohere2 ctrl cwm data2vec-text
-    deepseek_v2 diffllama electra ernie ernie4_5 exaone4 falcon falcon_mamba gemma glm glm4 gpt_bigcode gpt_neo
-    gpt_neox gpt_neox_japanese helium hunyuan_v1_dense jais2 lfm2 mamba marian mbart megatron-bert ministral mpt nanochat
-    nemotron olmo olmo2 olmoe openai-gpt pegasus persimmon phi qwen2_moe rembert roberta-prelayernorm roformer rwkv seed_oss
-    stablelm starcoder2 vaultgemma xglm"""
+FAMILIES = """apertus arcee bert-generation biogpt bitnet bloom camembert codegen cohere cohere2 ctrl cwm
+    data2vec-text deepseek_v2 diffllama electra ernie ernie4_5 exaone4 falcon falcon_mamba gemma glm glm4 gpt_bigcode
+    gpt_neo gpt_neox gpt_neox_japanese helium hunyuan_v1_dense jais2 lfm2 mamba marian mbart megatron-bert ministral
+    mpt nanochat nemotron olmo olmo2 olmoe openai-gpt pegasus persimmon phi qwen2_moe rembert roberta-prelayernorm
+    roformer rwkv seed_oss stablelm starcoder2 vaultgemma xglm"""
 
 
 class WithLoss(nn.Module):

@@ -91,4 +91,6 @@ def fault(redco: Path, folder: Path, overrides: Sequence[str], tolerance: float 
     """Trains the job that `prepare` wrote. Returns redco's error, or how its result differs from PyTorch's."""
     command = [redco, "train", "job.yaml", "--restart", *overrides]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=1200)
-    return done.stderr.split("error: ")[-1].strip() if done.returncode else difference(folder, folder / "run", tolerance)
+    return (
+        done.stderr.split("error: ")[-1].strip() if done.returncode else difference(folder, folder / "run", tolerance)
+    )

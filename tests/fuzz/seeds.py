@@ -160,7 +160,9 @@ def graph() -> list[str | bytes]:
         for name in members:
             with zipfile.ZipFile(exported(module_ops.Expressions(group, [name]), module_ops.columns(3))) as archive:
                 text = archive.read(next(each for each in archive.namelist() if each.endswith("models/model.json")))
-            seeds.append(json.dumps(json.loads(text, object_hook=lambda o: o | {"metadata": {}} if "metadata" in o else o)))
+            seeds.append(
+                json.dumps(json.loads(text, object_hook=lambda o: o | {"metadata": {}} if "metadata" in o else o))
+            )
     return seeds
 
 
@@ -168,7 +170,9 @@ def archive() -> list[str | bytes]:
     arrays = {"a": np.asfortranarray(np.ones((2, 3))), "b": np.array([True]), "c": np.array(["text"])}
     np.savez(stored := io.BytesIO(), **arrays)
     np.savez_compressed(compressed := io.BytesIO(), **arrays)
-    return [each.getvalue() for each in [stored, compressed, exported(torch.nn.Linear(2, 1), {"input": torch.ones(2, 2)})]]
+    return [
+        each.getvalue() for each in [stored, compressed, exported(torch.nn.Linear(2, 1), {"input": torch.ones(2, 2)})]
+    ]
 
 
 for make in [graph, archive, safetensors, manifest, tokenizer, template, table, hub, job, cluster, plan, config, exif]:

@@ -4,7 +4,6 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-
 DIRECT = "donot_use_mm_for_euclid_dist"
 
 

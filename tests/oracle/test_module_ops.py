@@ -75,7 +75,9 @@ def seeded():
 def faults(build, folder, plans, on_doubles=()):
     found = {name: fault(build / "redco", folder, PLANS[name]) for name in plans}
     if (build / "redco_on_doubles").exists():
-        found |= {f"GPU {name}": fault(build / "redco_on_doubles", folder, PLANS[name] + ON_GPUS) for name in on_doubles}
+        found |= {
+            f"GPU {name}": fault(build / "redco_on_doubles", folder, PLANS[name] + ON_GPUS) for name in on_doubles
+        }
     return {name: text for name, text in found.items() if text}
 
 
@@ -151,7 +153,9 @@ def test_an_exported_llama_is_planned_like_our_own(build, tmp_path, parallel):
     export(Llama(), {"input_ids": ids}, tmp_path / "net.pt2")
     (tmp_path / "rows.jsonl").write_text("".join(json.dumps({"input_ids": row}) + "\n" for row in ids.tolist()))
     redco = Redco(build, tmp_path)
-    plan = pins(**parallel, micro_batch_size=16 // parallel.get("data", 1), recompute="none", overlap=False, sequence=False)
+    plan = pins(
+        **parallel, micro_batch_size=16 // parallel.get("data", 1), recompute="none", overlap=False, sequence=False
+    )
     redco.write_job(model="net.pt2", dataset="rows.jsonl", global_batch_size=16)
     theirs = redco.plan(*plan)
     config = sizes | {"model_type": "llama"}

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from command import pins
-from families import Case, disturb, assert_same_changes, history_of, torch
+from families import Case, assert_same_changes, disturb, history_of, torch
 
 safetensors = pytest.importorskip("safetensors.torch")
 
