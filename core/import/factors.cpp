@@ -42,7 +42,7 @@ bool may_be_split(const Factor& factor) {
 
 Sizes sizes_between(const std::set<int64_t>& cuts, int64_t size) {
   Sizes sizes;
-  for (auto cut = cuts.rbegin(); cut != cuts.rend(); ++cut) sizes.push_back(std::exchange(size, *cut) / *cut);
+  for (const int64_t cut : Sizes(cuts.rbegin(), cuts.rend())) sizes.push_back(std::exchange(size, cut) / cut);
   sizes.push_back(size);
   std::erase(sizes, 1);
   return sizes;
@@ -163,7 +163,7 @@ Named Factoring::reshaped(Named x, const Sizes& sizes) {
   return {x.value, std::move(axes)};
 }
 
-Named Factoring::renamed(Named x, std::vector<Factors> axes) {
+Named Factoring::renamed(const Named& x, std::vector<Factors> axes) {
   const Shape from = shape_of(x.axes);
   const Shape to = shape_of(axes);
   const int block = x.value.graph->site.block;

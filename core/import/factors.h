@@ -61,7 +61,7 @@ class Factoring {
   Named cut(Named x, size_t axis, const Sizes& sizes);  // into factors of just these sizes
   Named joined(Named x, size_t axis);                   // into at most one
   Named reshaped(Named x, const Sizes& sizes);
-  Named renamed(Named x, std::vector<Factors> axes);  // of the same sizes
+  Named renamed(const Named& x, std::vector<Factors> axes);  // of the same sizes
 
   // Each operand has a letter for each axis. Those with the same letter get the same factors, unless their size is 1,
   // and all others get other names. The first operand changes least.

@@ -9,6 +9,7 @@ namespace redco::pt2 {
 namespace {
 
 std::optional<int64_t> combine_sizes(std::string_view function, int64_t a, int64_t b) {
+  const bool can_divide = a >= 0 && b > 0 && (!(counts_rows(a) || counts_rows(b)) || a % b == 0);
   Wide result = 0;
   if (function == "Add") {
     result = Wide{a} + b;
@@ -21,11 +22,9 @@ std::optional<int64_t> combine_sizes(std::string_view function, int64_t a, int64
     const int64_t fixed = counts_rows(a) ? b : a;
     if (counts_rows(a) != counts_rows(b) && fixed > 1) return std::nullopt;
     result = function == "Max" ? std::max(a, b) : std::min(a, b);
-  } else if (a < 0 || b <= 0 || ((counts_rows(a) || counts_rows(b)) && a % b != 0)) {
-    return std::nullopt;
-  } else if (function == "FloorDiv" || function == "CleanDiv") {
+  } else if (can_divide && (function == "FloorDiv" || function == "CleanDiv")) {
     result = a / b;
-  } else if (function == "Mod" || function == "PythonMod") {
+  } else if (can_divide && (function == "Mod" || function == "PythonMod")) {
     result = a % b;
   } else {
     return std::nullopt;

@@ -295,7 +295,8 @@ std::map<std::string, Tensor> trace_program(const ExportedProgram& program, cons
   }
   for (const auto& [name, tensor] : program.mutations) changed.insert_or_assign(name, tracer.read(names, tensor));
   for (const auto& [name, tensor] : program.outputs) trace.outputs.emplace_back(name, tracer.read(names, tensor).id);
-  std::ranges::stable_partition(trace.outputs, [](const auto& output) { return output.first == "loss"; });
+  std::stable_partition(trace.outputs.begin(), trace.outputs.end(),
+                        [](const auto& output) { return output.first == "loss"; });
 
   std::vector<int> roots = tracer.failed_effects();
   for (const auto& [name, id] : trace.outputs) roots.push_back(id);

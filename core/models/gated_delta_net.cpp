@@ -93,7 +93,7 @@ Value GatedDeltaNet::operator()(const Scope& scope, Value x, const Tokens& token
   for (int64_t index = 0, first = 0; index < std::ssize(parts); first += element_count(parts[index++].out)) {
     const auto& [name, shape] = parts[index];
     std::vector<int64_t> strides = dense_strides(concat(shape, {tap}));
-    std::ranges::rotate(strides, strides.end() - 1);
+    std::rotate(strides.begin(), strides.end() - 1, strides.end());
     const Value taps =
         convolution.parameter_part(name, concat({tap}, shape), NormalInit{style.deviation},
                                    {convolution.path(), {channels, 1, tap.size}, first * tap.size, strides});

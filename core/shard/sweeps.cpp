@@ -79,8 +79,9 @@ class Sweeper {
   // What the loop needs is made as early as it can be. All else waits for the last sweep, which has to recompute the
   // forward pass in any case.
   void choose_sweeps(Nodes stretch, int last) {
-    for (auto id = stretch.rbegin(); id != stretch.rend(); ++id) {
-      if (facts_[*id].feeds || is_in_loop(*id)) for_each_producer(*id, [](NodeId, Facts& made) { made.feeds = true; });
+    for (size_t index = stretch.size(); index-- > 0;) {
+      const NodeId id = stretch[index];
+      if (facts_[id].feeds || is_in_loop(id)) for_each_producer(id, [](NodeId, Facts& made) { made.feeds = true; });
     }
     for (const NodeId id : stretch) {
       Facts& own = facts_[id];
@@ -97,10 +98,11 @@ class Sweeper {
 
   std::vector<NodeId> members_of(Nodes stretch, int sweep) {
     std::vector<NodeId> members;
-    for (auto id = stretch.rbegin(); id != stretch.rend(); ++id) {
-      if (!std::exchange(facts_[*id].is_needed, false) && facts_[*id].sweep != sweep) continue;
-      members.push_back(*id);
-      for_each_producer(*id, [](NodeId, Facts& made) { made.is_needed = made.sweep == kWhereNeeded; });
+    for (size_t index = stretch.size(); index-- > 0;) {
+      const NodeId id = stretch[index];
+      if (!std::exchange(facts_[id].is_needed, false) && facts_[id].sweep != sweep) continue;
+      members.push_back(id);
+      for_each_producer(id, [](NodeId, Facts& made) { made.is_needed = made.sweep == kWhereNeeded; });
     }
     std::ranges::reverse(members);
     return members;

@@ -1,5 +1,7 @@
 #include "core/train/module_steps.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -92,7 +94,7 @@ Measures evaluate_module(const LoadedJob& job, const RowSource& rows, const RunF
       means["eval_" + name] += value * static_cast<double>(count) / static_cast<double>(rows.count);
   }
   Measures measures(means.begin(), means.end());
-  std::ranges::stable_partition(measures, [](const auto& each) { return each.first == "eval_loss"; });
+  std::stable_partition(measures.begin(), measures.end(), [](const auto& each) { return each.first == "eval_loss"; });
   return measures;
 }
 

@@ -43,7 +43,7 @@ Recipe recipe_for(const LoadedJob& job, Runner& runner, const RowSource& rows);
 // Each is in its own file.
 Recipe supervised_recipe(const LoadedJob& job, Runner& runner);
 
-Recipe module_recipe(const LoadedJob& job, Runner& runner, RowSource rows);
+Recipe module_recipe(const LoadedJob& job, Runner& runner, RowSource source);
 
 // Runs a step's program on a batch that lacks only what `add_step_inputs` adds.
 StepReport run_step_program(Runner& runner, ProgramBatch& step_batch, int64_t step, double learning_rate,

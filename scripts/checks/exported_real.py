@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
@@ -18,7 +19,7 @@ RECIPE, ROWS = Recipe(batch=4, rate=0.01), 12
 
 
 class Classifier(nn.Module):
-    def __init__(self, name: str, **config: float) -> None:
+    def __init__(self, name: str, **config: Any) -> None:
         super().__init__()
         self.inner = AutoModelForImageClassification.from_pretrained(name, **config).train()
 

@@ -89,7 +89,7 @@ def difference(folder: Path, run: Path, tolerance: float = 1e-4) -> str | None:
 
 def fault(redco: Path, folder: Path, overrides: Sequence[str], tolerance: float = 1e-4) -> str | None:
     """Trains the job that `prepare` wrote. Returns redco's error, or how its result differs from PyTorch's."""
-    command = [redco, "train", "job.yaml", "--restart", *overrides]
+    command = [str(redco), "train", "job.yaml", "--restart", *overrides]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=1200)
     return (
         done.stderr.split("error: ")[-1].strip() if done.returncode else difference(folder, folder / "run", tolerance)

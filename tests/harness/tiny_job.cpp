@@ -208,15 +208,15 @@ Batch shrunk_batch_of(const TinyJob& job, int step) {
 std::vector<float> evaluate_and_predict(const TinyJob& job, const RunForward& run) {
   TinyJob apart = job;
   apart.shape.packed = false;
-  const ForwardResults evaluated = run({ProgramKind::evaluation}, batch_of(apart, 1));
-  std::vector<float> found = evaluated.scores;
+  ForwardResults evaluated = run({ProgramKind::evaluation}, batch_of(apart, 1));
+  std::vector<float> found = evaluated.scores();
   found.push_back(evaluated.scalars.at(kLossResult));
   if (!generates(task_in(job))) return found;
   const TinyRows tiny(job, 1);
   const Collation collation = collation_of(job, prediction_shape_of(job));
   task_of(task_in(job))
       .predict(std::span(tiny.rows).first(collation.shape.rows), collation, [&](int pass, const Batch& batch) {
-        std::vector<float> scores = run({ProgramKind::prediction, 0, pass}, batch).scores;
+        std::vector<float> scores = run({ProgramKind::prediction, 0, pass}, batch).scores();
         found.insert(found.end(), scores.begin(), scores.end());
         return scores;
       });
