@@ -48,7 +48,7 @@ std::string json_of(const Field& field, std::span<const int32_t> values) {
 
 // With the columns that give the same row when they are read as data.
 std::string json_of(const Row& row, const DatasetSummary& summary, bool is_packed) {
-  if (is_packed) return packed_json_of(row);
+  if (is_packed || (row.examples() > 1 && row.labels.size() == row.input_ids.size())) return packed_json_of(row);
   std::string json = row.image.empty() ? fmt::format("\"input_ids\": [{}]", fmt::join(row.input_ids, ", "))
                                        : "\"image\": " + jinja::to_json(repair_utf8(row.image), {});
   if (row.pair_start > 0) {
@@ -123,7 +123,7 @@ std::string describe(const DatasetSurvey& survey, bool is_packed) {
     if (!summary.ignored_columns.empty()) lines.back()[1] += "; ignoring " + join(summary.ignored_columns, ", ");
     lines.push_back({"examples", format_count(summary.examples)});
   }
-  if (takes_classes(summary.task)) lines.push_back({"classes", describe_classes(summary.class_names)});
+  if (task_of(summary.task).data.has_classes()) lines.push_back({"classes", describe_classes(summary.class_names)});
   if (summary.held_out.rows > 0) lines.push_back({"held out", counted(summary.held_out.rows, "row")});
   if (task_of(summary.task).data.reads_images()) {
     lines.push_back({"rows", format_count(totals.rows)});

@@ -147,7 +147,7 @@ Table block_lines(const Plan& plan) {
 Table job_lines(const LoadedJob& job, const Plan& plan) {
   const JobSpec& spec = job.spec;
   std::string task(name_of(job.task()));
-  if (takes_classes(job.task())) task += fmt::format(" into {} classes", job.config.class_names.size());
+  if (task_of(job.task()).data.has_classes()) task += fmt::format(" into {} classes", job.config.class_names.size());
   if (job.data.has_rows() && !job.data.summary.used_columns.empty())
     task += ", from " + join(job.data.summary.used_columns, job.data.summary.used_columns.size() > 2 ? ", " : " and ");
   if (job.data.has_rows() && !job.data.summary.ignored_columns.empty())

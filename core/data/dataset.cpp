@@ -153,7 +153,8 @@ void add_held_out(const DatasetSummary& held_out, DatasetSummary& summary) {
 // The summary is still called an estimate, since the survey has only the sample's rows.
 void read_on_for_longest(const DataSource& source, DatasetSurvey& survey, const Notify& notify) {
   DatasetSummary& summary = survey.summary;
-  const bool is_at_limit = summary.longest_example >= summary.longest_row && !source.task->has_targets();
+  const bool is_at_limit =
+      source.task->texts * summary.longest_example >= summary.longest_row && !source.task->has_targets();
   if (!summary.estimated || !has_length_of_longest_example(source) || is_at_limit) return;
   notify("reading all of the data to find its longest example; with max_length, a sample is enough");
   const int64_t bytes = total_bytes(source.files);

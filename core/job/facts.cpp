@@ -1,11 +1,13 @@
 #include "core/job/facts.h"
 
 #include "core/base/text.h"
+#include "core/data/preparation/source.h"
 #include "core/job/base_tensors.h"
 #include "core/job/job_data.h"
 #include "core/job/module_job.h"
 #include "core/job/token_rows.h"
 #include "core/spec/task_kind.h"
+#include "core/store/model_folder.h"
 #include "core/tasks/task.h"
 
 namespace redco {
@@ -17,7 +19,12 @@ void require_data(const JobSpec& spec) {
 }
 
 // Refuses a model with no head for classes, or with other classes than `wanted`.
-void require_own_classes(const JobModel& job, const std::vector<std::string>& wanted) {
+void require_own_classes(const JobModel& job, TaskKind task, const std::vector<std::string>& wanted) {
+  if (!task_of(task).data.has_classes()) {
+    if (job.config.class_names.size() == 1) return;
+    fail_input("{}this model has no head that gives one score. Train it first, or name another task.",
+               job.spec.at("model"));
+  }
   if (job.config.class_names.empty()) {
     fail_input("{}this model has no head for classes. Train it first, or name another task{}.", job.spec.at("model"),
                job.model.kind == ModelKind::encoder ? ", such as task: masked_lm" : "");
@@ -31,6 +38,10 @@ void refuse_idle_keys(const JobSpec& spec, TaskKind task) {
   if (spec.max_target_length && !task_of(task).data.has_targets()) {
     fail_input("{}max_target_length is for seq2seq, and this task is {}; remove it", spec.at("max_target_length"),
                name_of(task));
+  }
+  if ((spec.beta || spec.loss_type) && task != TaskKind::dpo) {
+    const std::string_view key = spec.beta ? "beta" : "loss_type";
+    fail_input("{}{} is for dpo, and this task is {}; remove it", spec.at(key), key, name_of(task));
   }
   if ((spec.generation.is_set() || spec.predict_with_generate == true) && !generates(task)) {
     const std::string_view key = spec.generation.is_set() ? "generation" : "predict_with_generate";
@@ -68,13 +79,29 @@ void adopt_task(JobModel& model, TaskKind task, const std::vector<std::string>& 
   refuse_idle_keys(model.spec, task);
 }
 
+// Columns cannot tell these from the tasks that are inferred, so a model that was saved for one keeps it.
+std::optional<TaskKind> task_to_read_for(const JobModel& model) {
+  if (model.spec.task || !model.saved_task) return model.spec.task;
+  const bool is_stated = !task_of(*model.saved_task).problem_type.empty() &&
+                         Config(model.config.json, std::string(kConfigName)).has("problem_type");
+  return is_stated ? model.saved_task : std::nullopt;
+}
+
 DataRequest request_of(const JobModel& model) {
-  return {model.spec.task, model.spec.max_length, model.spec.max_target_length, model.config.class_names};
+  return {task_to_read_for(model), model.spec.max_length, model.spec.max_target_length, model.config.class_names};
 }
 
 DatasetOptions options_for(const JobModel& model, const DataRequest& request, const HubSettings& hub) {
   return with_data_files(reading_options(model.spec, model.model, model.text, request), model.spec.dataset, request,
                          hub);
+}
+
+// Pairs are for dpo, unless the model is a reward model already.
+DataRequest with_reward_kept(const JobModel& model, DataRequest request, const HubSettings& hub) {
+  if (request.task || model.saved_task != TaskKind::reward) return request;
+  if (open_training_source(options_for(model, request, hub), ignore_note).task->kind == TaskKind::dpo)
+    request.task = TaskKind::reward;
+  return request;
 }
 
 DataFacts facts_of(const DataRequest& request, const Dataset& dataset) {
@@ -95,7 +122,7 @@ DataFacts read_text(const JobModel& model, const DataRequest& request, DataDepth
 DataFacts read_data(JobModel& model, const DataRequest& request, DataDepth depth, const JobIo& io) {
   if (reads_dense_rows(model.spec))
     return facts_of(request, open_dense_dataset(model.spec, request, model.model, model.config.module, io));
-  DataFacts facts = read_text(model, request, depth, io);
+  DataFacts facts = read_text(model, with_reward_kept(model, request, io.hub), depth, io);
   if (model.model.module == nullptr) return facts;
   fit_module_to_text(facts.summary.longest_row, model.model, model.config.module);
   facts.summary.task = TaskKind::module;
@@ -169,7 +196,7 @@ JobFacts gather_for_evaluation(JobSpec spec, const JobIo& io) {
   facts.data = read_data(facts.model, request, DataDepth::whole, io);
   const DatasetSummary& data = facts.data.summary;
   drop_classes_of_other_task(facts.model, data.task);
-  if (takes_classes(data.task)) require_own_classes(facts.model, data.class_names);
+  if (takes_classes(data.task)) require_own_classes(facts.model, data.task, data.class_names);
   adopt_task(facts.model, data.task, data.class_names);
   return with_fetched_weights(std::move(facts));
 }
@@ -178,7 +205,7 @@ JobFacts gather_for_prediction(JobSpec spec, const JobIo& io) {
   JobFacts facts{open_model(std::move(spec), io.hub, /*reads_text=*/true)};
   JobModel& model = facts.model;
   const TaskKind task = task_without_data(model);
-  if (takes_classes(task)) require_own_classes(model, model.config.class_names);
+  if (takes_classes(task)) require_own_classes(model, task, model.config.class_names);
   adopt_task(model, task, model.config.class_names);
   facts.data.request = request_of(model);
   return with_fetched_weights(std::move(facts));
@@ -198,7 +225,7 @@ WeightFacts examine_weights(const JobFacts& facts) {
 DatasetOptions open_dataset_options(JobSpec spec, const HubSettings& hub) {
   require_data(spec);
   const JobModel model = open_model(std::move(spec), hub, /*reads_text=*/true);
-  return options_for(model, request_of(model), hub);
+  return options_for(model, with_reward_kept(model, request_of(model), hub), hub);
 }
 
 bool has_unforeseen_head(const JobFacts& facts, const Manifest& checkpoint) {

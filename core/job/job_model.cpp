@@ -101,10 +101,20 @@ Config open_config(const JobModel& job) {
   return {read_text_file(file), file.string(), overrides, locate};
 }
 
+// Several tasks share transformers' class. A reward model's config says no more than that it has one output.
+TaskKind task_of_text_head(const Model& model, const Config& config, int64_t outputs) {
+  const std::string problem = config.text("problem_type", "");
+  for (const TaskKind task : tasks_of(model)) {
+    if (!problem.empty() && task_of(task).problem_type == problem) return task;
+  }
+  if (outputs != 1) return TaskKind::classification;
+  return model.kind == ModelKind::decoder ? TaskKind::reward : TaskKind::regression;
+}
+
 void read_head(JobModel& job, const Config& config) {
   const std::vector<std::string> saved = config.texts("architectures");
   for (const TaskKind task : tasks_of(job.model)) {
-    if (std::ranges::count(saved, architecture_of(task, job.model)) > 0) job.saved_task = task;
+    if (!job.saved_task && std::ranges::count(saved, architecture_of(task, job.model)) > 0) job.saved_task = task;
   }
   if (const auto task = task_with_peft_type(job.config.adapter.task_type)) job.saved_task = task;
   if (!(job.saved_task && takes_classes(*job.saved_task)) && !config.has("num_labels")) return;
@@ -112,6 +122,7 @@ void read_head(JobModel& job, const Config& config) {
   const int64_t count =
       config.size("num_labels", job.config.class_names.empty() ? 2 : std::ssize(job.config.class_names));
   if (count > 1 << 20) config.refuse("num_labels", "which is too many.");
+  if (job.saved_task == TaskKind::classification) job.saved_task = task_of_text_head(job.model, config, count);
   if (count == std::ssize(job.config.class_names)) return;
   job.config.class_names.clear();
   for (int64_t id = 0; id < count; ++id) job.config.class_names.push_back(fmt::format("LABEL_{}", id));
@@ -221,12 +232,13 @@ void set_task(JobModel& job, TaskKind task, std::vector<std::string> class_names
   }
   job.spec.task = task;
   if (job.model.module != nullptr) return;
-  job.config.class_names = takes_classes(task) ? std::move(class_names) : std::vector<std::string>();
+  if (!task_of(task).data.has_classes()) class_names.assign(takes_classes(task) ? 1 : 0, "LABEL_0");
+  job.config.class_names = std::move(class_names);
   Config config(job.config.json, std::string(kConfigName));
-  const std::string problem = config.text("problem_type", "single_label_classification");
-  if (takes_classes(task) && problem != "single_label_classification") {
-    config.refuse("problem_type", "and redco has only single_label_classification; set it so under model.config.");
-  }
+  const std::string_view problem = task_of(task).problem_type;
+  if (takes_classes(task) &&
+      (!problem.empty() || config.text("problem_type", "single_label_classification") != "single_label_classification"))
+    config.update(problem.empty() ? R"({"problem_type": null})" : fmt::format(R"({{"problem_type": "{}"}})", problem));
   // A language model that keeps its task also keeps `architectures`, as its config spells it.
   if (!takes_classes(task) && config.has("architectures") && job.saved_task.value_or(task) == task && generates(task))
     return;

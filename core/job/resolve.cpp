@@ -19,7 +19,9 @@ constexpr int64_t kMostEvaluatedGenerations = 16;
 
 void settle_defaults(JobSpec& spec, TaskKind task) {
   const bool is_new = spec.model.init == WeightInit::random;
-  spec.learning_rate = spec.learning_rate.value_or(spec.lora.is_on() ? 2e-4 : is_new ? 1e-3 : 5e-5);
+  spec.learning_rate = spec.learning_rate.value_or(spec.lora.is_on() ? task_of(task).usual_lora_rate
+                                                   : is_new          ? 1e-3
+                                                                     : task_of(task).usual_rate);
   spec.warmup_steps = spec.warmup_steps.value_or(is_new ? 0.01 : 0);
   if (is_new && !spec.save_dtype) spec.save_dtype = spec.precision;
   if (!spec.lora.is_on()) return;
@@ -49,6 +51,17 @@ BatchShape with_model_sizes(const LoadedJob& job, BatchShape shape) {
   return shape;
 }
 
+// For examples of several texts, each of at most max_length.
+BatchShape with_texts(const LoadedJob& job, BatchShape shape) {
+  const int64_t texts = task_of(job.task()).data.texts;
+  if (texts == 1) return shape;
+  shape.packed = true;
+  shape.examples = texts;
+  shape.longest_example = std::min(shape.length, job.spec.max_length.value_or(shape.length));
+  shape.usual_example = std::min(shape.longest_example, ceil_div(shape.length, texts));
+  return shape;
+}
+
 BatchShape generation_shape(const LoadedJob& job, int64_t rows, int64_t length) {
   const GenerationSpec& generation = job.spec.generation;
   const int64_t new_tokens = generation.max_new_tokens.value_or(GenerationSpec::kDefaultNewTokens);
@@ -67,7 +80,7 @@ void size_by_data(LoadedJob& job, const DataFacts& facts, int64_t rows) {
   if (data.has_targets()) spec.max_target_length = data.max_target_length;
   BatchShape shape{std::min(spec.global_batch_size, rows), data.longest_row, spec.dataset.packing, data.longest_target};
   if (shape.packed) shape.usual_example = usual_example_length(data);
-  job.data.shape = with_model_sizes(job, shape);
+  job.data.shape = with_model_sizes(job, with_texts(job, shape));
   const int64_t tokens = data.totals.tokens;
   const BatchOrder order = batch_order(spec, data.totals.rows);
   job.data.size = {
@@ -81,11 +94,11 @@ void size_by_full_rows(LoadedJob& job) {
   JobSpec& spec = job.spec;
   if (!reads_dense_rows(spec))
     spec.max_length = spec.max_length.value_or(std::min(kDefaultMaxLength, job.model.max_positions));
-  BatchShape shape{spec.global_batch_size, spec.max_length.value_or(1)};
+  BatchShape shape{spec.global_batch_size, task_of(job.task()).data.texts * spec.max_length.value_or(1)};
   if (job.model.module != nullptr && spec.tokenizer) fit_module_to_text(shape.length, job.model, job.config.module);
   if (task_of(job.task()).data.has_targets()) shape.target_length = spec.max_target_length.value_or(shape.length);
   const int64_t tokens = shape.rows * (shape.length + shape.target_length);
-  job.data.shape = with_model_sizes(job, shape);
+  job.data.shape = with_model_sizes(job, with_texts(job, shape));
   job.data.size = {.tokens_per_step = static_cast<double>(tokens), .steps = spec.max_steps};
   if (spec.max_tokens) {
     const int64_t steps = ceil_div(*spec.max_tokens, tokens);
@@ -99,7 +112,8 @@ WorkloadShapes evaluation_shapes(const LoadedJob& job, const RowSource& rows) {
   WorkloadShapes shapes{.evaluation = evaluation_shape(job)};
   if (!job.spec.predict_with_generate.value_or(job.spec.generation.is_set())) return shapes;
   const BatchShape shape = job.data.shape;
-  const BatchShape largest = generation_shape(job, std::min(shape.rows, kMostEvaluatedGenerations), shape.length);
+  const BatchShape largest = generation_shape(job, std::min(shape.rows, kMostEvaluatedGenerations),
+                                              shape.longest_example > 0 ? shape.longest_example : shape.length);
   shapes.prediction = {{largest}};
   if (shape.packed || job.data.summary.estimated) return shapes;
   std::vector<int64_t> lengths(largest.rows, shape.length);
@@ -110,9 +124,25 @@ WorkloadShapes evaluation_shapes(const LoadedJob& job, const RowSource& rows) {
   return shapes;
 }
 
+// Now, and not at the first evaluation, which may be hours away.
+void check_watched_measure(const LoadedJob& job) {
+  const Task& task = task_of(job.task());
+  std::vector<std::string> names;
+  for (const auto& result : job.workload.graphs[job.workload.index_of({ProgramKind::evaluation})].graph.results)
+    names.push_back(fmt::format("eval_{}", result.name.text()));
+  if (task.measure != nullptr) {
+    for (const auto& [name, value] : task.measure(0, {}, job.config.class_names)) names.push_back(name);
+  }
+  if (!job.shapes.prediction.empty()) names.insert(names.end(), {"eval_exact_match", "eval_rouge_l"});
+  if (std::ranges::count(names, job.spec.watched_measure()) > 0) return;
+  fail_input("{}this job's evaluation has no '{}'. It has {}.", job.spec.at("metric_for_best_model"),
+             job.spec.watched_measure(), join(names, ", "));
+}
+
 LoadedJob with_programs(LoadedJob job, WorkloadShapes shapes) {
   job.shapes = std::move(shapes);
   job.workload = workload_of(job, job.model);
+  if (job.spec.metric_for_best_model && job.shapes.evaluation && !job.shapes.steps.empty()) check_watched_measure(job);
   // A mistake in the files that this reads is found now, and not at the first batch.
   collation_of(job, job.data.shape);
   return job;
@@ -140,6 +170,7 @@ LoadedJob resolve_training(const JobFacts& facts) {
     return with_programs(std::move(job), std::move(shapes));
   }
   WorkloadShapes shapes = job.spec.dataset.holds_out() ? evaluation_shapes(job, rows) : WorkloadShapes{};
+  if (task_of(job.task()).has_reference && !shapes.evaluation) shapes.evaluation = evaluation_shape(job);
   shapes.steps = {{job.data.shape}};
   shapes.sample = sample_batches(job, rows);
   // A short run sees only some of the data.

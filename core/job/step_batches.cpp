@@ -100,22 +100,23 @@ BatchShape evaluation_shape(const LoadedJob& job) {
   constexpr double kFullEnough = 0.9;
   constexpr double kUsualFilling = 0.97;
   const DatasetSummary& data = job.data.summary;
-  const DatasetTotals& totals = data.held_out.rows > 0 ? data.held_out : data.totals;
+  const Task& task = task_of(job.task());
+  const DatasetTotals& totals = data.held_out.rows > 0 && !task.has_reference ? data.held_out : data.totals;
   BatchShape shape = job.data.shape;
   const auto row_tokens = static_cast<double>(shape.length + shape.target_length);
   const double mean_tokens = static_cast<double>(totals.tokens) / static_cast<double>(totals.rows);
-  if (shape.packed || task_of(job.task()).data.reads_images() || !(mean_tokens < kFullEnough * row_tokens))
-    return shape;
+  if (job.spec.dataset.packing || task.data.reads_images() || !(mean_tokens < kFullEnough * row_tokens)) return shape;
   shape.packed = true;
   shape.usual_example = usual_example_length(data);
-  shape.examples = std::min(shape.length, static_cast<int64_t>(2 * row_tokens / mean_tokens));
+  shape.examples = std::min(shape.length, task.data.texts * static_cast<int64_t>(2 * row_tokens / mean_tokens));
   if (data.estimated) return shape;
   const auto rows = static_cast<int64_t>(std::ceil(static_cast<double>(totals.tokens) / row_tokens / kUsualFilling));
   shape.rows = ceil_div(rows, ceil_div(rows, shape.rows));
   return shape;
 }
 
-Batch fill_batch(const LoadedJob& job, const RowSource& source, const Collation& collation, std::vector<Row>& rows) {
+Batch fill_batch(const LoadedJob& job, const RowSource& source, const Collation& collation, std::vector<Row>& rows,
+                 std::vector<RowPlace>* places) {
   const Task& task = task_of(job.task());
   const BatchShape shape = collation.shape;
   const bool joins_rows = shape.examples > 0;
@@ -130,8 +131,10 @@ Batch fill_batch(const LoadedJob& job, const RowSource& source, const Collation&
   // Drops some rows until the rest fit, as they do at the latest with one for each row of the batch.
   const std::vector<RowSize> sizes = measure_rows(task, rows, collation);
   for (;; rows.resize(rows.size() - ceil_div(std::ssize(rows), 32))) {
-    if (const std::optional<Packing> packing = pack_into(std::span(sizes).first(rows.size()), shape))
-      return collate(task, rows, collation, packing->places);
+    const std::optional<Packing> packing = pack_into(std::span(sizes).first(rows.size()), shape);
+    if (!packing) continue;
+    if (places != nullptr) *places = packing->places;
+    return collate(task, rows, collation, packing->places);
   }
 }
 

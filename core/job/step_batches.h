@@ -14,7 +14,9 @@ BatchSample sample_batches(const LoadedJob& job, const RowSource& rows);
 // At most as large as the job's own, and no larger than the rows to be evaluated need.
 BatchShape evaluation_shape(const LoadedJob& job);
 
-// Packs nearly as many of `source`'s rows, from `collation.rows_before` on, as the collation's shape holds.
-Batch fill_batch(const LoadedJob& job, const RowSource& source, const Collation& collation, std::vector<Row>& rows);
+// Packs nearly as many of `source`'s rows, from `collation.rows_before` on, as the collation's shape holds. If that
+// bounds its examples, `places` is told where the rows went.
+Batch fill_batch(const LoadedJob& job, const RowSource& source, const Collation& collation, std::vector<Row>& rows,
+                 std::vector<RowPlace>* places = nullptr);
 
 }  // namespace redco

@@ -22,7 +22,7 @@ Value attend_or_recall(const Scope& scope, AttentionInputs inputs, const Caching
                            caching.seen, inputs.bias, inputs.sinks);
   }
   attention.site = scope.random_site();
-  if (!scope.is_training()) attention.dropout = 0;
+  if (!scope.has_dropout()) attention.dropout = 0;
   if (attention.dropout > 0) inputs.dropout_key = scope.dropout_key();
   return attend(attention, inputs);
 }

@@ -91,7 +91,7 @@ Value FeedForward::operator()(const Scope& scope, Value x) const {
 }
 
 Value dropout(const Scope& scope, Value x, float probability) {
-  return probability == 0 || !scope.is_training() ? x
+  return probability == 0 || !scope.has_dropout() ? x
                                                   : drop({probability, scope.random_site()}, x, scope.dropout_key());
 }
 

@@ -81,6 +81,12 @@ Value Scope::constant(const TensorType& type, FormulaInit formula) const {
 
 Value add_dropout_key(Graph& graph) { return input(graph, kDropoutKeyInput, {DType::i32, {{"half", 2}}}); }
 
+Scope Scope::without_dropout() const {
+  Scope scope = *this;
+  scope.allows_dropout_ = false;
+  return scope;
+}
+
 Value Scope::dropout_key() const {
   if (!shared_->dropout_key) shared_->dropout_key = add_dropout_key(graph());
   return shared_->dropout_key;

@@ -39,6 +39,10 @@ class Scope {
   const std::string& path() const { return path_; }
 
   bool is_training() const { return shared_->is_training; }
+  bool has_dropout() const { return is_training() && allows_dropout_; }
+
+  // The same scope, for a loss that compares texts, which dropout would blur.
+  Scope without_dropout() const;
 
   // The same scope, for a head whose parameters a model's files may lack.
   Scope as_new_head() const;
@@ -83,6 +87,7 @@ class Scope {
   std::string path_;
   bool may_be_new_ = false;
   bool is_bare_ = false;
+  bool allows_dropout_ = true;
 };
 
 // Row-major.

@@ -24,14 +24,15 @@ BatchShape shape_for_need(BatchShape needed, BatchShape largest, double picked_s
   BatchShape shape = largest;
   shape.rows = needed.rows;
   shape.packed = needed.packed || largest.packed;
-  shape.longest_example = largest.length;
+  if (shape.longest_example == 0) shape.longest_example = largest.length;
   const auto rounded = [](int64_t size, int64_t in_largest) {
     return size <= in_largest ? std::min(rounded_tokens(size), in_largest) : rounded_tokens(size);
   };
   shape.length = rounded(needed.length, largest.length);
   shape.target_length = rounded(needed.target_length, largest.target_length);
   if (shape.packed) shape.usual_example = needed.usual_example;
-  if (needed.packed && !largest.packed) shape.examples = std::min(2 * needed.examples, largest.rows);
+  if (needed.packed && (!largest.packed || largest.examples > 0))
+    shape.examples = std::min(2 * needed.examples, largest.rows * largest.examples_in_row());
   const auto usual_picks = static_cast<int64_t>(picked_share * static_cast<double>(shape.head_length()));
   const int64_t picks = rounded_tokens(std::max(needed.picks, usual_picks));
   // Picking out the trained tokens costs time too, so it is not done if nearly all are trained.

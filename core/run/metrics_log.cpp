@@ -77,6 +77,19 @@ bool holds_evaluation(const Path& folder, int64_t step) {
   return false;
 }
 
+std::vector<double> logged_evaluations(const Path& folder, std::string_view measure) {
+  const std::string opening = fmt::format(R"(, "{}": )", measure);
+  std::vector<double> values;
+  std::ifstream lines(folder / kMetricsName);
+  for (std::string line; std::getline(lines, line);) {
+    const size_t at = line.find(opening);
+    if (at == kNowhere || std::strtoll(&line[kLineStart.size()], nullptr, 10) == 0) continue;
+    const char* number = &line[at + opening.size()];
+    values.push_back(*number == 'n' ? NAN : std::strtod(number, nullptr));
+  }
+  return values;
+}
+
 MetricsLog::MetricsLog(const Path& folder, int64_t last_step)
     : lines_(open_lines(folder / kMetricsName, last_step)), events_(folder / kTensorBoardName, last_step) {}
 

@@ -18,6 +18,7 @@ constexpr auto kMayChange = std::to_array<std::string_view>({
     "output_dir", "logging_steps",
     "dataset.encoding", "dataset.ignore_columns", "dataset.allow_unknown_tokens", "dataset.as_is",
     "eval_steps", "dataset.eval_path", "load_best_model_at_end", "generation", "predict_with_generate",
+    "eval_on_start", "metric_for_best_model", "greater_is_better", "early_stopping_patience",
     "save_steps", "save_total_limit", "keep_steps", "privacy.delta", "save_dtype", "max_restarts",
     "num_train_epochs", "max_steps", "max_tokens"});
 // clang-format on

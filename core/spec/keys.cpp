@@ -227,7 +227,7 @@ std::vector<SpecKey> make_keys() {
 
       key("optim", Choice{OptimizerKind::adamw, OptimizerKind::adamw_8bit, OptimizerKind::sgd, OptimizerKind::adagrad, OptimizerKind::muon}, "adamw",
           "The optimizer. adamw_8bit keeps its moments in bytes; muon is for the layers' matrices, with AdamW for the rest", &JobSpec::optim),
-      key("learning_rate", Number{Range::not_negative}, "5e-5; 2e-4 with LoRA; 1e-3 from random weights",
+      key("learning_rate", Number{Range::not_negative}, "5e-5; 2e-4 with LoRA; 1e-3 from random weights. For dpo, 1e-6, and 1e-5 with LoRA",
           "The peak rate", &JobSpec::learning_rate),
       key("lr_scheduler_type",
           Choice{SchedulerKind::linear, SchedulerKind::cosine, SchedulerKind::cosine_with_min_lr,
@@ -273,6 +273,10 @@ std::vector<SpecKey> make_keys() {
 
       key("router_aux_loss_coef", Number{Range::not_negative}, "0; the config's from random weights",
           "The weight of the loss that balances a mixture's experts within each example", &JobSpec::router_aux_loss_coef),
+      key("beta", Number{Range::positive}, "0.1",
+          "For dpo: the higher it is, the nearer the model stays to the one that it started as", &JobSpec::beta),
+      key("loss_type", Choice{PreferenceLoss::sigmoid, PreferenceLoss::ipo}, "sigmoid",
+          "For dpo: the loss, as in TRL", &JobSpec::loss_type),
       key("lora.r", Integer{.most = 1 << 16}, "8",
           "The rank of the update. Any key under lora, or lora: {}, turns LoRA on", kLora, &LoraSpec::r),
       key("lora.lora_alpha", Number{Range::positive}, "twice r",
@@ -323,8 +327,16 @@ std::vector<SpecKey> make_keys() {
       key("eval_steps", Number{Range::positive_steps}, "each epoch",
           "Steps between evaluations; below 1, a fraction of the run. The last step is always evaluated",
           &JobSpec::eval_steps),
+      key("eval_on_start", Flag{}, "false",
+          "Also evaluates before the first step, as step 0", &JobSpec::eval_on_start),
       key("load_best_model_at_end", Flag{}, "false",
-          "model/ is the step with the lowest evaluation loss", &JobSpec::load_best_model_at_end),
+          "model/ is the step with the best evaluation", &JobSpec::load_best_model_at_end),
+      key("metric_for_best_model", form::Text{}, "loss",
+          "The measure that says which evaluation is best, with or without eval_", &JobSpec::metric_for_best_model),
+      key("greater_is_better", Flag{}, "false for a loss, an error or perplexity; else true",
+          "Whether that measure should rise", &JobSpec::greater_is_better),
+      key("early_stopping_patience", Integer{}, "none",
+          "Ends the run after so many evaluations in a row that are no better than the best", &JobSpec::early_stopping_patience),
       key("save_steps", form::StepsOrTime{}, "15m",
           "Steps or time between checkpoints; below 1, a fraction of the run. The last step is always saved",
           &JobSpec::save_steps),
@@ -416,6 +428,7 @@ std::string_view JobSpec::precision_name() const {
 std::string_view name_of(WeightInit value) { return word_of(value, {"pretrained", "random"}); }
 std::string_view name_of(OverlongRule value) { return word_of(value, {"split", "truncate", "drop", "error"}); }
 std::string_view name_of(TrainedTurns value) { return word_of(value, {"assistant", "last_assistant", "all"}); }
+std::string_view name_of(PreferenceLoss value) { return word_of(value, {"sigmoid", "ipo"}); }
 std::string_view name_of(TaskKind value) {
   constexpr std::string_view kNames[]{
 #define REDCO_TASK(name, ...) #name,

@@ -198,9 +198,13 @@ void check_evaluation(const JobSpec& spec) {
     fail_input("{}the data to evaluate on is eval_path or eval_fraction, not both; remove one of them",
                spec.at("dataset.eval_fraction"));
   }
-  if (dataset.holds_out() || !(spec.eval_steps || spec.load_best_model_at_end)) return;
-  const std::string_view key = spec.eval_steps ? "eval_steps" : "load_best_model_at_end";
-  fail_input("{}{} needs data to evaluate on; add dataset.eval_path or dataset.eval_fraction", spec.at(key), key);
+  for (const auto& [key, is_set] : {std::pair{"eval_steps", spec.eval_steps.has_value()},
+                                    {"eval_on_start", spec.eval_on_start},
+                                    {"load_best_model_at_end", spec.load_best_model_at_end},
+                                    {"early_stopping_patience", spec.early_stopping_patience.has_value()}}) {
+    if (is_set && !dataset.holds_out())
+      fail_input("{}{} needs data to evaluate on; add dataset.eval_path or dataset.eval_fraction", spec.at(key), key);
+  }
 }
 
 void check_generation(const JobSpec& spec) {
@@ -311,6 +315,17 @@ std::string to_yaml(const JobSpec& spec) {
                         indented(value, indent + "  "));
   }
   return text;
+}
+
+std::string JobSpec::watched_measure() const {
+  const std::string name = metric_for_best_model.value_or("loss");
+  return name.starts_with("eval_") ? name : "eval_" + name;
+}
+
+bool JobSpec::is_better(double value, double best) const {
+  const auto ends_it = [name = watched_measure()](const char* ending) { return name.ends_with(ending); };
+  const bool is_error = std::ranges::any_of(std::array{"loss", "perplexity", "error", "mae", "mse"}, ends_it);
+  return greater_is_better.value_or(!is_error) ? value > best : value < best;
 }
 
 int64_t whole_steps(double steps, int64_t total_steps) {

@@ -19,6 +19,7 @@ constexpr int64_t kDefaultMaxLength = 1024;
 enum class WeightInit : uint8_t { pretrained, random };
 enum class OverlongRule : uint8_t { split, truncate, drop, error };
 enum class TrainedTurns : uint8_t { assistant, last_assistant, all };
+enum class PreferenceLoss : uint8_t { sigmoid, ipo };
 enum class TaskKind : uint8_t;  // see task_kind.h
 enum class BackendKind : uint8_t { cpu, cuda };
 enum class OptimizerKind : uint8_t { adamw, sgd, muon, adamw_8bit, adagrad };
@@ -52,6 +53,7 @@ enum class TacticKind : uint8_t {
 std::string_view name_of(WeightInit value);
 std::string_view name_of(OverlongRule value);
 std::string_view name_of(TrainedTurns value);
+std::string_view name_of(PreferenceLoss value);
 std::string_view name_of(TaskKind value);
 std::string_view name_of(BackendKind value);
 std::string_view name_of(OptimizerKind value);
@@ -300,6 +302,8 @@ struct JobSpec {
   PrivacySpec privacy;
   double max_grad_norm = 1;  // 0 turns clipping off
   std::optional<double> router_aux_loss_coef;
+  std::optional<double> beta;
+  std::optional<PreferenceLoss> loss_type;
 
   LoraSpec lora;
   GenerationSpec generation;
@@ -309,7 +313,11 @@ struct JobSpec {
   Path output_dir;
   double logging_steps = 1;          // see whole_steps
   std::optional<double> eval_steps;  // see whole_steps; unset is each epoch
+  bool eval_on_start = false;
   bool load_best_model_at_end = false;
+  std::optional<std::string> metric_for_best_model;  // with or without "eval_"
+  std::optional<bool> greater_is_better;
+  std::optional<int64_t> early_stopping_patience;
   Interval save_steps{.seconds = 15 * 60};
   int64_t save_total_limit = 2;      // see most_checkpoints
   std::optional<double> keep_steps;  // see whole_steps
@@ -325,6 +333,8 @@ struct JobSpec {
   // The same as the opening of a message: "job.yaml:7: ", or nothing.
   std::string at(std::string_view key) const;
 
+  std::string watched_measure() const;              // by its name in the log
+  bool is_better(double value, double best) const;  // as values of that
   std::string_view precision_name() const;
   int64_t most_checkpoints() const { return save_total_limit > 0 ? save_total_limit : INT32_MAX; }
 

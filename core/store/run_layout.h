@@ -11,7 +11,8 @@ constexpr std::string_view kOriginName = "resumed_from.txt";  // the checkpoint 
 constexpr std::string_view kLockName = ".lock";
 constexpr std::string_view kMetricsName = "metrics.jsonl";
 constexpr std::string_view kTensorBoardName = "tensorboard";
-constexpr std::string_view kSummaryName = "summary.json";  // only a finished run has it
+constexpr std::string_view kReferenceName = "reference.safetensors";  // a cache
+constexpr std::string_view kSummaryName = "summary.json";             // only a finished run has it
 
 constexpr std::string_view kModelFolderName = "model";
 constexpr std::string_view kBestStepName = "best_step.json";  // in model/, with load_best_model_at_end

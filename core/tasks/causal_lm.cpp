@@ -2,6 +2,8 @@
 //
 // A row's labels are as long as its tokens, and are not shifted. Position i is trained to predict labels[i + 1], unless
 // that is kIgnoredLabel or belongs to the next example.
+#include "core/tasks/causal_lm.h"
+
 #include <algorithm>
 
 #include "core/base/text.h"
@@ -76,7 +78,7 @@ Columns columns(const DatasetOptions& options, Reading reading) {
         "causal_lm' to ignore that column";
     if (!options.task) forms.push_back(std::move(form));
   };
-  add(preference_form());
+  forms.emplace_back(preference_form()).evidence = Evidence::weak;  // so that dpo wins, whatever else the record has
   refuse_class({Form::token_ids, {"input_ids"}, {"label"}, {"attention_mask", "token_type_ids"}});
   add({Form::token_ids, {"input_ids"}, {}, {"labels", "attention_mask"}, {kLossMasks.begin(), kLossMasks.end()}});
   add(chat_form("messages"));
@@ -120,24 +122,6 @@ bool is_chat(const MatchedRecord& record, ExampleEncoder& encoder) {
 std::string joined_prompt_in(const MatchedRecord& record, const DatasetOptions& options) {
   if (record.form == Form::instruction) return plain_request_in(record) + "\n\n";
   return options.chat_template.text.empty() ? plain_request_in(record) : text_in(record.at("prompt"), record.place);
-}
-
-// The two are tokenized as one text. A token that has some of each is trained.
-Example encode_joined(const std::string& prompt, const std::string& completion, const FilePlace& place,
-                      ExampleEncoder& encoder) {
-  Example example{.place = place};
-  std::vector<int32_t>& ids = example.input.ids;
-  size_t first_trained = prompt.size();
-  encoder.tokenize(prompt + completion, ids, {&first_trained, 1});
-  const size_t unframed = ids.size();
-  encoder.open_text(ids);
-  first_trained += ids.size() - unframed;
-  encoder.close_text(ids);
-  encoder.check_tokenized(ids, place);
-  if (!prompt.empty() && encoder.options().train_on != TrainedTurns::all) {
-    example.labels = FramedText{labels_within(std::vector{first_trained, ids.size()}, ids)};
-  }
-  return example;
 }
 
 // One example, unless the chat's turns cannot share one. The template alone decides on a begin token, as in
@@ -294,6 +278,23 @@ std::string show(const Row& row, int64_t number, const Spelling& spelling) {
 
 }  // namespace
 }  // namespace causal_lm
+
+Example encode_joined(const std::string& prompt, const std::string& completion, const FilePlace& place,
+                      ExampleEncoder& encoder) {
+  Example example{.place = place};
+  std::vector<int32_t>& ids = example.input.ids;
+  size_t first_trained = prompt.size();
+  encoder.tokenize(prompt + completion, ids, {&first_trained, 1});
+  const size_t unframed = ids.size();
+  encoder.open_text(ids);
+  first_trained += ids.size() - unframed;
+  encoder.close_text(ids);
+  encoder.check_tokenized(ids, place);
+  if (!prompt.empty() && encoder.options().train_on != TrainedTurns::all) {
+    example.labels = FramedText{causal_lm::labels_within(std::vector{first_trained, ids.size()}, ids)};
+  }
+  return example;
+}
 
 Task causal_lm_task() {
   return {.data = {.models = {ModelKind::decoder},

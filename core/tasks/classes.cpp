@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/data/examples/column_advice.h"
+#include "core/data/examples/encoder.h"
 #include "core/ir/ops/contract.h"
 #include "core/ir/ops/gather.h"
 #include "core/ir/ops/movement.h"
@@ -85,13 +87,13 @@ int32_t best_class(std::span<const float> scores) {
   return static_cast<int32_t>(std::ranges::max_element(scores) - scores.begin());
 }
 
-std::vector<BatchInput> pooled_class_fields() {
+std::vector<BatchInput> pooled_class_fields(Field labels) {
   return {{{kFirstPlacesInput, FieldType::token_index, Per::example}, fill_first_places},
           {{kLastPlacesInput, FieldType::token_index, Per::example}, fill_last_places},
-          targets_field(example_class_field())};
+          targets_field(std::move(labels))};
 }
 
-Value pooled_class_loss(const Scope& root, const Model& model, Value hidden, BatchShape shape) {
+Value pooled_logits(const Scope& root, const Model& model, Value hidden, BatchShape shape) {
   Graph& graph = root.graph();
   graph.begin_block("pooling", Block::Kind::output);
   const char* places = model.kind == ModelKind::decoder ? kLastPlacesInput : kFirstPlacesInput;
@@ -102,29 +104,71 @@ Value pooled_class_loss(const Scope& root, const Model& model, Value hidden, Bat
   graph.begin_block("classifier", Block::Kind::loss);
   const Value logits = model.classify(root, pooled, {"class", shape.classes});
   if (!root.is_training()) output(kScoresOutput, logits);
-  return mean_loss(logits);
+  return logits;
 }
 
-Task with_example_classes(Task task) {
-  task.tally = tally_classes;
-  task.measure = measure_classes;
+Value pooled_class_loss(const Scope& root, const Model& model, Value hidden, BatchShape shape) {
+  return mean_loss(pooled_logits(root, model, hidden, shape));
+}
+
+Columns labelled_text_columns(Reading reading, Column label, Column labels, Evidence evidence) {
+  const std::vector<Column> beside_ids{"attention_mask", "token_type_ids"};
+  if (reading == Reading::queries) {
+    return {.forms = {{Form::token_ids, {"input_ids"}, {}, beside_ids}, {Form::text, {"text"}, {}, {"text_pair"}}},
+            .wanted = "'text' or 'input_ids'",
+            .advise = advise_input};
+  }
+  // Other tasks have `labels` too.
+  return {.forms = {{Form::token_ids, {"input_ids"}, {label}, beside_ids, {}, evidence},
+                    {Form::token_ids, {"input_ids"}, {labels}, beside_ids, {}, Evidence::none},
+                    {Form::text, {"text"}, {label}, {"text_pair"}, {}, evidence},
+                    {Form::text, {"text"}, {labels}, {"text_pair"}, {}, std::min(evidence, Evidence::weak)}},
+          .wanted = evidence == Evidence::none ? "'label' with 'text' or 'input_ids'"
+                                               : "'label' with 'text' or 'input_ids', which classification needs",
+          .usual = "'text' and 'label'",
+          .advise = advise_input_and_class};
+}
+
+Example encode_text_query(const MatchedRecord& record, ExampleEncoder& encoder) { return encoder.encode_input(record); }
+
+Task with_pooled_prediction(Task task, std::vector<float> (*scores_of)(std::span<const float> logits)) {
   // It predicts with the graph of its loss, of which only the scores are then computed.
-  task.passes = {task.loss};
-  task.predict = [inputs = task.inputs](std::span<const Row> rows, const Collation& collation, const RunPass& run) {
+  if (task.passes.empty()) task.passes = {task.loss};
+  task.predict = [inputs = task.inputs, scores_of](std::span<const Row> rows, const Collation& collation,
+                                                   const RunPass& run) {
     Batch batch;
     add_inputs(batch, inputs(collation), rows, collation);
     const std::vector<float> scores = run(0, batch);
     const int64_t classes = collation.shape.classes;
     std::vector<Prediction> predictions;
     for (int64_t row = 0; row < std::ssize(rows); ++row) {
-      predictions.push_back({.scores = probabilities_of(std::span(scores).subspan(row * classes, classes))});
+      predictions.push_back({.scores = scores_of(std::span(scores).subspan(row * classes, classes))});
     }
     return predictions;
   };
+  return task;
+}
+
+Task with_text_head(Task task, std::vector<float> (*scores_of)(std::span<const float> logits)) {
+  task.class_ending = "ForSequenceClassification";
+  task.peft_type = "SEQ_CLS";
+  task.has_head = [](const Model& model) { return model.classify != nullptr; };
+  return with_pooled_prediction(std::move(task), scores_of);
+}
+
+std::vector<float> plain_scores(std::span<const float> logits) { return {logits.begin(), logits.end()}; }
+
+Datum::Map answer_with_score(const Query& /*query*/, const Prediction& prediction, const Spelling& /*spelling*/) {
+  return {{"prediction", {double{prediction.scores[0]}}}};
+}
+
+Task with_example_classes(Task task) {
+  task.tally = tally_classes;
+  task.measure = measure_classes;
   task.answer = answer_with_class;
   task.show = show_with_class;
   task.legend = "The class is";
-  return task;
+  return with_pooled_prediction(std::move(task), probabilities_of);
 }
 
 }  // namespace redco

@@ -1,5 +1,4 @@
 // Giving a text, or a pair of texts, a class.
-#include "core/data/examples/column_advice.h"
 #include "core/data/examples/encoder.h"
 #include "core/tasks/classes.h"
 #include "core/tasks/inputs.h"
@@ -9,24 +8,8 @@ namespace classification {
 namespace {
 
 Columns columns(const DatasetOptions& /*options*/, Reading reading) {
-  const std::vector<Column> beside_ids{"attention_mask", "token_type_ids"};
-  if (reading == Reading::queries) {
-    return {.forms = {{Form::token_ids, {"input_ids"}, {}, beside_ids}, {Form::text, {"text"}, {}, {"text_pair"}}},
-            .wanted = "'text' or 'input_ids'",
-            .advise = advise_input};
-  }
-  // Other tasks have `labels` too.
-  const Column labels = spelling_of("label", "labels");
-  return {.forms = {{Form::token_ids, {"input_ids"}, {"label"}, beside_ids, {}, Evidence::strong},
-                    {Form::token_ids, {"input_ids"}, {labels}, beside_ids, {}, Evidence::none},
-                    {Form::text, {"text"}, {"label"}, {"text_pair"}, {}, Evidence::strong},
-                    {Form::text, {"text"}, {labels}, {"text_pair"}, {}, Evidence::weak}},
-          .wanted = "'label' with 'text' or 'input_ids', which classification needs",
-          .usual = "'text' and 'label'",
-          .advise = advise_input_and_class};
+  return labelled_text_columns(reading, "label", spelling_of("label", "labels"), Evidence::strong);
 }
-
-Example encode_query(const MatchedRecord& record, ExampleEncoder& encoder) { return encoder.encode_input(record); }
 
 std::vector<Example> encode(const MatchedRecord& record, ExampleEncoder& encoder) {
   Example example = encoder.encode_input(record);
@@ -44,16 +27,14 @@ Value loss(const Scope& root, const Model& model, BatchShape shape) {
 }  // namespace classification
 
 Task classification_task() {
-  return with_example_classes({.data = {.models = {ModelKind::decoder, ModelKind::encoder},
-                                        .labels = example_class_field(),
-                                        .columns = classification::columns,
-                                        .encode = classification::encode,
-                                        .encode_query = classification::encode_query},
-                               .class_ending = "ForSequenceClassification",
-                               .peft_type = "SEQ_CLS",
-                               .has_head = [](const Model& model) { return model.classify != nullptr; },
-                               .inputs = classification::inputs,
-                               .loss = classification::loss});
+  const Task task{.data = {.models = {ModelKind::decoder, ModelKind::encoder},
+                           .labels = example_class_field(),
+                           .columns = classification::columns,
+                           .encode = classification::encode,
+                           .encode_query = encode_text_query},
+                  .inputs = classification::inputs,
+                  .loss = classification::loss};
+  return with_example_classes(with_text_head(task, probabilities_of));
 }
 
 }  // namespace redco

@@ -191,7 +191,7 @@ Batch collate(const Task& task, std::span<const Row> rows, const Collation& coll
   if (collation.is_for_training && needs_token_keys(collation.shape))
     std::ranges::move(token_key_fields(inputs), std::back_inserter(inputs));
 
-  if (collation.is_for_training) inputs.push_back(example_weights_field(rows));
+  if (collation.is_for_training || task.data.texts > 1) inputs.push_back(example_weights_field(rows));
 
   Batch batch;
   for (const Row& row : rows) batch.tokens += task.data.count_tokens(row);

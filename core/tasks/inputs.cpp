@@ -108,12 +108,22 @@ Value mean_loss(Value logits) {
 }
 
 Value picked(Value hidden, int64_t picks) {
-  return lookup(hidden, input(*hidden.graph, kPicksInput, {DType::i32, {hidden.shape()[0], {"pick", picks}}}));
+  const Value places = input(*hidden.graph, kPicksInput, {DType::i32, {hidden.shape()[0], {"pick", picks}}});
+  return is_integer(hidden.dtype()) ? gather(hidden, kSequenceDim, places) : lookup(hidden, places);
+}
+
+Expr logistic_loss(const Expr& x) {
+  const Expr is_negative = less(x, 0);
+  return log1p(exp(where(is_negative, x, -x))) - where(is_negative, x, 0);
+}
+
+// The picks are split and cut into chunks like any other sequence.
+Value head_tokens(Value of_tokens, BatchShape shape) {
+  return shape.picks == 0 ? of_tokens : rename(picked(of_tokens, shape.picks), "pick", kSequenceDim);
 }
 
 Value token_loss(const Scope& root, const Model& model, Value hidden, BatchShape shape) {
-  // The picks are the head's sequence, which is split and cut into chunks like any other.
-  if (shape.picks > 0) hidden = rename(picked(hidden, shape.picks), "pick", kSequenceDim);
+  hidden = head_tokens(hidden, shape);
   root.graph().begin_block("lm_head", Block::Kind::loss);
   return mean_loss(model.logits(root, hidden));
 }

@@ -44,6 +44,12 @@ Source encode_source(const Scope& root, const Model& model, BatchShape shape);
 // The mean cross-entropy of the logits whose targets are not kIgnoredLabel.
 Value mean_loss(Value logits);
 
+// -log(sigmoid(x)), which neither overflows nor has a kink at 0.
+Expr logistic_loss(const Expr& x);
+
+// What the head sees of a value for each token: all of them, or the picks as a sequence of their own.
+Value head_tokens(Value of_tokens, BatchShape shape);
+
 // The loss's block, for a task that predicts tokens.
 Value token_loss(const Scope& root, const Model& model, Value hidden, BatchShape shape);
 

@@ -3,6 +3,7 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <numeric>
 #include <vector>
@@ -32,6 +33,19 @@ double subsequence_f_measure(const List& a, const List& b) {
   return f_measure(longest.back(), std::ssize(a) + std::ssize(b));
 }
 
+std::vector<double> ranks_of(std::span<const double> values) {
+  std::vector<double> sorted(values.begin(), values.end());
+  std::erase_if(sorted, [](double value) { return std::isnan(value); });
+  std::ranges::sort(sorted);
+  std::vector<double> ranks;
+  for (const double value : values) {
+    const auto [first, end] = std::equal_range(sorted.begin(), sorted.end(), value);
+    ranks.push_back(std::isnan(value) ? value
+                                      : static_cast<double>((first - sorted.begin()) + (end - sorted.begin())) / 2);
+  }
+  return ranks;
+}
+
 // A letter, a mark or a number.
 bool is_in_words(char32_t code) {
   const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
@@ -58,6 +72,19 @@ std::vector<std::string> words_of(std::string_view text) {
 }
 
 }  // namespace
+
+double pearson(std::span<const double> a, std::span<const double> b) {
+  const auto count = static_cast<double>(a.size());
+  const auto covariance = [&](std::span<const double> x, std::span<const double> y) {
+    const double mean_x = std::reduce(x.begin(), x.end()) / count;
+    const double mean_y = std::reduce(y.begin(), y.end()) / count;
+    return std::inner_product(x.begin(), x.end(), y.begin(), 0.0, std::plus{},
+                              [&](double u, double v) { return (u - mean_x) * (v - mean_y); });
+  };
+  return covariance(a, b) / std::sqrt(covariance(a, a) * covariance(b, b));
+}
+
+double spearman(std::span<const double> a, std::span<const double> b) { return pearson(ranks_of(a), ranks_of(b)); }
 
 double accuracy(std::span<const int32_t> predicted, std::span<const int32_t> truth) {
   ensure(predicted.size() == truth.size(), "{} predictions of {} labels", predicted.size(), truth.size());

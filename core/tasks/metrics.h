@@ -12,6 +12,10 @@ namespace redco {
 // Each with its name in metrics.jsonl.
 using Measures = std::vector<std::pair<std::string, double>>;
 
+// Correlations. In the second, equal values share their mean rank.
+double pearson(std::span<const double> a, std::span<const double> b);
+double spearman(std::span<const double> a, std::span<const double> b);
+
 // The share of the predictions that are right.
 double accuracy(std::span<const int32_t> predicted, std::span<const int32_t> truth);
 

@@ -34,7 +34,8 @@ ColumnForm query_form(Reading reading) {
 ColumnForm preference_form() {
   return {.inputs = {"chosen", "rejected"},
           .refusal =
-              "preference data ('chosen', 'rejected') is not supported; to learn the chosen answers, name them in "
+              "this is preference data ('chosen', 'rejected'), which is for the tasks dpo and reward; to learn the "
+              "chosen answers, name them in "
               "dataset.columns, and add 'rejected' to dataset.ignore_columns"};
 }
 

@@ -84,11 +84,17 @@ struct Task {
   std::string_view class_ending;                   // of transformers' class, after the model's family
   std::string_view peft_type;                      // an adapter's `task_type`; empty if PEFT has none
   bool (*has_head)(const Model& model) = nullptr;  // null if every model of the data's kinds has it
+  std::string_view problem_type;                   // in the config, where it tells tasks with the same head apart
   bool is_pretraining = false;                     // so a model saved for it is by default trained for another task
 
   // Training. One input is kTargetsInput, and the loss is the mean over those of its values that are not ignored.
   std::function<std::vector<BatchInput>(const Collation& collation)> inputs;
   Value (*loss)(const Scope& root, const Model& model, BatchShape shape) = nullptr;
+  // In the place of that, for a loss that has settings. Either may add results, which are means over the rows.
+  Value (*loss_by_spec)(const Scope& root, const Model& model, BatchShape shape, const JobSpec& spec) = nullptr;
+  // The last of a row's extra fields is what the evaluation's graph gave as its scores, before any training.
+  bool has_reference = false;
+  double usual_rate = 5e-5, usual_lora_rate = 2e-4;
 
   // Evaluation. `tally` reads the scores that the graph of the loss outputs, and is null if it outputs none.
   void (*tally)(const Batch& batch, BatchShape shape, std::span<const float> scores, Tally& tally) = nullptr;
@@ -116,7 +122,8 @@ std::span<const TaskData* const> all_task_data();
 
 const Task& task_of(TaskKind kind);
 
-inline bool takes_classes(TaskKind kind) { return task_of(kind).data.has_classes(); }
+// Whether it has a head for classes. One that gives a score has a single class.
+inline bool takes_classes(TaskKind kind) { return !task_of(kind).data.has_wide_head() && kind != TaskKind::module; }
 inline bool generates(TaskKind kind) { return task_of(kind).data.generates; }
 // Whether its head reads one token of each text, which transformers finds in a decoder's row by the padding token.
 bool pools_text(TaskKind kind);

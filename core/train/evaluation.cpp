@@ -1,6 +1,7 @@
 #include "core/train/evaluation.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "core/base/text.h"
@@ -9,6 +10,7 @@
 #include "core/tasks/metrics.h"
 #include "core/train/module_steps.h"
 #include "core/train/prediction.h"
+#include "core/train/reference.h"
 
 namespace redco {
 namespace {
@@ -47,17 +49,12 @@ class AnswerScorer {
   double count_ = 0, matches_ = 0, rouge_ = 0;
 };
 
-RowSource rows_to_evaluate(const Dataset& dataset) {
-  if (dataset.held_out_rows() == 0) return dataset.row_source();
-  return {dataset.held_out_rows(), std::bind_front(&Dataset::held_out_row, dataset)};
-}
-
 class Evaluation {
  public:
-  Evaluation(const LoadedJob& job, const Dataset& dataset, const RunForward& run)
+  Evaluation(const LoadedJob& job, RowSource rows, const RunForward& run)
       : job_(job),
         task_(task_of(job.task())),
-        source_(rows_to_evaluate(dataset)),
+        source_(std::move(rows)),
         run_(run),
         collation_(collation_of(job, job.shapes.evaluation.value_or(job.data.shape))) {
     if (!job.shapes.prediction.empty()) scorer_.emplace(job, collation_.decoding);
@@ -71,16 +68,22 @@ class Evaluation {
     const Batch batch = fill_batch(job_, source_, collation_, rows);
     collation_.rows_before += std::ssize(rows);
     ForwardResults results = run_({ProgramKind::evaluation}, batch);
-    loss_sum_ += static_cast<double>(results.scalars.at(kLossResult)) * static_cast<double>(batch.trained_tokens);
-    trained_tokens_ += batch.trained_tokens;
+    // The loss of examples with several texts is a mean over the rows, as are its other results.
+    const auto weight = static_cast<double>(task_.data.texts > 1 ? std::ssize(rows) : batch.trained_tokens);
+    for (const auto& [name, value] : results.scalars) sums_[name] += value * weight;
+    weights_ += weight;
     if (task_.tally != nullptr) task_.tally(batch, collation_.shape, results.scores(), tally_);
     if (scorer_) add_answers(rows, *scorer_);
   }
 
   Measures measures() const {
-    const double loss = loss_sum_ / static_cast<double>(trained_tokens_);
+    const double loss = sums_.at(kLossResult) / weights_;
     Measures measures{{"eval_loss", loss}};
-    std::ranges::move(task_.measure(loss, tally_, job_.config.class_names), std::back_inserter(measures));
+    for (const auto& [name, sum] : sums_) {
+      if (name != kLossResult) measures.emplace_back("eval_" + name, sum / weights_);
+    }
+    if (task_.measure != nullptr)
+      std::ranges::move(task_.measure(loss, tally_, job_.config.class_names), std::back_inserter(measures));
     if (scorer_) scorer_->report(measures);
     return measures;
   }
@@ -102,8 +105,8 @@ class Evaluation {
   const RunForward& run_;
   Collation collation_;
 
-  double loss_sum_ = 0;
-  int64_t trained_tokens_ = 0;
+  std::map<std::string, double> sums_;
+  double weights_ = 0;
   Tally tally_;
   std::optional<AnswerScorer> scorer_;
   int64_t answered_ = 0;
@@ -112,9 +115,24 @@ class Evaluation {
 }  // namespace
 
 Measures evaluate_model(const LoadedJob& job, const RunForward& run, const EvaluationProgress& progress) {
-  if (!job.dataset) fail_internal("the job has no data to evaluate on");
-  if (job.model.module != nullptr) return evaluate_module(job, rows_to_evaluate(*job.dataset), run, progress);
-  Evaluation evaluation(job, *job.dataset, run);
+  const Reference reference(job);
+  const Part part = reference.rows(Part::held_out).count > 0 ? Part::held_out : Part::training;
+  std::vector<int64_t> training_rows(
+      part == Part::training && task_of(job.task()).has_reference ? reference.rows(part).count : 0);
+  std::iota(training_rows.begin(), training_rows.end(), 0);
+  if (!reference.lacking(training_rows)[static_cast<size_t>(part)].empty()) {
+    fail_input(
+        "{}: this does not say how the model scored these rows before training, which {} compares with. Evaluate on "
+        "the data that the run held out.",
+        (job.spec.output_dir / kReferenceName).string(), name_of(job.task()));
+  }
+  return evaluate_rows(job, reference.rows(part), run, progress);
+}
+
+Measures evaluate_rows(const LoadedJob& job, const RowSource& rows, const RunForward& run,
+                       const EvaluationProgress& progress) {
+  if (job.model.module != nullptr) return evaluate_module(job, rows, run, progress);
+  Evaluation evaluation(job, rows, run);
   while (evaluation.rows_done() < evaluation.row_count()) {
     if (!progress(evaluation.rows_done(), evaluation.row_count())) return {};
     evaluation.add_batch();

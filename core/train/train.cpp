@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "core/base/text.h"
 #include "core/device/share.h"
 #include "core/optim/learning_rate.h"
 #include "core/run/checkpoint_states.h"
@@ -14,6 +15,7 @@
 #include "core/train/evaluation.h"
 #include "core/train/module_steps.h"
 #include "core/train/prefetcher.h"
+#include "core/train/reference.h"
 
 namespace redco {
 namespace {
@@ -42,7 +44,7 @@ struct Decision {
 
 class Trainer {
  public:
-  Trainer(const LoadedJob& job, const Dataset& dataset, const RunStart& start, Runner& runner, Saver& saver,
+  Trainer(const LoadedJob& job, const Reference& reference, const RunStart& start, Runner& runner, Saver& saver,
           Watchdog& watchdog, const TrainingHooks& hooks)
       : job_(job),
         start_(start),
@@ -50,9 +52,11 @@ class Trainer {
         saver_(saver),
         watchdog_(watchdog),
         hooks_(hooks),
-        recipe_(recipe_for(job, runner, dataset.row_source())),
-        order_(batch_order(job.spec, dataset.rows())),
-        prefetcher_(dataset.row_source(), order_, start.progress.rows_seen, recipe_.collate) {
+        held_out_(reference.rows(Part::held_out).count > 0 ? reference.rows(Part::held_out)
+                                                           : reference.rows(Part::training)),
+        recipe_(recipe_for(job, runner, reference.rows(Part::training))),
+        order_(batch_order(job.spec, reference.rows(Part::training).count)),
+        prefetcher_(reference.rows(Part::training), order_, start.progress.rows_seen, recipe_.collate) {
     if (is_rank_0()) log_.emplace(job.spec.output_dir, progress_.step);
   }
 
@@ -61,14 +65,18 @@ class Trainer {
     // A kill may have come between a step's checkpoint and its evaluation.
     const bool lacks_evaluation = is_rank_0() && !holds_evaluation(job_.spec.output_dir, progress_.step);
     int signal = broadcast_value(world_, lacks_evaluation) && is_evaluation_due() ? evaluate() : 0;
-    while (signal == 0 && !is_over()) {
+    check_patience();
+    while (signal == 0 && !is_over() && !has_stalled_) {
       const StepMetrics metrics = take_step();
       if (is_rank_0()) log_step(metrics);
       const Decision decision = agree(is_rank_0() ? decide() : Decision{});
       if (decision.saves) save_checkpoint(decision.keeps);
       signal = decision.stop_signal;
-      if (signal == 0 && is_evaluation_due()) signal = evaluate();
-      if (signal != 0 && !decision.saves) save_checkpoint(/*keeps=*/false);
+      if (signal == 0 && is_evaluation_due()) {
+        signal = evaluate();
+        check_patience();
+      }
+      if ((signal != 0 || has_stalled_) && !decision.saves) save_checkpoint(/*keeps=*/false);
       saver_.check();
     }
     saver_.wait();
@@ -159,7 +167,8 @@ class Trainer {
 
   // Without eval_steps, at the end of each epoch.
   bool is_evaluation_due() const {
-    if (!job_.shapes.evaluation || progress_.step == 0) return false;
+    if (!job_.shapes.evaluation || !job_.spec.dataset.holds_out()) return false;
+    if (progress_.step == 0) return job_.spec.eval_on_start;
     const std::optional<double>& interval = job_.spec.eval_steps;
     return is_over() || (interval ? is_due(*interval) : progress_.rows_seen % order_.rows == 0);
   }
@@ -170,14 +179,13 @@ class Trainer {
     Measures measures;
     int signal = 0;
     runner_.lead([&](const RunForward& run) {
-      measures = evaluate_model(job_, run, [&](int64_t done, int64_t total) {
+      measures = evaluate_rows(job_, held_out_, run, [&](int64_t done, int64_t total) {
         hooks_.on_evaluating(done, total);
         signal = signal_of_any_rank();
         return signal == 0;
       });
     });
-    const std::optional<BestStep> best =
-        measures.empty() ? std::nullopt : as_new_best(job_, progress_.step, measures[0].second);
+    const std::optional<BestStep> best = as_new_best(job_, progress_.step, measures);
     const Decision decision = agree({.stop_signal = signal, .saves = best.has_value()});
     if (decision.saves) write_model(best);
     if (log_ && !measures.empty()) {
@@ -185,6 +193,17 @@ class Trainer {
       hooks_.on_evaluated(progress_.step, measures);
     }
     return decision.stop_signal;
+  }
+
+  // The log is all that this goes by, so a resumed run decides as an unbroken one would.
+  void check_patience() {
+    if (!job_.spec.early_stopping_patience || is_over()) return;
+    has_stalled_ = broadcast_value(world_, is_rank_0() && has_stalled(job_.spec));
+    if (!has_stalled_ || !is_rank_0()) return;
+    hooks_.notify(fmt::format(
+        "the run ends early, at step {}, since {} has not improved in {}. To go on, raise early_stopping_patience",
+        progress_.step, job_.spec.watched_measure(),
+        counted(job_.spec.early_stopping_patience.value_or(0), "evaluation")));
   }
 
   // With load_best_model_at_end, an evaluation has written the model already.
@@ -216,6 +235,7 @@ class Trainer {
   Watchdog& watchdog_;
   const TrainingHooks& hooks_;
 
+  const RowSource held_out_;
   const Recipe recipe_;
   const BatchOrder order_;
   Prefetcher prefetcher_;
@@ -224,6 +244,7 @@ class Trainer {
   std::optional<MetricsLog> log_;  // on rank 0
   PrivacyLedger ledger_{job_.spec.privacy};
   int64_t accounted_steps_ = 0;
+  bool has_stalled_ = false;
   int skipped_steps_ = 0;  // in a row
   Clock::time_point last_step_end_ = Clock::now();
   Clock::time_point last_save_ = last_step_end_;
@@ -235,6 +256,37 @@ void load_states(const LoadedJob& job, const RunStart& start, Executor& executor
   if (resumes) read_states(start.checkpoint, start.manifest, job.workload.states(), executor, threads);
   initialize_states(job, job.workload.states(), executor, threads,
                     [&](const StateInfo& state) { return !resumes || !state.is_checkpointed(); });
+}
+
+// Those that the rest of the run will train on, in rising order.
+std::vector<int64_t> rows_to_come(const LoadedJob& job, const RunProgress& progress) {
+  const BatchOrder order = batch_order(job.spec, job.data.summary.totals.rows);
+  std::vector<int64_t> rows;
+  for (int64_t step = progress.step; step < progress.total_steps && std::ssize(rows) < 2 * order.rows; ++step)
+    std::ranges::copy(next_rows(order, progress.rows_seen + std::ssize(rows)), std::back_inserter(rows));
+  std::ranges::sort(rows);
+  rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
+  return rows;
+}
+
+// The reference is the job's own model, so this comes before a checkpoint is read.
+void complete_reference(const LoadedJob& job, const RunStart& start, Reference& reference, Runner& runner, int threads,
+                        const TrainingHooks& hooks) {
+  World& world = runner.world();
+  const auto lacking = reference.lacking(rows_to_come(job, start.progress));
+  const int64_t count = broadcast_value(world, std::ssize(lacking[0]) + std::ssize(lacking[1]));
+  if (count > 0) {
+    if (world.rank() == 0)
+      hooks.notify(fmt::format("scoring {} with the model as it is before training", counted(count, "row")));
+    initialize_states(job, job.workload.states(), runner.executor(), threads, [](const StateInfo&) { return true; });
+    runner.lead([&](const RunForward& run) {
+      reference.take(lacking, run, [&](int64_t done, int64_t total) {
+        hooks.on_evaluating(done, total);
+        return true;
+      });
+    });
+  }
+  reference.share(world);
 }
 
 void announce_resumption(const LoadedJob& job, const RunStart& start, const Notify& notify) {
@@ -259,12 +311,15 @@ RunEnd train(const LoadedJob& job, const Strategy& strategy, const RunStart& sta
 
   Runner runner(job.workload, compile_and_connect(job.workload, strategy, rank), rank);
   const auto following = watchdog.follow(runner.executor());
-  load_states(job, start, runner.executor(), loading_threads(rank.device.target()));
+  const int threads = loading_threads(rank.device.target());
+  Reference reference(job);
+  if (task_of(job.task()).has_reference) complete_reference(job, start, reference, runner, threads, hooks);
+  load_states(job, start, runner.executor(), threads);
   Saver saver(job, rank.snapshot_bytes, runner.executor(), world);
   hooks.on_ready();
   world.barrier();
 
-  Trainer trainer(job, *job.dataset, start, runner, saver, watchdog, hooks);
+  Trainer trainer(job, reference, start, runner, saver, watchdog, hooks);
   if (world.rank() == 0 && !start.checkpoint.empty()) announce_resumption(job, start, hooks.notify);
   const int stop_signal = trainer.train();
 

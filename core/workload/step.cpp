@@ -40,7 +40,8 @@ Graph loss_graph(const Model& model, BatchShape shape, const JobSpec& spec, bool
   const double usual_weight = spec.model.init == WeightInit::random ? model.router_aux_loss_coef.value_or(0) : 0;
   const double balance_weight = spec.router_aux_loss_coef.value_or(usual_weight);
   routers.wants_balance = balance_weight > 0;
-  Value loss = task_in(spec).loss(root, model, shape);
+  const Task& task = task_in(spec);
+  Value loss = task.loss != nullptr ? task.loss(root, model, shape) : task.loss_by_spec(root, model, shape, spec);
   if (routers.balance_loss) loss = loss + scale(routers.balance_loss, static_cast<float>(balance_weight));
   graph.results.insert(graph.results.begin(), {kLossResult, loss.id});
   if (routers.imbalance) graph.results.push_back({kExpertImbalanceResult, routers.imbalance.id});

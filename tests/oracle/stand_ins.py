@@ -23,6 +23,11 @@ TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
 TEMPLATE += "{% if add_generation_prompt %}assistant: {% endif %}"
 CHAT = {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]}
 TABLE = "question,answer,text,category\n" + "".join(f"{n} + 1?,{n + 1},{n} is,{n % 2}\n" for n in range(4))
+OWN_CONTENTS = {
+    "pairs.jsonl": (json.dumps({"prompt": "Hi", "chosen": "Hello", "rejected": "No"}) + "\n") * 40,
+    "ratings.csv": "text,rating\n" + "Good,4.5\nBad,1\n" * 10,
+    "tagged.csv": "text,tags\n" + "Rain,wet|cold\nSun,\n" * 10,
+}
 
 
 def black_png() -> bytes:
@@ -51,7 +56,7 @@ def add_stand_ins(text: str, models: Path, folder: Path) -> None:
     contents = {"txt": "The same few words, again and again.\n" * 4, "csv": TABLE}
     contents["jsonl"] = (json.dumps(CHAT) + "\n") * 40
     for name, kind in re.findall(r"(?<![\w/])(\w+\.(txt|csv|jsonl))\b", text):
-        (folder / name).write_text(contents[kind])
+        (folder / name).write_text(OWN_CONTENTS.get(name, contents[kind]))
     for name in re.findall(r"\b\w+/\w+/\w+\.(?:png|jpg)\b", text):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(black_png())

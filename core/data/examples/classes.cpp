@@ -88,9 +88,10 @@ Label read_label(const LabelCell& label, const FilePlace& place) {
     fail_at(place, fmt::format("'{}' is {}, a spreadsheet's error; {}", label.name(), *cell, remedy));
   }
   if (label.datum.as<Datum::List>() != nullptr || (cell != nullptr && spells_list(strip_white_space(*cell)))) {
-    fail_at(place, fmt::format("'{}' holds a list, and must be one class, as a name or a whole number; several labels "
-                               "for a {} are not supported",
-                               label.name(), label.index ? "token" : "record"));
+    fail_at(place,
+            fmt::format("'{}' holds a list, and must be one class, as a name or a whole number; {}", label.name(),
+                        label.index ? "several labels for a token are not supported"
+                                    : "for several labels for a record, set 'task: multi_label'"));
   }
   const Datum value = cell == nullptr ? label.datum : value_in(strip_white_space(*cell));
   if (const auto* truth = value.as<bool>()) return {*truth ? "true" : "false"};
@@ -106,11 +107,60 @@ Label read_label(const LabelCell& label, const FilePlace& place) {
   }
   const auto* real = value.as<double>();
   if (real == nullptr) fail_kind({label.name(), label.datum}, place, "one class, as a name or a whole number");
-  fail_at(place, fmt::format("'{}' is {}, and a class is a name or a whole number; regression is not supported",
-                             label.name(), *real));
+  fail_at(place,
+          fmt::format("'{}' is {}, and a class is a name or a whole number; to predict numbers, set 'task: regression'",
+                      label.name(), *real));
+}
+
+// A cell may hold a list as JSON, Python or NumPy writes one, or names between commas, semicolons or bars.
+Datum::List items_in(const Datum& datum) {
+  const auto* cell = datum.as<std::string>();
+  if (cell == nullptr) return datum.as<Datum::List>() != nullptr ? *datum.as<Datum::List>() : Datum::List{datum};
+  std::string_view rest = strip_white_space(*cell);
+  if (rest.size() >= 2 && std::ranges::count(std::array{"[]", "()", "{}"}, std::string{rest.front(), rest.back()}) > 0)
+    rest = rest.substr(1, rest.size() - 2);
+  const char* separators = rest.find_first_not_of("0123456789. \n") == std::string_view::npos ? " \n" : ",;|";
+  Datum::List items;
+  while (!(rest = strip_white_space(rest)).empty()) {
+    const size_t quote = rest[0] == '"' || rest[0] == '\'' ? rest.find(rest[0], 1) : std::string_view::npos;
+    const size_t end = quote != std::string_view::npos ? quote : rest.find_first_of(separators);
+    const size_t begin = quote != std::string_view::npos ? 1 : 0;
+    if (end != 0) items.push_back({std::string(rest.substr(begin, end - begin))});
+    rest.remove_prefix(end == std::string_view::npos ? rest.size() : end + 1);
+  }
+  return items;
+}
+
+struct LabelSet {
+  std::vector<Label> labels;
+  size_t flags = 0;  // if the record has a 0 or a 1 for each class: how many classes that makes
+};
+
+// Ids rise and are never written as 1.0, so [0, 1] is the only list that could be either. It counts as two ids.
+LabelSet read_label_set(const MatchedRecord& record) {
+  const Datum::Member& column = record.at(kLabelSetColumn);
+  if (column.datum.is_null())
+    fail_at(record.place, fmt::format("'{}' is missing; write [] for a record with no class", column.name));
+  const Datum::List items = items_in(column.datum);
+  std::vector<Label> labels;
+  for (const Datum& item : items) labels.push_back(read_label({item, column.name}, record.place));
+  const auto is_set = [](const Label& label) { return label.number == 1 || label.name == "true"; };
+  const auto is_flag = [&](const Label& label) { return is_set(label) || label.number == 0 || label.name == "false"; };
+  const auto is_plain = [](const Datum& item) {
+    return item.as<int64_t>() != nullptr ||
+           (item.as<std::string>() != nullptr && strip_white_space(*item.as<std::string>()).size() == 1);
+  };
+  const bool are_both_ids = labels.size() == 2 && labels[0].number == 0 && labels[1].number == 1 && is_plain(items[0]);
+  if (labels.size() < 2 || are_both_ids || !std::ranges::all_of(labels, is_flag)) return {std::move(labels)};
+  LabelSet set{.flags = labels.size()};
+  for (int64_t id = 0; id < std::ssize(labels); ++id) {
+    if (is_set(labels[id])) set.labels.push_back({std::to_string(id), id});
+  }
+  return set;
 }
 
 std::vector<Label> read_labels(const MatchedRecord& record) {
+  if (record.columns.contains(kLabelSetColumn)) return read_label_set(record).labels;
   std::vector<Label> labels;
   if (record.columns.contains("label")) {
     const Datum::Member& column = record.at("label");
@@ -163,8 +213,8 @@ void refuse_joined_names(const SeenNames& seen) {
       rest.remove_prefix(separator() + 1);
     }
     if (rest.size() == name.size() || !seen.contains(trimmed(rest))) continue;
-    fail_at(place, fmt::format("the label '{:.80}' is a list of other classes, and several labels for a record are not "
-                               "supported; keep one, or if this is a class of its own, rename it",
+    fail_at(place, fmt::format("the label '{:.80}' is a list of other classes, and several labels for a record need "
+                               "'task: multi_label'; set that, keep one, or if this is a class of its own, rename it",
                                name));
   }
 }
@@ -259,14 +309,29 @@ Classes find_classes(const DatasetOptions& options, const TaskData& task, std::s
     named_labels += label.number ? 0 : 1;
     if (!label.number && first_name.empty())
       first_name = fmt::format("{}: '{:.40}'", describe(record.place), label.name);
-    if (task.labels.per == Per::example && label.number == sum && sum > largest && !options.as_is) refuse_total(record);
+    if (task.labels.per == Per::example && !task.has_label_sets && label.number == sum && sum > largest &&
+        !options.as_is)
+      refuse_total(record);
     sum += label.number.value_or(0);
     largest = std::max(largest, label.number.value_or(0));
     if (++labels % kLabelsBetweenReports == 0 && progress) progress(0, bytes);
   };
+  std::optional<size_t> flags;
+  const auto check_flags = [&](const LabelSet& set, const FilePlace& place) {
+    if (set.flags == flags.value_or(set.flags)) {
+      flags = set.flags;
+      largest = std::max(largest, static_cast<int64_t>(set.flags) - 1);
+      return;
+    }
+    fail_at(place,
+            "some records list their classes, and some have a 0 or a 1 for each class, or for other numbers of "
+            "classes. Give all of them names, or ids in rising order, or equally many of 0.0 and 1.0");
+  };
   visit_records(files, matcher.header_test(), findings, [&](const DataRecord& record) {
     if (is_blank(record)) return true;
-    for (const Label& label : read_labels(matcher.match(record, findings))) {
+    const MatchedRecord matched = matcher.match(record, findings);
+    if (task.has_label_sets) check_flags(read_label_set(matched), record.place);
+    for (const Label& label : read_labels(matched)) {
       if (!label.is_ignored()) add_label(label, record);
     }
     return true;

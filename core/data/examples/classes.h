@@ -8,6 +8,9 @@
 
 namespace redco {
 
+// The name under which a MatchedRecord has a column with any number of classes.
+constexpr const char* kLabelSetColumn = "label_set";
+
 class Classes {
  public:
   Classes() = default;

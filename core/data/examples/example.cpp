@@ -47,7 +47,24 @@ Example truncated(const Example& example, const TaskData& task, int64_t max_leng
     part.labels.emplace(*example.labels).truncate(max_target_length, "max_target_length");
   }
   add_other_fields(part, example, task, 0);
+  for (const Example& text : example.later_texts)
+    part.later_texts.push_back(truncated(text, task, max_length, max_target_length));
   return part;
+}
+
+Example with_texts_joined(const Example& example) {
+  Example joined{.place = example.place};
+  std::vector<int32_t>& labels = joined.labels.emplace().ids;
+  const auto append = [&](const Example& text) {
+    std::ranges::copy(text.input.joined(), std::back_inserter(joined.input.ids));
+    std::ranges::copy(text.labels.value_or(text.input).joined(), std::back_inserter(labels));
+  };
+  append(example);
+  for (const Example& text : example.later_texts) {
+    joined.later_starts.push_back(static_cast<int32_t>(joined.input.size()));
+    append(text);
+  }
+  return joined;
 }
 
 Example piece_of(const Example& example, const TaskData& task, int64_t first, int64_t count) {

@@ -13,6 +13,7 @@ struct Example {
   std::optional<FramedText> labels;  // only a target has a frame; none: the tokens themselves, or drawn in training
   std::vector<std::vector<int32_t>> extra_fields;
   std::vector<int32_t> later_starts;  // if the input is several texts that must not see each other, as in Row
+  std::vector<Example> later_texts;   // or those texts by themselves, until each has been cut
   std::string image;
   OverlongRule overlong_default = OverlongRule::truncate;
   FilePlace place;
@@ -26,6 +27,9 @@ inline std::vector<Example> only(Example example) {
   examples.push_back(std::move(example));
   return examples;
 }
+
+// As one example, with its later texts after its input.
+Example with_texts_joined(const Example& example);
 
 // These two cut the other fields along with the tokens, and keep the frames.
 Example truncated(const Example& example, const TaskData& task, int64_t max_length, int64_t max_target_length);

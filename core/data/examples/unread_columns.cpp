@@ -120,7 +120,8 @@ Objection about_loss(const std::string& name, const Datum& datum, const MatchedR
 Objection about_verdict(const std::string& name, const Datum& datum, const MatchedRecord& matched,
                         const ColumnUse& use) {
   if (is_among(name, {"chosen", "rejected", "rejected_response", "rejected_messages"})) {
-    return "is preference data, which is not supported. Keep the good answers alone";
+    return "is preference data, which the tasks dpo and reward read from 'chosen' and 'rejected'. Use one of those, or "
+           "keep the good answers alone";
   }
   // A job that names its task asks for a text's class to be passed over.
   const bool is_label = name == "label" || name == "labels";

@@ -67,7 +67,13 @@ void RowCutter::add_example(const Example& example, bool is_last_image) {
   const auto target_length = [&](const Example& of) {
     return task_.has_targets() && of.labels ? of.labels->size() : 0;
   };
-  const int64_t length = example.input.size();
+  const auto tokens_in = [&](const Example& of) {
+    int64_t tokens = of.input.size() + target_length(of);
+    for (const Example& text : of.later_texts) tokens += text.input.size();
+    return tokens;
+  };
+  int64_t length = example.input.size();
+  for (const Example& text : example.later_texts) length = std::max(length, text.input.size());
   ++state_.examples;
   state_.longest_example = std::max(state_.longest_example, length);
   const OverlongRule rule = options_.overlong.value_or(example.overlong_default);
@@ -87,13 +93,13 @@ void RowCutter::add_example(const Example& example, bool is_last_image) {
     case OverlongRule::truncate: {
       const Example cut = truncated(example, task_, limits_.input, limits_.target);
       ++totals.truncated_examples;
-      totals.lost_tokens += length + target_length(example) - cut.input.size() - target_length(cut);
+      totals.lost_tokens += tokens_in(example) - tokens_in(cut);
       add_fitting(part, cut);
       break;
     }
     case OverlongRule::drop:
       ++totals.dropped_examples;
-      totals.lost_tokens += length + target_length(example);
+      totals.lost_tokens += tokens_in(example);
       break;
     case OverlongRule::error: {
       const bool is_input = length > limits_.input;
@@ -117,6 +123,7 @@ void RowCutter::split(Part part, const Example& example) {
 }
 
 void RowCutter::add_fitting(Part part, const Example& example) {
+  if (!example.later_texts.empty()) return add_fitting(part, with_texts_joined(example));
   const std::vector<int32_t> ids = example.input.joined();
   const std::vector<int32_t> labels = example.labels ? example.labels->joined() : std::vector<int32_t>{};
   add_piece(part, {.input_ids = ids,

@@ -161,13 +161,15 @@ DatasetSummary summarize(const ScanState& state, const DataSource& source, const
   summary.unknown.characters = findings.unknown_characters;
   if (training.dropped_examples + held_out.dropped_examples == 0) {
     if (!options.max_length) {
-      summary.max_length = std::max(summary.longest_row, has_one_example_in_each_row(source) ? 0 : filled);
+      const int64_t longest =
+          source.task->texts > 1 ? std::min(summary.longest_example, capacity) : summary.longest_row;
+      summary.max_length = std::max(longest, has_one_example_in_each_row(source) ? 0 : filled);
     }
     if (!asked_target_length(options)) summary.max_target_length = summary.longest_target;
   }
   if (summary.estimated) {
     scale(summary, static_cast<double>(total_bytes(files)) / std::max(1.0, static_cast<double>(state.done_bytes)));
-    summary.longest_row = capacity;
+    summary.longest_row = source.task->texts * capacity;
     summary.longest_target = target_capacity;
   }
   return summary;

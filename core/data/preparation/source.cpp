@@ -75,8 +75,8 @@ void check_options(const DatasetOptions& options, const TaskData& task) {
     fail_input("{} is for {}, and the task is {}; remove it", key, join(names, " and "), name_of(task.kind));
   };
   require(options.max_target_length.has_value(), "max_target_length", &TaskData::has_targets);
-  require(options.packing, "dataset.packing", &TaskData::predicts_next_token);
-  require(options.train_on != TrainedTurns::assistant, "dataset.train_on", &TaskData::predicts_next_token);
+  require(options.packing, "dataset.packing", &TaskData::is_packable);
+  require(options.train_on != TrainedTurns::assistant, "dataset.train_on", &TaskData::is_packable);
   require(options.overlong == OverlongRule::split, "'dataset.overlong: split'", &TaskData::reads_plain_text);
 }
 
