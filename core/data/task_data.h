@@ -35,7 +35,8 @@ struct TaskData {
   // Each label is predicted from the tokens before it. So any stretch of text is an example, and rows may be packed.
   bool predicts_next_token = false;
   bool generates = false;  // its prediction is text, made a token at a time
-  int64_t texts = 1;       // in an example. They share a row, do not see each other, and each is fitted to max_length
+  int64_t texts =
+      1;  // the most in an example. They share a row, do not see each other, and each is fitted to max_length
   bool has_label_sets = false;  // an example has any number of classes, and its labels are a 0 or a 1 for each class
 
   Columns (*columns)(const DatasetOptions& options, Reading reading) = nullptr;

@@ -4,6 +4,7 @@
 #include "core/job/job_data.h"
 #include "core/job/module_job.h"
 #include "core/store/model_folder.h"
+#include "core/store/sentence_files.h"
 
 namespace redco {
 namespace {
@@ -55,6 +56,7 @@ LoadedJob load_job(ResolvedJob resolved, const HubSettings& hub) {
   job.text.tokenizer.folder = tokenizer_folder(job.spec, job.sources, hub);  // this host's cache may lie elsewhere
   job.model = job.spec.model.is_module() ? model_of_module(job.config.module)
                                          : read_model(Config(job.config.json, std::string(kConfigName)));
+  adopt_loaded_names(job.task(), job.model);
   if (job.data.is_prepared && reads_dense_rows(job.spec)) {
     job.dataset = open_dense_dataset(job.spec, job.data.request, job.model, job.config.module, {hub});
   } else if (job.data.is_prepared) {
@@ -98,6 +100,9 @@ Collation collation_of(const LoadedJob& job, BatchShape shape) {
   if (model.kind == ModelKind::vision) {
     collation.image_recipe = read_image_recipe(job.sources.folder_with("preprocessor_config.json"), model.image.side);
   }
+  if (job.task() == TaskKind::embedding)
+    collation.pooling_mode =
+        read_pooling_mode(job.sources.folder_with(kSentenceModulesName), model.kind == ModelKind::decoder);
   collation.mask_token = job.data.summary.mask_token;
   collation.special_tokens = job.data.summary.special_tokens;
   if (!job.shapes.prediction.empty() && generates(job.task())) collation.decoding = decoding_rules(job);

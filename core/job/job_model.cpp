@@ -11,6 +11,7 @@
 #include "core/job/module_job.h"
 #include "core/spec/task_kind.h"
 #include "core/store/model_folder.h"
+#include "core/store/sentence_files.h"
 #include "core/tasks/task.h"
 #include "core/workload/lora.h"
 #include "core/workload/step.h"
@@ -232,6 +233,7 @@ void set_task(JobModel& job, TaskKind task, std::vector<std::string> class_names
   }
   job.spec.task = task;
   if (job.model.module != nullptr) return;
+  adopt_loaded_names(task, job.model);
   if (!task_of(task).data.has_classes()) class_names.assign(takes_classes(task) ? 1 : 0, "LABEL_0");
   job.config.class_names = std::move(class_names);
   Config config(job.config.json, std::string(kConfigName));
@@ -248,6 +250,8 @@ void set_task(JobModel& job, TaskKind task, std::vector<std::string> class_names
 
 TaskKind task_without_data(const JobModel& job) {
   if (job.spec.task) return *job.spec.task;
+  if (job.saved_task == TaskKind::embedding && !job.sources.folder_with(kSentenceModulesName).empty())
+    return TaskKind::embedding;
   if (job.saved_task && (!task_of(*job.saved_task).is_pretraining || job.sources.adapter)) return *job.saved_task;
   return tasks_of(job.model).front();
 }

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "core/ir/ops/fused/experts.h"
+#include "core/store/sentence_files.h"
 #include "core/store/state_dict.h"
 #include "core/tasks/task.h"
 #include "core/text/saved_tokenizer.h"
@@ -85,6 +86,12 @@ ModelFolderContents model_files(const LoadedJob& job) {
   contents.tokenizer = job.text.tokenizer.folder;
   contents.tokenizer_files = saved_tokenizer_files(job.text.tokenizer, job.text.tokenizer_settings,
                                                    job.text.saved_templates, config.text("model_type", ""));
+  if (job.task() != TaskKind::embedding) return contents;
+  const std::vector<StateInfo>& states = job.workload.states();
+  const auto table = std::ranges::find(states, job.model.embedding, &StateInfo::name);
+  const int64_t width = table == states.end() || !table->stored ? 0 : table->stored->tensor_sizes.back();
+  contents.tokenizer_files.merge(
+      sentence_files(job.sources.folder_with(kSentenceModulesName), job.model.kind == ModelKind::decoder, width));
   return contents;
 }
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/base/error.h"
+#include "core/import/module.h"
 #include "core/job/base_tensors.h"
 #include "core/store/pt2_archive.h"
 #include "core/store/state_dict.h"
@@ -145,7 +146,7 @@ SourceWeights::SourceWeights(const LoadedJob& job, const std::vector<StateInfo>&
         place.files == base_.get() ? place.tensor->size_bytes : 0;
   }
   dtype_ = std::ranges::max_element(bytes_by_dtype, {}, [](const auto& entry) { return entry.second; })->first;
-  if (adapter_) refuse_unread_adapters(states);
+  if (adapter_) refuse_unread_adapters(job.model, states);
 }
 
 // A module that is trained whole beside new adapters starts as the base has it.
@@ -169,8 +170,13 @@ void SourceWeights::add_token_rows(const LoadedJob& job, const StateInfo& state)
   if (adapted != nullptr || is_listed) check_tensor(adapter_->folder(), adapted, stored);
 }
 
-void SourceWeights::refuse_unread_adapters(const std::vector<StateInfo>& states) const {
-  std::set<std::string_view> known;
+void SourceWeights::refuse_unread_adapters(const Model& model, const std::vector<StateInfo>& states) const {
+  std::set<std::string> known;
+  // Only training reads some of a module's statistics, such as a count of batches.
+  for (const ModuleWeight& weight :
+       model.module != nullptr ? std::span(model.module->weights) : std::span<const ModuleWeight>()) {
+    if (weight.is_changed) known.insert(std::string(kAdapterPrefix) + weight.names[0]);
+  }
   for (const StateInfo& state : states) {
     if (state.stored) known.insert(state.stored->tensor);
   }

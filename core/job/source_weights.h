@@ -47,7 +47,7 @@ class SourceWeights {
   Place find(const Model& model, const std::string& name, const std::string& in_base) const;
   void add_token_rows(const LoadedJob& job, const StateInfo& state);
   void read_row_norms(const std::string& weight, const Region& region, std::span<float> values) const;
-  void refuse_unread_adapters(const std::vector<StateInfo>& states) const;
+  void refuse_unread_adapters(const Model& model, const std::vector<StateInfo>& states) const;
   void read(const std::string& tensor, const Region& region, std::span<float> values, bool zeroes_replaced) const;
   void read_token_row(const TokenRows& rows, int64_t index, int64_t first_column, std::span<float> values) const;
 

@@ -105,7 +105,9 @@ BatchShape evaluation_shape(const LoadedJob& job) {
   BatchShape shape = job.data.shape;
   const auto row_tokens = static_cast<double>(shape.length + shape.target_length);
   const double mean_tokens = static_cast<double>(totals.tokens) / static_cast<double>(totals.rows);
-  if (job.spec.dataset.packing || task.data.reads_images() || !(mean_tokens < kFullEnough * row_tokens)) return shape;
+  if (job.spec.dataset.packing || task.data.reads_images() || task.compares_rows ||
+      !(mean_tokens < kFullEnough * row_tokens))
+    return shape;
   shape.packed = true;
   shape.usual_example = usual_example_length(data);
   shape.examples = std::min(shape.length, task.data.texts * static_cast<int64_t>(2 * row_tokens / mean_tokens));
@@ -119,7 +121,7 @@ Batch fill_batch(const LoadedJob& job, const RowSource& source, const Collation&
                  std::vector<RowPlace>* places) {
   const Task& task = task_of(job.task());
   const BatchShape shape = collation.shape;
-  const bool joins_rows = shape.examples > 0;
+  const bool joins_rows = shape.examples > 0 && !task.compares_rows;
   rows.clear();
   for (int64_t index = collation.rows_before, tokens = 0; index < source.count; ++index) {
     const Row row = source.at(index);

@@ -4,11 +4,13 @@
 #include <numeric>
 #include <utility>
 
+#include "core/import/module.h"
 #include "core/job/base_tensors.h"
 #include "core/job/model_files.h"
 #include "core/job/resolve.h"
 #include "core/job/source_weights.h"
 #include "core/store/model_writer.h"
+#include "core/store/state_dict.h"
 
 namespace redco {
 namespace {
@@ -143,6 +145,17 @@ class Merger {
   std::vector<std::string> adapted_stacks_;
 };
 
+// Those that the adapter holds and only training reads. Completing the weights takes this file in.
+void write_other_statistics(const LoadedJob& job, const std::map<std::string, StoredAs>& written, const Path& folder) {
+  const Arrays held = map_safetensors(job.sources.adapter->folder() / kAdapterWeightsName);
+  Arrays others;
+  for (const ModuleWeight& weight : job.model.module->weights) {
+    const auto found = held.find(std::string(kAdapterPrefix) + weight.names[0]);
+    if (found != held.end() && !written.contains(weight.names[0])) others[weight.names[0]] = found->second;
+  }
+  if (!others.empty()) write_safetensors(folder / "statistics.safetensors", others);
+}
+
 void write_merged(const LoadedJob& job, const Path& folder, const WeightFormat& format) {
   const SourceWeights source(job, job.workload.states());
   const DType dtype = format.dtype.value_or(source.dtype());
@@ -164,6 +177,7 @@ void write_merged(const LoadedJob& job, const Path& folder, const WeightFormat& 
     Merger(job, source, kept.at(tensor.name)).merge(tensor.name, sink);
   });
 
+  if (job.model.module != nullptr) write_other_statistics(job, kept, folder);
   complete_weights(job, folder, format.dtype);
   ModelFolderContents contents = model_files(job);
   contents.dtype = dtype;

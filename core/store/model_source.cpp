@@ -9,6 +9,7 @@
 #include "core/store/missing_weights.h"
 #include "core/store/model_folder.h"
 #include "core/store/safetensors.h"
+#include "core/store/sentence_files.h"
 
 namespace redco {
 namespace {
@@ -25,7 +26,8 @@ std::vector<std::string> small_files_of(const Listing& listing) {
   std::vector<std::string> names;
   for (const auto& [name, size_bytes] : listing.files) {
     const bool is_template = Path(name).parent_path() == "additional_chat_templates" && name.ends_with(".jinja");
-    if (is_template || std::ranges::count(known, name) > 0) names.push_back(name);
+    if (is_template || std::ranges::count(known, name) + std::ranges::count(kSentenceFileNames, name) > 0)
+      names.push_back(name);
   }
   return names;
 }

@@ -5,6 +5,7 @@
 
 #include "core/base/workers.h"
 #include "core/data/dense/rows.h"
+#include "core/data/examples/columns.h"
 #include "core/import/lower.h"
 #include "core/tasks/task.h"
 
@@ -42,6 +43,9 @@ HostTensor rows_of_column(const DenseField& column, std::span<const Row> rows, s
   return words;
 }
 
+// Each module names its own.
+Columns no_columns(const DatasetOptions& /*options*/, Reading /*reading*/) { return {}; }
+
 Value loss(const Scope& root, const Model& model, BatchShape shape) {
   Graph& graph = root.graph();
   add_module(graph, *model.module, shape.rows, root.is_training() ? ModuleUse::training : ModuleUse::evaluation);
@@ -78,7 +82,10 @@ Batch collate_columns(std::span<const DenseField> columns, std::span<const Row> 
 }
 
 Task module_task() {
-  return {.data = {.models = {ModelKind::module}, .is_default = true, .labels = {"labels", FieldType::integer}},
+  return {.data = {.models = {ModelKind::module},
+                   .is_default = true,
+                   .labels = {"labels", FieldType::integer},
+                   .columns = module_task_parts::no_columns},
           .loss = module_task_parts::loss,
           .passes = {module_task_parts::add_prediction}};
 }

@@ -38,6 +38,12 @@ std::vector<TaskKind> tasks_of(const Model& model) {
   return kinds;
 }
 
+void adopt_loaded_names(TaskKind kind, Model& model) {
+  const std::pair<std::string, std::string> unprefixed(model.base_prefix, "");
+  std::erase(model.renamed_parts, unprefixed);
+  if (kind == TaskKind::embedding && !model.base_prefix.empty()) model.renamed_parts.push_back(unprefixed);
+}
+
 std::string architecture_of(TaskKind kind, const Model& model) {
   const std::string usual = model.family + std::string(task_of(kind).class_ending);
   const auto renamed = model.renamed_classes.find(usual);

@@ -31,6 +31,7 @@ struct Collation {
   ImageGeometry image;
 
   ImageRecipe image_recipe;
+  std::string pooling_mode;  // for an embedding, as sentence-transformers names it
   std::optional<int32_t> mask_token;
   std::vector<int32_t> special_tokens;  // in rising order
   DecodingRules decoding;
@@ -94,6 +95,7 @@ struct Task {
   Value (*loss_by_spec)(const Scope& root, const Model& model, BatchShape shape, const JobSpec& spec) = nullptr;
   // The last of a row's extra fields is what the evaluation's graph gave as its scores, before any training.
   bool has_reference = false;
+  bool compares_rows = false;  // so an evaluation's batches have as many as a step's
   double usual_rate = 5e-5, usual_lora_rate = 2e-4;
 
   // Evaluation. `tally` reads the scores that the graph of the loss outputs, and is null if it outputs none.
@@ -123,13 +125,15 @@ std::span<const TaskData* const> all_task_data();
 const Task& task_of(TaskKind kind);
 
 // Whether it has a head for classes. One that gives a score has a single class.
-inline bool takes_classes(TaskKind kind) { return !task_of(kind).data.has_wide_head() && kind != TaskKind::module; }
+inline bool takes_classes(TaskKind kind) { return task_of(kind).class_ending.ends_with("Classification"); }
 inline bool generates(TaskKind kind) { return task_of(kind).data.generates; }
 // Whether its head reads one token of each text, which transformers finds in a decoder's row by the padding token.
 bool pools_text(TaskKind kind);
 
 // The tasks that the model can do, in the order of the list.
 std::vector<TaskKind> tasks_of(const Model& model);
+// For a task with no head, transformers loads the model's body alone, and so adapters have the body's names.
+void adopt_loaded_names(TaskKind kind, Model& model);
 // transformers' class for the model with this task's head.
 std::string architecture_of(TaskKind kind, const Model& model);
 

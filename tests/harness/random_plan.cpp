@@ -26,7 +26,7 @@ TinyJob draw_job(Dice& dice, uint64_t seed) {
     job.optimizer = OptimizerKind::adamw;
     job.learning_rate = 0.01;
   }
-  if (const std::vector<TaskKind> tasks = tasks_of(model_of(job)); dice.one_in(3) && tasks.size() > 1) {
+  if (const std::vector<TaskKind> tasks = tiny_tasks_of(job); dice.one_in(3) && tasks.size() > 1) {
     job.task = tasks[1 + seed % (tasks.size() - 1)];
   }
   if (dice.one_in(4)) job.lora_rank = dice.between(1, 3);

@@ -393,4 +393,11 @@ std::string difference(const Outcome& found, const Outcome& expected, double tol
   return {};
 }
 
+std::vector<TaskKind> tiny_tasks_of(const TinyJob& job) {
+  std::vector<TaskKind> tasks = tasks_of(model_of(job));
+  std::erase_if(tasks,
+                [](TaskKind kind) { return task_of(kind).data.texts > 1 || !task_of(kind).problem_type.empty(); });
+  return tasks;
+}
+
 }  // namespace redco

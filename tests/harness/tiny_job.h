@@ -45,6 +45,9 @@ constexpr auto kFamilies = std::to_array<const char*>(
      "gpt_oss",     "glm4_moe",    "deepseek_v3"});
 
 Model model_of(const TinyJob& job);
+
+// Those of its tasks that tiny rows suit, which have one text and its tokens or its class.
+std::vector<TaskKind> tiny_tasks_of(const TinyJob& job);
 std::string config_of(const TinyJob& job);
 Graph step_of(const TinyJob& job);
 

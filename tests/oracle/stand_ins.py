@@ -17,6 +17,7 @@ CONFIGS = {
     "llama": SIZES | {"model_type": "llama", "intermediate_size": 24, "max_position_embeddings": 512},
     "gpt2": SIZES | {"model_type": "gpt2"},
     "bert": SIZES | {"model_type": "bert", "intermediate_size": 24},
+    "a400m": SIZES | {"model_type": "granitemoe", "intermediate_size": 8, "num_local_experts": 4},
     "vit": SIZES | {"model_type": "vit", "intermediate_size": 24, "image_size": 4, "patch_size": 2},
 }
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
@@ -43,7 +44,7 @@ def train_models(build: Path, folder: Path) -> None:
         redco.write_job(model={"config": CONFIGS[family]}, tokenizer="bytes", dataset="notes.txt", devices=1)
         redco.train(into=family)
     (folder / "llama/model/chat_template.jinja").write_text(TEMPLATE)
-    for family in ["bert", "vit"]:
+    for family in ["bert", "vit", "a400m"]:
         shutil.copytree(folder / "gpt2/model", folder / family / "model", ignore=shutil.ignore_patterns("model.*"))
         (folder / family / "model/config.json").write_text(json.dumps(CONFIGS[family]))
 
@@ -51,7 +52,7 @@ def train_models(build: Path, folder: Path) -> None:
 def add_stand_ins(text: str, models: Path, folder: Path) -> None:
     """For all that `text` names. A folder wins over the hub's model of its name."""
     for name in set(re.findall(r"\bmodel(?:: |=)([\w-]+/[\w.-]+)", text)):
-        family = next((family for family in ["gpt2", "bert", "vit"] if family in name), "llama")
+        family = next((family for family in ["gpt2", "bert", "vit", "a400m"] if family in name), "llama")
         shutil.copytree(models / family / "model", folder / name)
     contents = {"txt": "The same few words, again and again.\n" * 4, "csv": TABLE}
     contents["jsonl"] = (json.dumps(CHAT) + "\n") * 40

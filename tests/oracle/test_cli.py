@@ -216,6 +216,7 @@ def test_a_dry_run_needs_no_file_data_or_gpu(redco):
 def test_the_plan_as_json(redco):
     parallel = {"data": 2, "tensor": 2, "pipeline": 2, "context": 1, "zero": 1, "sequence": True, "recompute": "full"}
     parallel |= {"micro_batch_size": 2, "schedule": "1f1b", "virtual_stages": 1, "offload": False, "overlap": False}
+    parallel["expert"] = 1
     plan = redco.plan(*pins(**parallel))
     assert [plan[key] for key in ("format", "fits", "devices", "backend", "steps")] == [1, True, 8, "cpu", 3]
     assert (plan["parameters"], plan["parallel"]) == (PARAMETERS, parallel)

@@ -9,6 +9,7 @@ from command import pins
 from test_cli import MODEL, ROOT, start_job
 
 SAMPLE_CLUSTER = ROOT / "tests/samples/cluster.yaml"
+ONE_SHAPE = "dataset=null"  # with data, a plan's times are means over the shapes of its steps
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def test_a_cluster_file_of_format_1_sets_the_rates(redco):
     lines = SAMPLE_CLUSTER.read_text().splitlines()
     slow = "within_host: {latency_seconds: 0, bytes_per_second: 1000, interference: 0}"
     (redco.folder / "slow.yaml").write_text("\n".join(slow if "within_host" in line else line for line in lines))
-    plan = redco.plan("cluster=slow.yaml", *pins(data=2, zero=0, overlap=False))
+    plan = redco.plan("cluster=slow.yaml", ONE_SHAPE, *pins(data=2, zero=0, overlap=False))
     assert plan["communication_seconds"] == pytest.approx(4 * plan["parameters"] / 1000, rel=1e-3)
     assert redco.plan(f"cluster={SAMPLE_CLUSTER}")["step_seconds"] < 1
 
@@ -99,7 +100,7 @@ def test_layers_that_differ_are_told_apart(redco):
 
 
 def test_the_simulated_trace_lasts_as_long_as_the_step(redco):
-    plan = redco.plan(*pins(pipeline=2, tensor=2), "--trace", "plan.trace")
+    plan = redco.plan(ONE_SHAPE, *pins(pipeline=2, tensor=2), "--trace", "plan.trace")
     spans = spans_of(redco.folder / "plan.trace")
     assert {span["pid"] for span in spans} == {0, 2}
     assert max(span["ts"] + span["dur"] for span in spans) == pytest.approx(plan["step_seconds"] * 1e6)

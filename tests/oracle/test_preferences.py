@@ -20,7 +20,11 @@ SIZES |= {"bos_token_id": None, "eos_token_id": 256, "attention_dropout": 0.1}
 TEMPLATE = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{{ eos_token }}{% endfor %}"
 TEMPLATE += "{% if add_generation_prompt %}<assistant>{% endif %}"
 PAIRS = [
-    {"prompt": f"{'Well? ' * (n % 3)}{n} + 1 =", "chosen": f" {n + 1}" + "!" * (n * n % 7), "rejected": " no" * (1 + n % 4)}
+    {
+        "prompt": f"{'Well? ' * (n % 3)}{n} + 1 =",
+        "chosen": f" {n + 1}" + "!" * (n * n % 7),
+        "rejected": " no" * (1 + n % 4),
+    }
     for n in range(11)
 ]
 PLANS = {
@@ -95,7 +99,9 @@ class Case:
 
     def assert_follows(self, expected, *overrides, into="run"):
         logged = self.redco.train("dataset.eval_path=again.jsonl", *overrides, into=into)
-        names = [LOGGED[self.task]] * (len(expected) - 1) + [[f"eval_{n}" for n in LOGGED[self.task] if n != "grad_norm"]]
+        names = [LOGGED[self.task]] * (len(expected) - 1) + [
+            [f"eval_{n}" for n in LOGGED[self.task] if n != "grad_norm"]
+        ]
         for ours, theirs, wanted in zip(logged, expected, names, strict=True):
             assert {n: ours[n] for n in wanted} == pytest.approx({n: theirs[n] for n in wanted}, rel=2e-4, abs=2e-5)
         return logged
@@ -160,7 +166,9 @@ def test_published_sets_with_more_columns_give_the_same_rows(build, tmp_path, to
     redco = Case(build, tmp_path, tokenizer, records=[as_chats(pair, True) for pair in PAIRS], template=TEMPLATE).redco
     whole = [as_chats(pair, False) | {"prompt": pair["prompt"], "score_chosen": 8} for pair in PAIRS]
     write_records(tmp_path / "ultra.jsonl", [record | {"messages": record["chosen"]} for record in whole])
-    orca = [{"system": "Add.", "question": p["prompt"], "chosen": p["chosen"], "rejected": p["rejected"]} for p in PAIRS]
+    orca = [
+        {"system": "Add.", "question": p["prompt"], "chosen": p["chosen"], "rejected": p["rejected"]} for p in PAIRS
+    ]
     write_records(tmp_path / "orca.jsonl", orca)
     rows = [redco.output("data", "job.yaml", f"dataset={name}.jsonl", "--json") for name in ["pairs", "ultra", "orca"]]
     assert rows[0].count("\n") == len(PAIRS)
@@ -202,7 +210,9 @@ def test_a_reward_model_scores_whole_texts(build, tmp_path, tokenizer):
     write_records(tmp_path / "new.jsonl", [{"prompt": "1 + 1 =", "completion": " 2"}])
     line = json.loads(case.redco.output("predict", "job.yaml", "--input", "new.jsonl", "--output", "-"))
     ids = tokenizer("1 + 1 = 2" + tokenizer.eos_token, return_tensors="pt")
-    assert line["prediction"] == pytest.approx(case.kind.from_pretrained(tmp_path / "run/model")(**ids).logits.item(), rel=1e-4)
+    assert line["prediction"] == pytest.approx(
+        case.kind.from_pretrained(tmp_path / "run/model")(**ids).logits.item(), rel=1e-4
+    )
 
 
 @pytest.mark.parametrize(

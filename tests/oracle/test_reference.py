@@ -14,7 +14,7 @@ import yaml
 from command import Redco
 from conftest import ROOT
 
-COMMANDS = ["train", "plan", "eval", "predict", "profile", "export", "data", "doctor"]
+COMMANDS = ["train", "plan", "eval", "predict", "profile", "serve", "export", "data", "doctor"]
 SHELL_TIMEOUT_SECONDS = 60
 
 
@@ -99,7 +99,7 @@ TYPING = {
     "train learn|1": "train learning_rate=1",
     "train job.yaml l|": "train job.yaml l",
     "train job.yaml parallel.sc|z|": "train job.yaml parallel.schedule=zero_bubble",
-    "train job.yaml precision=b|devices=f|": "train job.yaml precision=bf16 devices=fewest",
+    "train job.yaml precision=f|devices=f|": "train job.yaml precision=fp32 devices=fewest",
     "train job.yaml dataset.packing=t|": "train job.yaml dataset.packing=true",
     "train job.yaml dataset=n|": "train job.yaml dataset=notes.txt",
     "train job.yaml tokenizer=b|": "train job.yaml tokenizer=bytes",

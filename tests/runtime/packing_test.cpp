@@ -79,7 +79,7 @@ TEST(Packing, APartOpensNoOtherRowsImage) {
 TEST(Packing, ChangesNoResultOfAnyTaskEvenWithDropout) {
   for (const std::string family : kFamilies) {
     TinyJob job{.family = family, .layers = 2, .dropout = 0.2, .shape = {9, 14}};
-    for (const TaskKind task : tasks_of(model_of(job))) {
+    for (const TaskKind task : tiny_tasks_of(job)) {
       if (task == TaskKind::image_classification) continue;
       job.task = task;
       TinyJob packed = job;
