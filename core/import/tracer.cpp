@@ -179,10 +179,14 @@ class Tracer {
       require(!read_names.empty() && names.contains(read_names[0]));
       return names.at(read_names[0]);
     };
+    const Argument::Name* out = args.has("out") ? args.find("out")->as<Argument::Name>() : nullptr;
     const auto keep = [&](const Tensors& results) {
       for (size_t index = 0; index < call.results.size(); ++index) {
         if (index >= results.size()) {
           names[call.results[index]] = fresh(failed(call, args.result(index), {}, "redco has only its first result"));
+        } else if (index == 0 && out != nullptr && names.contains(out->text)) {
+          names[call.results[0]] = Alias(names.at(out->text));
+          write(names, out->text, conformed(results[0], args.result()));
         } else if (index == 0 && !pure.empty()) {
           names[call.results[0]] = first();
           write(names, read_names[0], conformed(results[0], args.result()));

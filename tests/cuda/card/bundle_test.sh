@@ -16,7 +16,7 @@ offline=(unshare --map-root-user --net)
 "${offline[@]}" true 2>/dev/null || { say "lo stays up, since no namespace can be made" && offline=(); }
 PATH=$venv/bin:$PATH "${offline[@]}" redco-bundle/scripts/gpu-check
 results=gpu-check-results/results.jsonl
-checks=$(redco-bundle/scripts/gpu-check --help | tail -n 6 | tr ';' '\n' | wc -l)
+checks=$(redco-bundle/scripts/gpu-check --help | sed -n '/^results: /,$p' | tr ';' '\n' | wc -l)
 [[ $(wc -l <$results) == $((checks + 1)) ]] || fail "not all $checks checks have a result"
 grep -q '^kernels:' gpu-check-results/cluster.yaml
 if [[ -x $venv/bin/python ]]; then
