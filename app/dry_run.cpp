@@ -34,7 +34,7 @@ PlannedJob plan_new_run(const JobSpec& spec, const Path& resume_from, const JobI
 }
 
 std::optional<MatchedRun> run_to_resume(const JobSpec& spec, const JobIo& io) {
-  if (spec.dataset.paths.empty() || spec.cluster.gpu || !holds_run(spec.output_dir)) return std::nullopt;
+  if (!spec.dataset.is_set() || spec.cluster.gpu || !holds_run(spec.output_dir)) return std::nullopt;
   try {
     return match_run(spec, read_earlier_run(spec.output_dir), DataDepth::sample, {io.hub});
   } catch (const Error& error) {

@@ -51,8 +51,10 @@ bool is_in_model(const Path& output, const Path& folder) {
 
 // Why the job needs this file, in words for the error. Empty if it does not.
 std::string_view role_of(const Path& output, const JobSpec& spec) {
-  if (is_among_data(output, spec.dataset.paths)) return "among the job's data";
-  if (is_among_data(output, spec.dataset.eval_paths)) return "among the job's data to evaluate on";
+  for (const DatasetSpec& source : spec.dataset.sources()) {
+    if (is_among_data(output, source.paths)) return "among the job's data";
+    if (is_among_data(output, source.eval_paths)) return "among the job's data to evaluate on";
+  }
   for (const Path& file : {Path(spec.model.path), spec.model.eval_path, spec.model.weights, spec.plan,
                            spec.cluster.path, spec.hosts.file, Path(spec.chat_template.value_or(""))}) {
     if (file.is_absolute() && is_same_file(output, file)) return "a file that the job names";

@@ -24,7 +24,7 @@ LoadedJob load_sent_job(const JobPayload& payload, World& world) {
                             {"dataset", digest_text(digest)}});
   if (digest != job.data.digest) {
     fail_input("{}: the data changed while the job was starting; run again when it is complete",
-               job.spec.dataset.paths[0].string());
+               job.spec.dataset.sources()[0].paths[0].string());
   }
   return job;
 }

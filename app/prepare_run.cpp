@@ -5,6 +5,7 @@
 #include "core/base/staging.h"
 #include "core/hub/dataset.h"
 #include "core/job/resolve.h"
+#include "core/job/source_weights.h"
 #include "core/run/resume.h"
 #include "core/run/resumed_spec.h"
 #include "core/run/run_inputs.h"
@@ -31,8 +32,12 @@ void check_base(const LoadedJob& job, const Path& checkpoint, bool is_own, const
 
 // --restart renames the run's folder, which must not take the job's inputs, or the working folder, with it.
 void refuse_to_move_inputs(const JobSpec& spec) {
-  std::vector<Path> inputs = spec.dataset.paths;
-  inputs.insert(inputs.end(), spec.dataset.eval_paths.begin(), spec.dataset.eval_paths.end());
+  std::vector<Path> inputs{spec.teacher.path};
+  for (const RewardSpec& reward : spec.rollouts.rewards) inputs.insert(inputs.end(), {reward.model, reward.folder});
+  for (const DatasetSpec& source : spec.dataset.sources()) {
+    inputs.insert(inputs.end(), source.paths.begin(), source.paths.end());
+    inputs.insert(inputs.end(), source.eval_paths.begin(), source.eval_paths.end());
+  }
   inputs.insert(inputs.end(), {spec.model.path, spec.model.eval_path, spec.model.weights, spec.tokenizer.value_or(""),
                                spec.chat_template.value_or(""), spec.plan, spec.cluster.path, spec.hosts.file,
                                std::filesystem::current_path()});
@@ -147,6 +152,7 @@ std::variant<PreparedRun, AlreadyFinished> prepare_run(JobSpec asked, const Star
     }
     job = with_weights(std::move(job), start.checkpoint.empty() ? reporter.note : ignore_note);
   }
+  for (const LoadedJob& frozen : job.frozen_jobs) fetch_checked_weights(frozen);
   job.spec.save_dtype = job.spec.save_dtype.value_or(start.manifest.model_dtype);
   check_base(job, start.checkpoint, /*is_own=*/start.checkpoint != origin, reporter.note);
   const int64_t snapshot_bytes = reserve_snapshot(plan, job);

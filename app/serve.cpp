@@ -117,7 +117,7 @@ class Server {
     }
     shapes.prediction.clear();
     for (const int64_t rows : predictions_) shapes.prediction.push_back({{rows, 1}});
-    job_.workload = workload_of(job_, job_.model);
+    job_.workload = workload_of(job_);
   }
 
   // It returns when the caller has gone, or with a request that needs other programs.

@@ -13,6 +13,7 @@
 #include "core/import/module.h"
 #include "core/job/facts.h"
 #include "core/job/module_job.h"
+#include "core/tasks/grpo.h"
 #include "core/tasks/spelling.h"
 #include "core/text/jinja/value.h"
 
@@ -57,6 +58,7 @@ std::string json_of(const Row& row, const DatasetSummary& summary, bool is_packe
     json += fmt::format(", \"token_type_ids\": [{}]", fmt::join(types, ", "));
   }
   const TaskData& task = task_of(summary.task).data;
+  if (task.rolls_out) return fmt::format("{{{}, \"record\": {}}}\n", json, record_of(row));
   json += json_of(task.labels, row.labels);
   for (size_t index = 0; index < row.extra_fields.size(); ++index)
     json += json_of(task.extra_fields[index], row.extra_fields[index]);
@@ -105,7 +107,8 @@ std::string describe_classes(const std::vector<std::string>& names) {
 
 std::string describe_tokens(const DatasetSummary& summary) {
   const DatasetTotals& totals = summary.totals;
-  if (task_of(summary.task).data.labels.per == Per::example) return format_count(totals.tokens);
+  const TaskData& task = task_of(summary.task).data;
+  if (task.labels.per == Per::example || task.rolls_out) return format_count(totals.tokens);
   return fmt::format("{}, of which {} {} ({})", format_count(totals.tokens), format_count(totals.trained_tokens),
                      summary.mask_token ? "may be masked" : "are trained",
                      percent(totals.trained_tokens, totals.tokens));

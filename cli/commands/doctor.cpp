@@ -23,7 +23,7 @@
 namespace redco {
 namespace {
 
-class Findings {
+class Checkup {
  public:
   static void show(std::string_view subject, std::string_view text) {
     print_result(fmt::format("{:12}{}\n", subject, text));
@@ -49,17 +49,17 @@ class Findings {
   int faults_ = 0;
 };
 
-void examine_kernels(Findings& findings, std::string_view subject, Device& device) {
+void examine_kernels(Checkup& checkup, std::string_view subject, Device& device) {
   const KernelReport report = check_kernels(device);
-  for (const std::string& fault : report.faults) findings.fault(subject, fault);
-  Findings::show(subject,
-                 fmt::format("{} of {} kernel checks pass", report.cases - std::ssize(report.faults), report.cases));
+  for (const std::string& fault : report.faults) checkup.fault(subject, fault);
+  Checkup::show(subject,
+                fmt::format("{} of {} kernel checks pass", report.cases - std::ssize(report.faults), report.cases));
 }
 
 // The reserves are estimates, and a job plans again if they fall short, so this is no fault.
 void show_reserve(std::string_view holder, int64_t measured_bytes, int64_t reserved_bytes) {
-  Findings::show("memory", fmt::format("{}: {} MiB measured, {} MiB reserved", holder, measured_bytes / kMiB,
-                                       reserved_bytes / kMiB));
+  Checkup::show("memory", fmt::format("{}: {} MiB measured, {} MiB reserved", holder, measured_bytes / kMiB,
+                                      reserved_bytes / kMiB));
 }
 
 // All ranks call this together, with the world's communicator made.
@@ -94,37 +94,36 @@ std::string describe_links(const GpuSurvey& survey, size_t index) {
 }
 
 // Returns how many GPUs can be used.
-int examine_gpus(Findings& findings) {
+int examine_gpus(Checkup& checkup) {
   const GpuSurvey survey = survey_gpus();
-  if (!survey.runtime_version.empty()) Findings::show("CUDA", survey.runtime_version + " in this build");
-  if (!survey.driver_version.empty()) Findings::show("driver", "runs CUDA up to " + survey.driver_version);
+  if (!survey.runtime_version.empty()) Checkup::show("CUDA", survey.runtime_version + " in this build");
+  if (!survey.driver_version.empty()) Checkup::show("driver", "runs CUDA up to " + survey.driver_version);
   for (const LibraryInfo* library : {&survey.cublas, &survey.cudnn, &survey.nccl}) {
     if (library->name.empty()) continue;
-    Findings::show(library->name,
-                   library->problem.empty() ? library->version + ", " + library->path : library->problem);
+    Checkup::show(library->name, library->problem.empty() ? library->version + ", " + library->path : library->problem);
   }
   if (survey.gpus.empty()) {
-    Findings::show("GPUs", "none, so jobs run on the CPU: " + survey.problem);
+    Checkup::show("GPUs", "none, so jobs run on the CPU: " + survey.problem);
     return 0;
   }
 
   const int count = static_cast<int>(survey.gpus.size());
-  const int faults_before = findings.faults();
+  const int faults_before = checkup.faults();
   for (int index = 0; index < count; ++index) {
     const GpuInfo& gpu = survey.gpus[index];
     const std::string subject = fmt::format("GPU {}", index);
-    Findings::show(subject, fmt::format("{}, sm_{}, {} free of {}{}", gpu.name, gpu.compute_capability,
-                                        gpu.free_bytes ? format_bytes(*gpu.free_bytes) : "some",
-                                        format_bytes(gpu.total_bytes), describe_links(survey, index)));
-    findings.attempt(subject, [&] {
+    Checkup::show(subject, fmt::format("{}, sm_{}, {} free of {}{}", gpu.name, gpu.compute_capability,
+                                       gpu.free_bytes ? format_bytes(*gpu.free_bytes) : "some",
+                                       format_bytes(gpu.total_bytes), describe_links(survey, index)));
+    checkup.attempt(subject, [&] {
       const std::unique_ptr<Device> device = make_cuda_device(index, count, /*deterministic=*/false, print_note);
-      examine_kernels(findings, subject, *device);
+      examine_kernels(checkup, subject, *device);
       const GpuMemory memory = measure_gpu_memory(*device);
       show_reserve("context", gpu.free_bytes.value_or(gpu.total_bytes) - memory.opened_free_bytes, kCudaContextBytes);
       show_reserve("libraries", memory.library_bytes(), kCudaLibraryBytes);
     });
   }
-  return findings.faults() == faults_before ? count : 0;
+  return checkup.faults() == faults_before ? count : 0;
 }
 
 // One all-reduce, whose right answer each rank knows.
@@ -156,8 +155,8 @@ void check_collective(World& world, bool on_gpus) {
   }
   world.barrier();
   if (world.rank() != 0) return;
-  Findings::show("collective",
-                 fmt::format("an all-reduce among {} is right", counted(world.size(), on_gpus ? "GPU" : "CPU rank")));
+  Checkup::show("collective",
+                fmt::format("an all-reduce among {} is right", counted(world.size(), on_gpus ? "GPU" : "CPU rank")));
 }
 
 }  // namespace
@@ -170,22 +169,22 @@ int run_doctor() {
     return 0;
   }
 
-  Findings findings;
-  Findings::show("redco", release_number());
-  Findings::show("MPI", mpi_library_version() + ", for jobs on several hosts");
+  Checkup checkup;
+  Checkup::show("redco", release_number());
+  Checkup::show("MPI", mpi_library_version() + ", for jobs on several hosts");
   const int threads = threads_per_rank(1);
-  Findings::show("CPU", fmt::format("{} in {}, {} free", counted(threads, "core"), counted(socket_count(), "socket"),
-                                    format_bytes(free_host_memory_bytes())));
-  findings.attempt("CPU", [&] { examine_kernels(findings, "CPU", *make_cpu_device(threads)); });
-  const int gpus = examine_gpus(findings);
+  Checkup::show("CPU", fmt::format("{} in {}, {} free", counted(threads, "core"), counted(socket_count(), "socket"),
+                                   format_bytes(free_host_memory_bytes())));
+  checkup.attempt("CPU", [&] { examine_kernels(checkup, "CPU", *make_cpu_device(threads)); });
+  const int gpus = examine_gpus(checkup);
   int code = 0;
-  findings.attempt("collective", [&] {
+  checkup.attempt("collective", [&] {
     const Backend backend = gpus > (is_variable_on(kShareGpuVariable) ? 0 : 1) ? Backend::cuda : Backend::cpu;
     code = launch_ranks(std::max(gpus, 2), std::vector<std::string>{"doctor"}, name_of(backend));
   });
   if (code != 0) return code;
-  print_result(findings.faults() == 0 ? "All is well.\n" : counted(findings.faults(), "fault") + " to mend.\n");
-  return findings.faults() == 0 ? 0 : static_cast<int>(ErrorKind::run_failed);
+  print_result(checkup.faults() == 0 ? "All is well.\n" : counted(checkup.faults(), "fault") + " to mend.\n");
+  return checkup.faults() == 0 ? 0 : static_cast<int>(ErrorKind::run_failed);
 }
 
 }  // namespace redco

@@ -54,9 +54,12 @@ void TrainingProgress::show(const StepMetrics& metrics) {
   seconds_since_drawn_ += metrics.step_seconds;
 
   const bool is_last = metrics.step == steps_;
+  // The loss of a step that trains on its own answers says little.
+  const bool has_reward = !metrics.others.empty() && metrics.others[0].first == "reward";
   const std::string text = fmt::format(
-      "step {}/{}  loss {:.4f}  {} {}/s{}", metrics.step, steps_, metrics.loss,
-      format_count(std::llround(mean_tokens_ / mean_seconds_)), unit_,
+      "step {}/{}  {} {:.4f}  {} {}/s{}", metrics.step, steps_, has_reward ? "reward" : "loss",
+      has_reward ? metrics.others[0].second : metrics.loss, format_count(std::llround(mean_tokens_ / mean_seconds_)),
+      unit_,
       is_last ? "" : "  " + format_duration(mean_seconds_ * static_cast<double>(steps_ - metrics.step)) + " left");
   if (!std::isfinite(metrics.grad_norm)) {
     print_note(fmt::format("step {} changed nothing, because its gradient was not finite", metrics.step));

@@ -54,12 +54,16 @@ std::string describe_data(const LoadedJob& job, const Plan& plan) {
                                   is_dense ? "" : " of up to " + counted(job.data.shape.length, "token"));
   if (job.spec.privacy.is_on() && job.spec.dataset.shuffle)
     batch = fmt::format("a secret sample of about {} in a step", counted(job.spec.global_batch_size, "row"));
-  if (plan.steps.size() > 1) {
+  if (job.shapes.rollouts) {
+    batch += fmt::format(", which are the answers to {}; they are timed as if each took all of its {}",
+                         counted(job.data.shape.rows / job.spec.rollouts.group_size(), "prompt"),
+                         counted(job.shapes.rollouts->new_tokens, "new token"));
+  } else if (plan.steps.size() > 1) {
     batch += fmt::format(", which takes one of {} shapes and on average {:.2g}% of the largest one's time",
                          plan.steps.size(), std::min(99.0, 100 * plan.step_seconds / plan.programs[0].seconds));
   }
   if (!job.data.has_rows()) return "none given; " + batch;
-  if (const double padding = plan.padding_share; padding >= 0.005)
+  if (const double padding = plan.padding_share; padding >= 0.005 && !job.shapes.rollouts)
     batch += fmt::format("; {:.0f}% of a step is padding", 100 * padding);
   const DatasetSummary& data = job.data.summary;
   const std::string held_out =

@@ -4,6 +4,7 @@
 #include "cli/reference/reference.h"
 #include "core/base/error.h"
 #include "core/spec/keys.h"
+#include "core/spec/mix_list.h"
 #include "core/spec/tactic_list.h"
 
 namespace redco {
@@ -63,6 +64,14 @@ Json map_of(const SpecKey& key) {
   return map;
 }
 
+Json mix_entry() {
+  Json map = closed_map();
+  for (const std::string& word : keys_of_mix_entry()) {
+    map["properties"][word] = word == "weight" ? text() : Json{{"$ref", "#/definitions/dataset." + word}};
+  }
+  return map;
+}
+
 std::vector<Json> forms_of(const SpecKey& key) {
   switch (key.kind) {
     case ValueKind::flag: return {of_type("boolean"), one_of_words({"yes", "no", "on", "off", 0, 1})};
@@ -80,6 +89,8 @@ std::vector<Json> forms_of(const SpecKey& key) {
     case ValueKind::ids: return {list_of(text())};
     case ValueKind::map: return {map_of(key)};
     case ValueKind::tactics: return {list_of(tactic())};
+    case ValueKind::rewards: return {one_or_list(any_of({text(), map_of(key)}))};
+    case ValueKind::mix: return {list_of(any_of({text(), mix_entry()}))};
   }
   fail_internal("'{}' has no schema", key.name);
 }
@@ -98,7 +109,7 @@ Json schema_of(const SpecKey& key) {
 // A key may be written in its section or with dots, and so may the members of a map.
 void add_key(Json& map, const std::string& name, const SpecKey& key) {
   map["properties"][name] = {{"$ref", fmt::format("#/definitions/{}", key.name)}};
-  if (key.kind != ValueKind::map) return;
+  if (key.kind != ValueKind::map && key.kind != ValueKind::rewards) return;
   for (const std::string& word : key.words) map["properties"][name + "." + word] = any_of({text(), of_type("null")});
   if (!key.words.empty()) return;
   std::string pattern = "^";

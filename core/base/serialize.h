@@ -59,7 +59,7 @@ constexpr size_t count_fields() {
 template <typename T>
 auto fields_of(T& value) {
   constexpr size_t kCount = count_fields<std::remove_const_t<T>>();
-  static_assert(kCount <= 64, "a struct with so many fields must list them in fields()");
+  static_assert(kCount <= 72, "a struct with so many fields must list them in fields()");
 #define REDCO_FIELDS(count, ...)     \
   if constexpr (kCount == (count)) { \
     auto& [__VA_ARGS__] = value;     \
@@ -85,6 +85,9 @@ auto fields_of(T& value) {
   REDCO_EIGHT(48, g, REDCO_NAMES(a) REDCO_NAMES(b) REDCO_NAMES(c) REDCO_NAMES(d) REDCO_NAMES(e) REDCO_NAMES(f))
   REDCO_EIGHT(56, h,
               REDCO_NAMES(a) REDCO_NAMES(b) REDCO_NAMES(c) REDCO_NAMES(d) REDCO_NAMES(e) REDCO_NAMES(f) REDCO_NAMES(g))
+  REDCO_EIGHT(64, i,
+              REDCO_NAMES(a) REDCO_NAMES(b) REDCO_NAMES(c) REDCO_NAMES(d) REDCO_NAMES(e) REDCO_NAMES(f) REDCO_NAMES(g)
+                  REDCO_NAMES(h))
 #undef REDCO_EIGHT
 #undef REDCO_NAMES
 #undef REDCO_FIELDS

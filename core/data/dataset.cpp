@@ -43,6 +43,8 @@ Path cache_path(const DataSource& source) {
   key = hash_bytes(
       fmt::format("{} {} {}", options.max_target_length.value_or(-1), options.encoding.value_or(""), options.as_is),
       key);
+  if (!options.system.empty()) key = hash_bytes(options.system, key);
+  for (const RewardSpec& reward : options.rewards) key = hash_bytes(reward.match, hash_bytes(reward.number, key));
   if (source.task->has_classes()) {
     key = hash_bytes(!source.classes ? "own" : source.classes->are_numbered() ? "numbered" : "named", key);
     for (const std::string& name : source.classes ? source.classes->names() : options.class_names) {

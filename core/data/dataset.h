@@ -29,6 +29,9 @@ class Dataset {
   // Of a user's own module. Without `held_out`, so large a share of the rows is held out, from all over them.
   Dataset(DenseData training, std::optional<DenseData> held_out, double eval_fraction);
 
+  // A mixture, in each epoch of which every part has so many rows, and repeats itself to make them up.
+  Dataset(std::vector<Dataset> parts, std::vector<int64_t> counts);
+
   const DatasetSummary& summary() const { return summary_; }
   int64_t rows() const { return summary_.totals.rows; }
   Row row(int64_t index) const;
@@ -49,6 +52,8 @@ class Dataset {
   DatasetSummary summary_;
   DenseData dense_;  // these two take the place of the caches
   DenseData dense_held_out_;
+  std::vector<Dataset> parts_;  // and so do these two
+  std::vector<int64_t> counts_;
 };
 
 // Maps the cache, after filling it if need be. Many processes may call this at once: one works and the others wait.

@@ -24,6 +24,13 @@ namespace redco {
 // Called often, by one thread at a time, and last with `done_bytes == total_bytes`. It may throw.
 using PreparationProgress = std::function<void(int64_t done_bytes, int64_t total_bytes)>;
 
+// Some of a table's records.
+struct FileRange {
+  Path path;
+  int64_t first = 0;
+  int64_t end = INT64_MAX;
+};
+
 struct DatasetOptions {
   std::vector<Path> paths;                     // files, folders and globs
   std::map<std::string, std::string> columns;  // our names to the file's
@@ -49,6 +56,17 @@ struct DatasetOptions {
   // The held-out rows come from one of these two.
   std::vector<Path> eval_paths;
   double eval_fraction = 0;  // of the examples, or of the rows of plain text
+
+  // If a data set's splits were named, these take the place of `paths` and `eval_paths`, which then only name it.
+  std::vector<FileRange> ranges;
+  std::vector<FileRange> eval_ranges;
+
+  std::string system;               // for each chat that has no system message
+  std::vector<RewardSpec> rewards;  // each record must have the columns that they read
+
+  // If there are any, these data sets take the place of this one. Either all have a weight, or none.
+  std::vector<DatasetOptions> mix;
+  std::optional<double> weight;
 
   // These do not change the rows.
   int threads = 0;               // 0: one for each CPU that this process may use

@@ -35,6 +35,7 @@ struct TaskData {
   // Each label is predicted from the tokens before it. So any stretch of text is an example, and rows may be packed.
   bool predicts_next_token = false;
   bool generates = false;  // its prediction is text, made a token at a time
+  bool rolls_out = false;  // its rows are prompts, and it is trained on the model's own answers to them
   int64_t texts =
       1;  // the most in an example. They share a row, do not see each other, and each is fitted to max_length
   bool has_label_sets = false;  // an example has any number of classes, and its labels are a 0 or a 1 for each class
@@ -51,7 +52,7 @@ struct TaskData {
   bool reads_plain_text() const { return finish_passage != nullptr; }
   // Only a head as wide as the vocabulary costs enough to be spared the untrained tokens.
   bool has_wide_head() const { return labels.type == FieldType::token_id; }
-  bool is_packable() const { return predicts_next_token && texts == 1; }
+  bool is_packable() const { return predicts_next_token && texts == 1 && !rolls_out; }
   bool has_classes() const { return labels.type == FieldType::class_id; }
   bool has_targets() const { return labels.per == Per::target_token; }  // a second sequence, with its own length
 

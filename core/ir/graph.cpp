@@ -142,7 +142,8 @@ int64_t parameter_count(const Graph& graph) {
   int64_t count = 0;
   for (const Node* node : parameter_nodes(graph)) {
     const StateInfo& state = *graph.state_of(*node);
-    if (!state.is_buffer) count += element_count(state.nf4 ? state.nf4->shape : graph.shape(node->outputs[0]));
+    if (!state.is_buffer && state.role.empty())
+      count += element_count(state.nf4 ? state.nf4->shape : graph.shape(node->outputs[0]));
   }
   return count;
 }

@@ -66,6 +66,10 @@ struct StateInfo {
   bool is_bare = false;     // in PyTorch it is no weight of an nn.Linear, so LoRA passes over it
   bool is_buffer = false;   // nor is it a parameter there, so it is not counted as one
   std::optional<Nf4State> nf4;
+  // Unless it is empty, the state is of the frozen model with this role, such as a teacher, and its name begins with
+  // that and a dot. Only that model's own table of states says where it is stored.
+  std::string role;
+  bool is_working_copy = false;  // of a parameter, in the layout for generation; it lasts only as long as a cache
 
   bool is_trained() const { return kind == StateKind::parameter && !is_frozen; }
   bool may_lack_master() const { return is_trained() && !(stored && stored->stays_f32); }

@@ -3,6 +3,7 @@
 #include "core/base/text.h"
 #include "core/data/preparation/source.h"
 #include "core/job/base_tensors.h"
+#include "core/job/guides.h"
 #include "core/job/job_data.h"
 #include "core/job/module_job.h"
 #include "core/job/token_rows.h"
@@ -14,7 +15,7 @@ namespace redco {
 namespace {
 
 void require_data(const JobSpec& spec) {
-  if (!spec.dataset.paths.empty()) return;
+  if (spec.dataset.is_set()) return;
   fail_input("the job names no data; add 'dataset', with a file, a folder or a glob");
 }
 
@@ -39,10 +40,12 @@ void refuse_idle_keys(const JobSpec& spec, TaskKind task) {
     fail_input("{}max_target_length is for seq2seq, and this task is {}; remove it", spec.at("max_target_length"),
                name_of(task));
   }
-  if ((spec.beta || spec.loss_type) && task != TaskKind::dpo) {
-    const std::string_view key = spec.beta ? "beta" : "loss_type";
-    fail_input("{}{} is for dpo, and this task is {}; remove it", spec.at(key), key, name_of(task));
-  }
+  if (spec.loss_type && task != TaskKind::dpo)
+    fail_input("{}loss_type is for dpo, and this task is {}; remove it", spec.at("loss_type"), name_of(task));
+  if (spec.beta && task != TaskKind::dpo && task != TaskKind::grpo && task != TaskKind::distillation)
+    fail_input("{}beta is for dpo, grpo and distillation, and this task is {}; remove it", spec.at("beta"),
+               name_of(task));
+  if (spec.beta == 0 && task == TaskKind::dpo) fail_input("{}for dpo, beta must be above 0", spec.at("beta"));
   if ((spec.generation.is_set() || spec.predict_with_generate == true) && !generates(task)) {
     const std::string_view key = spec.generation.is_set() ? "generation" : "predict_with_generate";
     fail_input("{}the task {} generates no text; remove '{}'", spec.at(key), name_of(task), key);
@@ -161,13 +164,23 @@ JobFacts with_fetched_weights(JobFacts facts) {
   return facts;
 }
 
+void gather_guides(JobFacts& facts, DataDepth depth, const HubSettings& hub) {
+  for (JobModel& model : open_guides(facts.model, hub)) {
+    JobFacts guide{std::move(model)};
+    guide.data.request = request_of(guide.model);
+    guide.weights = examine_weights(guide);
+    facts.frozen.push_back(depth == DataDepth::whole ? with_fetched_weights(std::move(guide)) : std::move(guide));
+  }
+}
+
 }  // namespace
 
 JobFacts gather_for_training(JobSpec spec, DataDepth depth, const JobSpec* frozen, const JobIo& io) {
   if (depth == DataDepth::whole) require_data(spec);
-  const bool has_data = !spec.dataset.paths.empty();
+  const bool has_data = spec.dataset.is_set();
   JobFacts facts{open_model(std::move(spec), io.hub, has_data)};
   JobModel& model = facts.model;
+  gather_guides(facts, depth, io.hub);
   if (has_data) {
     facts.data = read_data(model, request_of(model), depth, io);
     // Only now is an inferred task known.
@@ -191,6 +204,7 @@ JobFacts gather_for_training(JobSpec spec, DataDepth depth, const JobSpec* froze
 JobFacts gather_for_evaluation(JobSpec spec, const JobIo& io) {
   require_data(spec);
   JobFacts facts{open_model(std::move(spec), io.hub, /*reads_text=*/true)};
+  gather_guides(facts, DataDepth::whole, io.hub);
   DataRequest request = request_of(facts.model);
   request.is_held_out_alone = true;
   facts.data = read_data(facts.model, request, DataDepth::whole, io);

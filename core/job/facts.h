@@ -41,6 +41,7 @@ struct JobFacts {
   DataFacts data;
   std::vector<int64_t> added_tokens_in_data;  // looked for only if LoRA is to choose which tokens' rows it trains
   WeightFacts weights;
+  std::vector<JobFacts> frozen;  // its teacher, or its reward models
 };
 
 // It fetches no weights, so that a job can be refused before a long download. If the job resumes a run, `frozen` is

@@ -32,13 +32,9 @@ ModelSources reopen_sources(const ResolvedJob& job, const HubSettings& hub) {
   return {open_source(job.spec, "model", adapter.base_model, adapter.revision.value_or(""), hub), named};
 }
 
-DatasetOptions options_without_files(const LoadedJob& job) {
-  return reading_options(job.spec, job.model, job.text, job.data.request);
-}
-
 DecodingRules decoding_rules(const LoadedJob& job) {
-  DecodingRules rules = stated_decoding_rules(job);
-  rules.max_new_tokens = job.shapes.prediction[0].shape.target_length;
+  DecodingRules rules = job.shapes.rollouts ? sampling_rules(job) : stated_decoding_rules(job);
+  if (!job.shapes.rollouts) rules.max_new_tokens = job.shapes.prediction[0].shape.target_length;
   if (const ListedToken* end = job.text.tokenizer_settings.find(job.text.tokenizer.eos_token))
     rules.end_tokens.push_back(end->id);
   // As the saved model will have them.
@@ -63,15 +59,39 @@ LoadedJob load_job(ResolvedJob resolved, const HubSettings& hub) {
     const DatasetOptions options = with_data_files(options_without_files(job), job.spec.dataset, job.data.request, hub);
     job.dataset = prepare_dataset(options, ignore_note);
   }
-  job.workload = workload_of(job, job.model);
+  for (const ResolvedJob& frozen : job.frozen) job.frozen_jobs.push_back(load_job(frozen, hub));
+  job.workload = workload_of(job);
   return job;
 }
 
-Workload workload_of(const ResolvedJob& job, const Model& model) {
-  Workload workload = build_workload(model, job.spec, job.shapes);
-  // Rank 0 turns predicted ids into text.
-  if (!job.shapes.prediction.empty() && model.module == nullptr)
+std::string role_of(const LoadedJob& job, size_t frozen) {
+  return job.spec.teacher.path.empty() ? fmt::format("reward_{}", frozen + 1) : kTeacherRole;
+}
+
+DatasetOptions options_without_files(const LoadedJob& job) {
+  return reading_options(job.spec, job.model, job.text, job.data.request);
+}
+
+DecodingRules sampling_rules(const LoadedJob& job) {
+  GenerationSpec generation = job.spec.generation;
+  generation.do_sample = true;
+  generation.num_beams = 1;
+  generation.top_k = generation.top_k.value_or(0);
+  DecodingRules rules = read_decoding_rules(generation, "{}", "");
+  rules.max_new_tokens = std::min(rules.max_new_tokens, job.model.max_positions - 1);
+  rules.end_tokens = stated_decoding_rules(job).end_tokens;
+  return rules;
+}
+
+Workload workload_of(const LoadedJob& job) {
+  std::vector<FrozenModel> frozen;
+  for (const LoadedJob& each : job.frozen_jobs) frozen.push_back({role_of(job, frozen.size()), each.model, each.spec});
+  Workload workload = build_workload(job.model, job.spec, job.shapes, frozen);
+  // Rank 0 turns predicted ids into text, and for a reward model that into ids again.
+  if ((!job.shapes.prediction.empty() || job.shapes.rollouts) && job.model.module == nullptr)
     workload.host_bytes = loaded_tokenizer_bytes(job.text.tokenizer);
+  for (size_t judge = 0; judge < job.shapes.rewards.size(); ++judge)
+    workload.host_bytes += loaded_tokenizer_bytes(job.frozen_jobs[judge].text.tokenizer);
   if (job.shapes.evaluation)
     workload.host_bytes += job.shapes.evaluation->rows * job.shapes.evaluation->examples * kBytesPerPackedRow;
   return workload;
@@ -105,7 +125,8 @@ Collation collation_of(const LoadedJob& job, BatchShape shape) {
         read_pooling_mode(job.sources.folder_with(kSentenceModulesName), model.kind == ModelKind::decoder);
   collation.mask_token = job.data.summary.mask_token;
   collation.special_tokens = job.data.summary.special_tokens;
-  if (!job.shapes.prediction.empty() && generates(job.task())) collation.decoding = decoding_rules(job);
+  if ((!job.shapes.prediction.empty() || job.shapes.rollouts) && generates(job.task()))
+    collation.decoding = decoding_rules(job);
   return collation;
 }
 

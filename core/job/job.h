@@ -14,13 +14,23 @@ struct LoadedJob : ResolvedJob {
   Model model;
   std::optional<Dataset> dataset;  // if `data.is_prepared`
   Workload workload;
+  std::vector<LoadedJob> frozen_jobs;  // those of `frozen`
 };
 
 // What a rank does with the job that it is sent. A host that lacks the model's small files or the token cache makes
 // its own copy, but nothing is decided again.
 LoadedJob load_job(ResolvedJob resolved, const HubSettings& hub);
 
-Workload workload_of(const ResolvedJob& job, const Model& model);
+Workload workload_of(const LoadedJob& job);
+
+// In the names of the states of one of `frozen_jobs`.
+std::string role_of(const LoadedJob& job, size_t frozen);
+
+// How its records are read, whatever their files.
+DatasetOptions options_without_files(const LoadedJob& job);
+
+// Those of a task that trains on its own answers. As in TRL, the model's own settings have no say in them.
+DecodingRules sampling_rules(const LoadedJob& job);
 
 Queries read_queries(const LoadedJob& job, const Path& input, const Notify& notify);
 

@@ -29,7 +29,8 @@ DatasetOptions reading_options(const JobSpec& spec, const Model& model, const Te
           .allow_unknown_tokens = spec.dataset.allow_unknown_tokens,
           .overlong = spec.dataset.overlong,
           .max_length = request.max_length,
-          .model_max_length = model.max_positions,
+          // A prompt leaves room for an answer.
+          .model_max_length = model.max_positions - (request.task == TaskKind::grpo ? 1 : 0),
           .vocab_size = model.vocab_size,
           .model_kind = model.module != nullptr ? ModelKind::decoder : model.kind,
           .task = model.module != nullptr ? TaskKind::causal_lm : request.task,
@@ -40,7 +41,9 @@ DatasetOptions reading_options(const JobSpec& spec, const Model& model, const Te
           .cache_dir = spec.cache_dir / "tokens",
           .chat_template = text.chat_template,
           .train_on = spec.dataset.train_on,
-          .packing = spec.dataset.packing};
+          .packing = spec.dataset.packing,
+          .system = spec.dataset.system.value_or(""),
+          .rewards = spec.rollouts.rewards};
 }
 
 DatasetOptions with_data_files(DatasetOptions options, const DatasetSpec& dataset, const DataRequest& request,

@@ -4,6 +4,7 @@
 #include "core/data/batching.h"
 #include "core/job/job_tokens.h"
 #include "core/job/module_job.h"
+#include "core/job/rollout_shapes.h"
 #include "core/job/source_weights.h"
 #include "core/job/step_batches.h"
 #include "core/job/token_rows.h"
@@ -29,6 +30,14 @@ void settle_defaults(JobSpec& spec, TaskKind task) {
   spec.save_dtype = spec.save_dtype.value_or(DType::f32);
 }
 
+LoadedJob with_programs(LoadedJob job, WorkloadShapes shapes);
+
+// Enough for a graph that has all of a model's states.
+WorkloadShapes any_shape(const LoadedJob& job) {
+  return {.evaluation =
+              BatchShape{.rows = 1, .length = 1, .target_length = 1, .classes = std::ssize(job.config.class_names)}};
+}
+
 // All but the sizes and the programs. `trained_row` is any row that will be trained on, or empty.
 LoadedJob resolve_model(JobModel model, const JobFacts& facts, std::span<const int32_t> trained_row) {
   const TaskKind task = task_without_data(model);
@@ -39,10 +48,15 @@ LoadedJob resolve_model(JobModel model, const JobFacts& facts, std::span<const i
   if (pools_text(task)) choose_padding_token(model, trained_row);
   const std::optional<Dataset>& dataset = facts.data.dataset;
   DataConfig data{facts.data.request, facts.data.summary, dataset.has_value(), dataset ? digest_of(*dataset) : 0};
-  return {{std::move(model.spec), std::move(model.config), std::move(model.text), std::move(data)},
-          std::move(model.sources),
-          std::move(model.model),
-          dataset};
+  LoadedJob job{{std::move(model.spec), std::move(model.config), std::move(model.text), std::move(data)},
+                std::move(model.sources),
+                std::move(model.model),
+                dataset};
+  for (const JobFacts& guide : facts.frozen) {
+    const LoadedJob frozen = resolve_model(guide.model, guide, {});
+    job.frozen.push_back(job.frozen_jobs.emplace_back(with_programs(frozen, any_shape(frozen))));
+  }
+  return job;
 }
 
 BatchShape with_model_sizes(const LoadedJob& job, BatchShape shape) {
@@ -81,6 +95,10 @@ void size_by_data(LoadedJob& job, const DataFacts& facts, int64_t rows) {
   BatchShape shape{std::min(spec.global_batch_size, rows), data.longest_row, spec.dataset.packing, data.longest_target};
   if (shape.packed) shape.usual_example = usual_example_length(data);
   job.data.shape = with_model_sizes(job, with_texts(job, shape));
+  if (!spec.teacher.path.empty() && data.longest_row > job.frozen_jobs[0].model.max_positions) {
+    fail_input("{}the teacher has only {} positions, and a row has {} tokens; lower max_length", spec.at("teacher"),
+               job.frozen_jobs[0].model.max_positions, data.longest_row);
+  }
   const int64_t tokens = data.totals.tokens;
   const BatchOrder order = batch_order(spec, data.totals.rows);
   job.data.size = {
@@ -128,8 +146,14 @@ WorkloadShapes evaluation_shapes(const LoadedJob& job, const RowSource& rows) {
 void check_watched_measure(const LoadedJob& job) {
   const Task& task = task_of(job.task());
   std::vector<std::string> names;
-  for (const auto& result : job.workload.graphs[job.workload.index_of({ProgramKind::evaluation})].graph.results)
-    names.push_back(fmt::format("eval_{}", result.name.text()));
+  if (job.shapes.rollouts) {
+    names = {"eval_loss", "eval_reward", "eval_completions/mean_length", "eval_completions/clipped_ratio"};
+    for (const RewardSpec& reward : job.spec.rollouts.rewards)
+      names.push_back(fmt::format("eval_rewards/{}/mean", reward.name));
+  } else {
+    for (const auto& result : job.workload.graphs[job.workload.index_of({ProgramKind::evaluation})].graph.results)
+      names.push_back(fmt::format("eval_{}", result.name.text()));
+  }
   if (task.measure != nullptr) {
     for (const auto& [name, value] : task.measure(0, {}, job.config.class_names)) names.push_back(name);
   }
@@ -141,8 +165,9 @@ void check_watched_measure(const LoadedJob& job) {
 
 LoadedJob with_programs(LoadedJob job, WorkloadShapes shapes) {
   job.shapes = std::move(shapes);
-  job.workload = workload_of(job, job.model);
-  if (job.spec.metric_for_best_model && job.shapes.evaluation && !job.shapes.steps.empty()) check_watched_measure(job);
+  job.workload = workload_of(job);
+  if (job.spec.metric_for_best_model && job.shapes.can_evaluate() && !job.shapes.steps.empty())
+    check_watched_measure(job);
   // A mistake in the files that this reads is found now, and not at the first batch.
   collation_of(job, job.data.shape);
   return job;
@@ -157,7 +182,7 @@ LoadedJob resolve_training(const JobFacts& facts) {
   const RowSource& rows = facts.data.rows;
   LoadedJob job =
       resolve_model(std::move(model), facts, rows.count > 0 ? rows.at(0).input_ids : std::span<const int32_t>());
-  if (job.spec.dataset.paths.empty()) {
+  if (!job.spec.dataset.is_set()) {
     size_by_full_rows(job);
   } else {
     size_by_data(job, facts.data, facts.data.summary.totals.rows);
@@ -167,6 +192,10 @@ LoadedJob resolve_training(const JobFacts& facts) {
     WorkloadShapes shapes = module_shapes(job.spec, job.data.has_rows() ? data.totals.rows : job.spec.global_batch_size,
                                           data.held_out.rows);
     job.data.shape.rows = shapes.steps[0].shape.rows;
+    return with_programs(std::move(job), std::move(shapes));
+  }
+  if (task_of(job.task()).data.rolls_out) {
+    WorkloadShapes shapes = rollout_shapes(job, rows, /*trains=*/true);
     return with_programs(std::move(job), std::move(shapes));
   }
   WorkloadShapes shapes = job.spec.dataset.holds_out() ? evaluation_shapes(job, rows) : WorkloadShapes{};
@@ -183,8 +212,9 @@ LoadedJob resolve_evaluation(const JobFacts& facts) {
   const DatasetSummary& data = facts.data.summary;
   const int64_t rows = data.held_out.rows > 0 ? data.held_out.rows : data.totals.rows;
   size_by_data(job, facts.data, rows);
-  WorkloadShapes shapes =
-      job.model.module != nullptr ? module_shapes(job.spec, 0, rows) : evaluation_shapes(job, facts.data.rows);
+  WorkloadShapes shapes = job.model.module != nullptr          ? module_shapes(job.spec, 0, rows)
+                          : task_of(job.task()).data.rolls_out ? rollout_shapes(job, facts.data.rows, /*trains=*/false)
+                                                               : evaluation_shapes(job, facts.data.rows);
   return with_programs(std::move(job), std::move(shapes));
 }
 
@@ -231,9 +261,8 @@ LoadedJob with_weights(LoadedJob job, const Notify& notify) {
 }
 
 LoadedJob load_model_alone(const JobSpec& spec, const HubSettings& hub) {
-  LoadedJob job = resolve_prediction(gather_for_prediction(spec, {hub}));
-  const BatchShape any_shape{.rows = 1, .length = 1, .target_length = 1, .classes = std::ssize(job.config.class_names)};
-  return with_weights(with_programs(std::move(job), {.evaluation = any_shape}), ignore_note);
+  const LoadedJob job = resolve_prediction(gather_for_prediction(spec, {hub}));
+  return with_weights(with_programs(job, any_shape(job)), ignore_note);
 }
 
 }  // namespace redco

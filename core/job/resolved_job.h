@@ -58,6 +58,7 @@ struct ResolvedJob {
   TextConfig text;
   DataConfig data;
   WorkloadShapes shapes;
+  std::vector<ResolvedJob> frozen;  // its teacher, or its reward models
 
   TaskKind task() const { return spec.task.value_or(TaskKind::causal_lm); }
 };

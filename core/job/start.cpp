@@ -173,7 +173,8 @@ std::optional<RefusedStart> refuse_written_changes(const JobSpec& spec, const Ea
   std::vector<SpecChange> changes = forbidden_changes(run.spec, spec);
   // The model's files give a revision its commit, and an adapter its settings.
   std::erase_if(changes, [&](const SpecChange& change) {
-    return spec.where(change.key).empty() || change.key == "model.revision" || change.key.starts_with("lora.");
+    return spec.where(change.key).empty() || change.key.ends_with(".revision") || change.key == "reward" ||
+           change.key.starts_with("lora.");
   });
   return refuse_changes(spec, std::move(changes));
 }

@@ -74,7 +74,8 @@ struct Model {
   std::optional<Nf4Settings> nf4;
   std::string never_quantized;                 // a module that transformers leaves as it is
   std::optional<double> router_aux_loss_coef;  // the config's, if it is a mixture of experts
-  bool pools_mean = false;                     // a text's class comes from the mean of its tokens
+  bool is_recurrent = false;  // in generation, some layers keep a state in the place of keys and values
+  bool pools_mean = false;    // a text's class comes from the mean of its tokens
 
   std::function<Value(const Scope& root, const Tokens& tokens)> body;  // to [batch, seq, hidden]
   std::function<Value(const Scope& root, const Tokens& tokens, const Source& source)> decoder;  // after an encoder

@@ -70,6 +70,7 @@ Model with_qwen3_5_layers(const std::string& family, Decoder qwen, const Branch&
   model.renamed_classes = {{family + "ForSequenceClassification", family + "TextForSequenceClassification"}};
   model.other_prefixes = {{"model.", "model.language_model."}};
   model.carried_prefixes = {"mtp."};
+  model.is_recurrent = true;
   return model;
 }
 

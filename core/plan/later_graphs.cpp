@@ -5,6 +5,7 @@
 #include "core/base/workers.h"
 #include "core/ir/ops/sources.h"
 #include "core/plan/parallel.h"
+#include "core/plan/working_copies.h"
 #include "core/schedule/recompute.h"
 #include "core/workload/step.h"
 
@@ -20,6 +21,51 @@ Strategy for_generation(Strategy strategy) {
     if (tactic.kind != data && tactic.kind != tensor && tactic.kind != expert && tactic.kind != zero)
       tactic.blocks = {0, 0};
   }
+  return strategy;
+}
+
+// Answers are generated with no ZeRO. Where that splits the weights because they are too large, tensor parallelism
+// takes over its innermost axes, up to about a host's devices.
+Strategy for_rollouts(Strategy strategy) {
+  constexpr int kMostTensorRanks = 8;
+  strategy = for_generation(std::move(strategy));
+  AxisSet tensor;
+  AxisSet spare;
+  for (Tactic& tactic : strategy.tactics) {
+    if (tactic.kind == TacticKind::tensor) tensor = tensor | tactic.axes.set();
+    if (tactic.kind != TacticKind::zero) continue;
+    if (tactic.zero == 3) spare = spare | tactic.axes.set();
+    tactic.blocks = {0, 0};
+  }
+  AxisSet taken;
+  const AxisList axes(spare - tensor);
+  for (size_t index = axes.size();
+       index-- > 0 && strategy.mesh.size(tensor | taken | AxisSet{axes[index]}) <= kMostTensorRanks;)
+    taken.add(axes[index]);
+  for (Tactic& tactic : strategy.tactics) {
+    if (tactic.kind == TacticKind::data) tactic.axes = tactic.axes.without(taken);
+  }
+  if (!taken.empty()) strategy.tactics.push_back({TacticKind::tensor, AxisList(taken)});
+  return strategy;
+}
+
+// A model with other blocks is split throughout as the main one's commonest layer is.
+Strategy for_other_model(Strategy strategy, const Graph& step, const Graph& other) {
+  BlockParallel parallel = parallel_of(step, strategy).block;
+  const Mesh& mesh = strategy.mesh;
+  parallel.data = mesh.size(mesh.device_axes() - mesh.named(kContextAxis).set()) / parallel.tensor;
+  parallel.recompute = Recompute::none;
+  parallel.offload = {};
+  if (count_experts(other) == 0) parallel.expert = 1;
+  strategy.tactics.clear();
+  add_tactics(strategy, parallel);
+  strategy.first_blocks = balance(flops_of_blocks(other), static_cast<int>(strategy.first_blocks.size()));
+  return strategy;
+}
+
+// Only the states' own layouts then count.
+Strategy without_tactics(Strategy strategy) {
+  for (Tactic& tactic : strategy.tactics) tactic.blocks = {0, 0};
   return strategy;
 }
 
@@ -97,12 +143,28 @@ std::vector<CompiledStep> compile_later_graphs(const CompiledStep& step, const W
   HeldStates held{.on_host = step.host_states};
   note_splits(step, held);
   std::vector<CompiledStep> compiled(workload.graphs.size() - 1);
+  std::vector<const Graph*> passes;
+  for (const NamedGraph& each : workload.graphs) {
+    if (each.name.kind == ProgramKind::rollout && !workload.steps.empty()) passes.push_back(&each.graph);
+  }
+  const Strategy rollouts = for_rollouts(step.strategy);
+  const std::optional<WorkingCopies> copies =
+      passes.empty() ? std::nullopt : std::optional(WorkingCopies(passes, rollouts, held));
   const auto compile = [&](int before) {
     const NamedGraph& later = workload.graphs[before + 1];
+    const ProgramKind kind = later.name.kind;
+    if (copies && (kind == ProgramKind::rollout || kind == ProgramKind::rollout_weights)) {
+      compiled[before] = kind == ProgramKind::rollout ? compile_step(copies->adopted_by(later.graph), rollouts, held)
+                                                      : compile_step(copies->filler(), without_tactics(rollouts), held);
+      compiled[before].shares_caches = true;
+      return;
+    }
     const auto strategy = [&] {
+      if (kind == ProgramKind::reward)
+        return for_other_batch(for_other_model(step.strategy, workload.main(), later.graph), workload.main(),
+                               later.graph, backend);
       if (has_kv_cache(later.graph)) return for_generation(step.strategy);
-      if (later.name.kind != ProgramKind::step)
-        return for_other_batch(step.strategy, workload.main(), later.graph, backend);
+      if (kind != ProgramKind::step) return for_other_batch(step.strategy, workload.main(), later.graph, backend);
       return strategy_for_shape(step.strategy, later.graph, workload.steps[later.name.shape], backend);
     };
     compiled[before] = compile_step(later.graph, strategy(), held);

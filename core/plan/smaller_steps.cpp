@@ -83,8 +83,10 @@ Plan compile_steps(const Plan& plan, const Workload& workload, std::vector<StepS
 
 // Keeps the steps that some batch takes, unless they are slower than the largest. The shapes decide how sums round, so
 // they must not hang on the small differences between two clusters' times.
-void weigh_steps(Plan& plan, const BatchSample& sample) {
+void weigh_steps(Plan& plan, const Workload& workload) {
+  const BatchSample& sample = workload.sample;
   constexpr double kClearSeconds = 1e-3;
+  const size_t first_other = plan.steps.size();
   std::vector<size_t> order(plan.steps.size());
   std::iota(order.begin(), order.end(), 0);
   std::erase_if(order,
@@ -106,6 +108,11 @@ void weigh_steps(Plan& plan, const BatchSample& sample) {
   plan.weigh_programs(shares);
   const double scale = std::min(sample.scale, plan.programs[0].seconds / plan.step_seconds);
   for (double& share : shares) share *= scale;
+  // A step may run other programs too, as it does to generate its rows.
+  for (size_t other = 0; first_other + other < programs.size(); ++other) {
+    plan.programs.push_back(programs[first_other + other]);
+    shares.push_back(workload.graphs[workload.steps.size() + other].runs);
+  }
   plan.weigh_programs(shares);
 }
 
@@ -149,7 +156,7 @@ Plan with_smaller_steps(const Plan& plan, const Workload& workload, size_t most_
           ? plan
           : compile_steps(plan, workload,
                           choose_step_shapes(plan, workload, find_memory_ratio(plan, workload), most_steps).steps);
-  weigh_steps(mixed, sample);
+  weigh_steps(mixed, workload);
   const std::vector<StepShape>& steps = mixed.steps;
   mixed.model_flops = StepFlops(workload.main(), steps[0].shape).mean_of(sample);
   mixed.padding_share = find_padding_share(steps, sample);

@@ -91,7 +91,11 @@ std::vector<double> logged_evaluations(const Path& folder, std::string_view meas
 }
 
 MetricsLog::MetricsLog(const Path& folder, int64_t last_step)
-    : lines_(open_lines(folder / kMetricsName, last_step)), events_(folder / kTensorBoardName, last_step) {}
+    : completions_(folder / kCompletionsName),
+      lines_(open_lines(folder / kMetricsName, last_step)),
+      events_(folder / kTensorBoardName, last_step) {
+  if (is_there(completions_)) open_lines(completions_, last_step);
+}
 
 void MetricsLog::append(const StepMetrics& metrics) const {
   Entry entry(metrics.step, "train");
@@ -105,6 +109,10 @@ void MetricsLog::append(const StepMetrics& metrics) const {
   for (const auto& [name, value] : metrics.others) entry.add(name, static_cast<float>(value));
   lines_.append(entry.line());
   events_.append(metrics.step, entry.scalars());
+  for (const std::string& json : metrics.completions) {
+    File(completions_, is_there(completions_) ? File::Mode::update : File::Mode::create)
+        .append(fmt::format("{}{}, {}\n", kLineStart, metrics.step, json.substr(1)));
+  }
 }
 
 void MetricsLog::append(int64_t step, const Measures& evaluation) const {

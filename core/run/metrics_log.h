@@ -21,7 +21,8 @@ struct StepMetrics {
   double epoch = 0;
   int64_t tokens = 0;
   int64_t trained_tokens = 0;
-  Measures others;  // those that only some jobs have
+  Measures others;                       // those that only some jobs have
+  std::vector<std::string> completions;  // JSON objects
 };
 
 std::string to_json(const Measures& measures);
@@ -40,6 +41,7 @@ class MetricsLog {
   void append(int64_t step, const Measures& evaluation) const;
 
  private:
+  Path completions_;  // made with its first line
   File lines_;
   EventFile events_;
 };

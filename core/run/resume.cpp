@@ -63,7 +63,7 @@ std::vector<SavedState> saved_states(const Graph& step) {
 
 bool needs_source_weights(const LoadedJob& job, const RunStart& start) {
   const auto is_read = [&](const StateInfo& state) {
-    return state.stored && (start.checkpoint.empty() || !state.is_checkpointed());
+    return state.role == kReferenceRole || (state.stored && (start.checkpoint.empty() || !state.is_checkpointed()));
   };
   return job.sources.base && job.spec.model.init == WeightInit::pretrained &&
          std::ranges::any_of(job.workload.states(), is_read);

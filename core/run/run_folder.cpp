@@ -21,7 +21,8 @@ namespace redco {
 namespace {
 
 constexpr std::array kRunFileNames{kSpecName,        kPlanName,        kMetricsName,     kSummaryName,
-                                   kModelFolderName, kCheckpointsName, kTensorBoardName, kReferenceName};
+                                   kModelFolderName, kCheckpointsName, kTensorBoardName, kReferenceName,
+                                   kCompletionsName, kMlflowName};
 
 // The value of summary.json's first key, which is the number of steps.
 int64_t first_number(const std::string& json) { return std::strtoll(json.c_str() + (json.find(':') + 1), nullptr, 10); }

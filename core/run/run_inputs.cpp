@@ -87,6 +87,18 @@ void follow_moves(EarlierRun& earlier, const JobSpec& spec) {
   then.model.eval_path = spec.model.eval_path;
   then.dataset.paths = spec.dataset.paths;
   then.dataset.eval_paths = spec.dataset.eval_paths;
+  then.dataset.mix = spec.dataset.mix;  // the digest of its rows tells of any other change
+  const auto follow = [&](std::string& before, const std::string& now) {
+    if (Path(before).is_absolute() && moved_along(before, then, spec) == now) before = now;
+  };
+  follow(then.teacher.path, spec.teacher.path);
+  for (size_t index = 0; index < std::min(then.rollouts.rewards.size(), spec.rollouts.rewards.size()); ++index) {
+    RewardSpec& before = then.rollouts.rewards[index];
+    const RewardSpec& now = spec.rollouts.rewards[index];
+    follow(before.model, now.model);
+    before.folder = now.folder;
+    before.timeout_seconds = now.timeout_seconds;
+  }
   for (const auto key : {&JobSpec::tokenizer, &JobSpec::chat_template}) {
     if (Path((then.*key).value_or("")).is_absolute() && Path((spec.*key).value_or("")).is_absolute())
       then.*key = spec.*key;

@@ -24,14 +24,12 @@ void load_quantized(const SourceWeights& weights, const std::string& tensor, con
   }
 }
 
-}  // namespace
-
-void initialize_states(const LoadedJob& job, const std::vector<StateInfo>& states, Executor& executor, int threads,
-                       const std::function<bool(const StateInfo&)>& is_wanted) {
+void fill_states(const LoadedJob& job, const std::vector<StateInfo>& states, Executor& executor, int threads,
+                 const std::function<bool(const StateInfo&)>& is_wanted) {
   const auto is_read = [&](const StateInfo& state) { return state.stored && is_wanted(state); };
   std::optional<SourceWeights> weights;
   if (job.spec.model.init == WeightInit::pretrained && std::ranges::any_of(states, is_read))
-    weights.emplace(job, states);
+    weights.emplace(job, job.workload.states());
   for_each_shard(executor, threads, [&](const StateShard& shard) {
     const StateInfo& state = states[shard.state];
     if (!is_wanted(state)) return;
@@ -45,6 +43,29 @@ void initialize_states(const LoadedJob& job, const std::vector<StateInfo>& state
       initialize_shard(executor, shard, state, job.spec.seed);
     }
   });
+}
+
+// In the places of the role's states, the table that is filled has them as `source` knows them, and elsewhere nothing.
+void fill_role(const LoadedJob& source, const std::string& role, const std::vector<StateInfo>& states,
+               Executor& executor, int threads) {
+  std::map<std::string, const StateInfo*> own;
+  for (const StateInfo& state : source.workload.states()) own[fmt::format("{}.{}", role, state.name)] = &state;
+  std::vector<StateInfo> table;
+  for (const StateInfo& state : states) table.push_back(state.role == role ? *own.at(state.name) : StateInfo{});
+  fill_states(source, table, executor, threads, [](const StateInfo& state) { return !state.name.empty(); });
+}
+
+}  // namespace
+
+void initialize_states(const LoadedJob& job, const std::vector<StateInfo>& states, Executor& executor, int threads,
+                       const std::function<bool(const StateInfo&)>& is_wanted) {
+  fill_states(job, states, executor, threads,
+              [&](const StateInfo& state) { return state.role.empty() && is_wanted(state); });
+  if (job.shapes.reference) fill_role(job, kReferenceRole, states, executor, threads);
+  for (size_t index = 0; index < job.frozen_jobs.size(); ++index) {
+    fetch_checked_weights(job.frozen_jobs[index]);
+    fill_role(job.frozen_jobs[index], role_of(job, index), states, executor, threads);
+  }
 }
 
 }  // namespace redco

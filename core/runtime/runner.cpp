@@ -67,14 +67,24 @@ NamedOutputs Runner::gather_output() {
 // Rank 0 broadcasts a program's name and then its batch, or no name when it is done.
 void Runner::lead(const std::function<void(const RunForward&)>& work) {
   if (world_.rank() != 0) return follow();
-  work([&](ProgramName program, const Batch& batch) {
-    if (world_.size() > 1) {
-      broadcast_value(world_, std::optional(program));
-      world_.broadcast(serialize(batch.inputs));
-    }
-    return ForwardResults{run(program, batch), gather_output()};
-  });
+  std::string failure;
+  try {
+    work([&](ProgramName program, const Batch& batch) {
+      if (world_.size() > 1) {
+        broadcast_value(world_, std::optional(program));
+        world_.broadcast(serialize(batch.inputs));
+      }
+      return ForwardResults{run(program, batch), gather_output()};
+    });
+  } catch (const OutsideFailure& error) {
+    failure = error.what();
+  }
   broadcast_value(world_, std::optional<ProgramName>());
+  agree_on_failure(failure);
+}
+
+void Runner::agree_on_failure(const std::string& message) {
+  if (const std::string agreed = broadcast_value(world_, message); !agreed.empty()) throw OutsideFailure(agreed);
 }
 
 void Runner::follow() {
@@ -84,6 +94,7 @@ void Runner::follow() {
     run(*program, batch);
     gather_output();
   }
+  agree_on_failure("");
 }
 
 }  // namespace redco

@@ -18,6 +18,13 @@ struct ForwardResults {
 // Runs a program on all ranks, with a whole batch that only the caller has.
 using RunForward = std::function<ForwardResults(ProgramName program, const Batch& batch)>;
 
+// What the leader's work throws, between two runs, when something outside redco has failed it. All ranks then throw it
+// from `lead`, in step and with their states whole.
+class OutsideFailure : public Error {
+ public:
+  explicit OutsideFailure(const std::string& message) : Error(ErrorKind::bad_input, message) {}
+};
+
 // All ranks construct theirs together, and make the same calls of `run`, `gather_output` and `lead`.
 class Runner {
  public:
@@ -42,6 +49,7 @@ class Runner {
 
  private:
   void follow();
+  void agree_on_failure(const std::string& message);
 
   const Workload& workload_;
   World& world_;

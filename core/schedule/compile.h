@@ -18,6 +18,7 @@ struct CompiledStep {
   ShardedGraph sharded;
   Agenda agenda;
   Storage storage;
+  bool shares_caches = false;  // with the other graphs that have this, though it may lack some of theirs
 };
 
 // How an earlier graph of the workload holds the states, by their index. That stands, whatever the tactics would do.

@@ -20,7 +20,9 @@ namespace {
 // The rows of the global batch that each micro-batch has.
 std::vector<int64_t> find_micro_batch_rows(const ShardedGraph& sharded) {
   const auto has_batch = [](const ValueInfo& value) { return has_dim(value.type.shape, kBatchDim); };
-  const Shape& shape = std::ranges::find_if(sharded.graph.values, has_batch)->type.shape;
+  const auto batched = std::ranges::find_if(sharded.graph.values, has_batch);
+  if (batched == sharded.graph.values.end()) return {1};
+  const Shape& shape = batched->type.shape;
   const int micro_batches = sharded.mesh.micro_batches();
   std::vector<int64_t> rows;
   for (int micro_batch = 0; micro_batch < micro_batches; ++micro_batch) {

@@ -35,6 +35,23 @@ void adopt_groups(Program& first, Program& program) {
   }
 }
 
+// Caches lie in the order of their states, so programs that have the same ones agree on their places.
+void share_caches(std::span<Program* const> programs) {
+  std::map<int, std::pair<StateShard, Buffer>> all;
+  for (const Program* program : programs) {
+    for (const StateShard& shard : program->states) {
+      const Buffer& buffer = program->buffers[shard.buffer];
+      if (!buffer.is_cache()) continue;
+      const auto& [first, held] = all.try_emplace(shard.state, shard, buffer).first->second;
+      ensure(first.box == shard.box && first.dtype == shard.dtype, "two programs hold cache {} differently",
+             shard.state);
+    }
+  }
+  for (Program* program : programs) {
+    for (const auto& [state, cache] : all) find_home(*program, cache.first, cache.second);
+  }
+}
+
 int64_t persistent_bytes(const Program& program, bool on_host) {
   int64_t bytes = 0;
   for (const Buffer& buffer : program.buffers) {
@@ -66,10 +83,16 @@ void relocate(Program& program, Program& first) {
 std::vector<Program> link_programs(const CompiledStep& step, std::span<const CompiledStep> later, Target target,
                                    int rank) {
   std::vector<Program> programs(1 + later.size());
-  for_each_in_parallel(static_cast<int>(programs.size()), [&](int index) {
-    programs[index] =
-        index == 0 ? compile_instructions(step, target, rank) : compile_program(later[index - 1], target, rank);
-  });
+  const auto count = static_cast<int>(programs.size());
+  const auto compiled = [&](int index) -> const CompiledStep& { return index == 0 ? step : later[index - 1]; };
+  for_each_in_parallel(count,
+                       [&](int index) { programs[index] = compile_instructions(compiled(index), target, rank); });
+  std::vector<Program*> sharing;
+  for (int index = 1; index < count; ++index) {
+    if (compiled(index).shares_caches) sharing.push_back(&programs[index]);
+  }
+  share_caches(sharing);
+  for_each_in_parallel(count - 1, [&](int before) { plan_memory(programs[before + 1]); });
   Program& first = programs[0];
   const std::span others = std::span(programs).subspan(1);
   for (Program& program : others) {

@@ -253,7 +253,7 @@ BufferId ProgramWriter::add_buffer(int64_t bytes, Use use) {
 
 Use ProgramWriter::use_of(ValueId home) const {
   const StateInfo* state = sharded_.graph.state_of(sharded_.graph.producer(home));
-  if (state != nullptr && state->kind == StateKind::cache) return Use::activations;
+  if (state != nullptr && (state->kind == StateKind::cache || state->is_working_copy)) return Use::activations;
   if (state != nullptr && state->kind != StateKind::parameter) {
     return state->kind == StateKind::optimizer ? Use::optimizer : Use::buffers;
   }

@@ -15,7 +15,7 @@ namespace {
 constexpr auto kMayChange = std::to_array<std::string_view>({
     "devices", "deadline", "hosts", "backend", "full_determinism", "memory_per_device", "cluster", "cache_dir",
     "parallel", "tactics", "plan",
-    "output_dir", "logging_steps",
+    "output_dir", "logging_steps", "report_to", "logged_prompts", "max_num_seqs", "num_generations_eval", "dataset.eval_split",
     "dataset.encoding", "dataset.ignore_columns", "dataset.allow_unknown_tokens", "dataset.as_is",
     "eval_steps", "dataset.eval_path", "load_best_model_at_end", "generation", "predict_with_generate",
     "eval_on_start", "metric_for_best_model", "greater_is_better", "early_stopping_patience",
@@ -23,7 +23,8 @@ constexpr auto kMayChange = std::to_array<std::string_view>({
     "num_train_epochs", "max_steps", "max_tokens"});
 // clang-format on
 
-bool may_change(std::string_view key) {
+bool may_change(std::string_view key, const JobSpec& spec) {
+  if (key.starts_with("generation.") && !spec.rollouts.rewards.empty()) return false;  // it makes the samples
   return std::ranges::count(kMayChange, key) + std::ranges::count(kMayChange, key.substr(0, key.find('.'))) > 0;
 }
 
@@ -54,6 +55,11 @@ void adopt_frozen_reading(JobSpec& spec, const JobSpec& frozen) {
 
 void adopt_frozen_defaults(JobSpec& spec, const JobSpec& frozen) {
   if (spec.model.path == frozen.model.path) adopt(spec.model.revision, frozen.model.revision);
+  if (spec.teacher.path == frozen.teacher.path) adopt(spec.teacher.revision, frozen.teacher.revision);
+  for (RewardSpec& reward : spec.rollouts.rewards) {
+    const auto same = std::ranges::find(frozen.rollouts.rewards, reward.model, &RewardSpec::model);
+    if (same != frozen.rollouts.rewards.end()) adopt(reward.revision, same->revision);
+  }
   adopt_frozen_reading(spec, frozen);
   if (!spec.precision) spec.has_bf16_weights = frozen.has_bf16_weights;
   adopt(spec.precision, frozen.precision);
@@ -70,7 +76,7 @@ std::vector<SpecChange> forbidden_changes(const JobSpec& frozen, const JobSpec& 
     if ((key.name == "lora.lora_alpha" || key.name == "lora.use_rslora") &&
         std::abs(frozen.lora.scale() - spec.lora.scale()) <= 1e-12 * spec.lora.scale())
       continue;
-    if (!key.alias_of.empty() || may_change(key.name) || key.write(frozen) == key.write(spec)) continue;
+    if (!key.alias_of.empty() || may_change(key.name, spec) || key.write(frozen) == key.write(spec)) continue;
     changes.push_back({std::string(key.name), on_one_line(key.write(frozen)), on_one_line(key.write(spec))});
   }
   return changes;

@@ -4,6 +4,8 @@
 #include <array>
 #include <optional>
 
+#include "core/spec/mix_list.h"
+#include "core/spec/reward_list.h"
 #include "core/spec/run_values.h"
 #include "core/spec/tactic_list.h"
 #include "core/spec/task_kind.h"
@@ -84,6 +86,18 @@ SpecKey devices_key(SpecKey key) {
   return key;
 }
 
+// A data set's name on the hub is short for its address, with the split that `datasets` would train on.
+SpecKey data_path_key(SpecKey key) {
+  key.read = [read_paths = key.read](Setting setting, JobSpec& spec) {
+    if (form::names_hub_dataset(setting)) {
+      setting.value.text.insert(0, "hf://datasets/");
+      spec.dataset.split = "train";
+    }
+    read_paths(setting, spec);
+  };
+  return key;
+}
+
 // A module that reads no text names its own columns. The model and the tokenizer are read before this.
 SpecKey columns_key(SpecKey key) {
   key.read = [words = key.words](const Setting& setting, JobSpec& spec) {
@@ -111,6 +125,8 @@ std::vector<SpecKey> make_keys() {
   constexpr auto kCluster = &JobSpec::cluster;
   constexpr auto kLora = &JobSpec::lora;
   constexpr auto kGeneration = &JobSpec::generation;
+  constexpr auto kRollouts = &JobSpec::rollouts;
+  constexpr auto kTeacher = &JobSpec::teacher;
   constexpr auto kPins = &JobSpec::parallel;
   const Integer degree{.most = 1 << 17};
   const Integer steps{.least = 0};
@@ -146,8 +162,14 @@ std::vector<SpecKey> make_keys() {
           "New tokens; the embedding and the head grow to hold them", &JobSpec::added_tokens),
       key("eos_token", form::Text{}, "the tokenizer's",
           "The end token, which is added if it is new", &JobSpec::eos_token),
-      key("dataset.path", form::Paths{}, "none",
-          "A file, a folder, a glob, an hf://datasets/ address, or a list of them", kDataset, &DatasetSpec::paths),
+      data_path_key(key("dataset.path", form::Paths{}, "none",
+          "A data set's name on the hub; or a file, a folder, a glob, an hf://datasets/ address, or a list of those", kDataset, &DatasetSpec::paths)),
+      key("dataset.name", form::Text{}, "the only or default one",
+          "Which of a data set's configurations, or subsets", kDataset, &DatasetSpec::name),
+      key("dataset.split", form::Text{}, "train",
+          "The split to train on, as the datasets package spells it: train[:10%], train+test", kDataset, &DatasetSpec::split),
+      key("dataset.system", form::Prose{}, "none",
+          "A system message for each chat that has none", kDataset, &DatasetSpec::system),
       columns_key(key("dataset.columns",
           column_names(),
           "by name",
@@ -176,6 +198,9 @@ std::vector<SpecKey> make_keys() {
           "Data to evaluate on, in the forms of dataset.path", kDataset, &DatasetSpec::eval_paths),
       key("dataset.eval_fraction", Number{Range::below_one}, "none",
           "The share of the records that is held out to evaluate on", kDataset, &DatasetSpec::eval_fraction),
+      key("dataset.eval_split", form::Text{}, "none",
+          "The split to evaluate on, in the forms of dataset.split", kDataset, &DatasetSpec::eval_split),
+      mix_key("In the place of path: a list of data sets, each with its own keys and a weight"),
       key("cache_dir", form::OnePath{}, "~/.cache/redco",
           "Where tokenized data is kept", &JobSpec::cache_dir),
       key("task",
@@ -227,7 +252,7 @@ std::vector<SpecKey> make_keys() {
 
       key("optim", Choice{OptimizerKind::adamw, OptimizerKind::adamw_8bit, OptimizerKind::sgd, OptimizerKind::adagrad, OptimizerKind::muon}, "adamw",
           "The optimizer. adamw_8bit keeps its moments in bytes; muon is for the layers' matrices, with AdamW for the rest", &JobSpec::optim),
-      key("learning_rate", Number{Range::not_negative}, "5e-5; 2e-4 with LoRA; 1e-3 from random weights. For dpo, 1e-6, and 1e-5 with LoRA",
+      key("learning_rate", Number{Range::not_negative}, "5e-5; 2e-4 with LoRA; 1e-3 from random weights. For dpo and grpo, 1e-6, and 1e-5 with LoRA",
           "The peak rate", &JobSpec::learning_rate),
       key("lr_scheduler_type",
           Choice{SchedulerKind::linear, SchedulerKind::cosine, SchedulerKind::cosine_with_min_lr,
@@ -273,10 +298,28 @@ std::vector<SpecKey> make_keys() {
 
       key("router_aux_loss_coef", Number{Range::not_negative}, "0; the config's from random weights",
           "The weight of the loss that balances a mixture's experts within each example", &JobSpec::router_aux_loss_coef),
-      key("beta", Number{Range::positive}, "0.1",
-          "For dpo: the higher it is, the nearer the model stays to the one that it started as", &JobSpec::beta),
+      key("beta", Number{Range::not_negative}, "0.1 for dpo, else 0",
+          "For dpo and grpo: the higher, the nearer the model stays to its start. For distillation: from 0, the forward KL divergence, to 1, the reverse", &JobSpec::beta),
       key("loss_type", Choice{PreferenceLoss::sigmoid, PreferenceLoss::ipo}, "sigmoid",
           "For dpo: the loss, as in TRL", &JobSpec::loss_type),
+      key("reward", form::Rewards{}, "none",
+          "Turns grpo on: what scores an answer, or a list of such things to add up", kRollouts, &RolloutSpec::rewards),
+      key("num_generations", Integer{.least = 2, .most = 1024}, "8",
+          "For grpo: answers to each prompt", kRollouts, &RolloutSpec::num_generations),
+      key("num_generations_eval", Integer{.most = 1024}, "num_generations",
+          "For grpo: answers to each held-out prompt", kRollouts, &RolloutSpec::num_generations_eval),
+      key("max_num_seqs", Integer{.most = 1 << 16}, "up to 256, by max_new_tokens",
+          "For grpo: the most answers that a device generates at a time; fewer take less memory", kRollouts, &RolloutSpec::max_num_seqs),
+      key("logged_prompts", Integer{.least = 0}, "1",
+          "For grpo: of each logged step, the answers to so many prompts go to completions.jsonl", kRollouts, &RolloutSpec::logged_prompts),
+      key("teacher.path", form::Source{}, "none",
+          "Turns distillation on: the hub name or folder of a model with the same tokens", kTeacher, &TeacherSpec::path),
+      key("teacher.revision", form::Text{}, "main",
+          "A branch, tag or commit on the hub", kTeacher, &TeacherSpec::revision),
+      key("teacher.quantize", Choice{Quantization::nf4}, "none",
+          "Holds the teacher's linear weights in four bits", kTeacher, &TeacherSpec::quantize),
+      key("teacher.temperature", Number{Range::positive}, "1",
+          "Divides both models' logits", kTeacher, &TeacherSpec::temperature),
       key("lora.r", Integer{.most = 1 << 16}, "8",
           "The rank of the update. Any key under lora, or lora: {}, turns LoRA on", kLora, &LoraSpec::r),
       key("lora.lora_alpha", Number{Range::positive}, "twice r",
@@ -322,6 +365,8 @@ std::vector<SpecKey> make_keys() {
           "Fixes the initial weights, dropout and the order of the data", &JobSpec::seed),
       key("output_dir", form::OnePath{}, "runs/ and the job file's name",
           "Where the run writes", &JobSpec::output_dir),
+      key("report_to", form::Words{}, "tensorboard",
+          "Where the metrics go besides metrics.jsonl: mlflow adds the server of MLFLOW_TRACKING_URI, and none leaves out TensorBoard's files", &JobSpec::report_to),
       key("logging_steps", Number{Range::positive_steps}, "1",
           "Steps between lines of metrics; below 1, a fraction of the run", &JobSpec::logging_steps),
       key("eval_steps", Number{Range::positive_steps}, "each epoch",

@@ -70,9 +70,12 @@ void add(Settings& settings, Setting setting) {
     return;
   }
   for (const SpecKey& key : spec_keys()) {
-    if (key.kind != ValueKind::map || !name.starts_with(fmt::format("{}.", key.name))) continue;
+    if ((key.kind != ValueKind::map && key.kind != ValueKind::rewards) ||
+        !name.starts_with(fmt::format("{}.", key.name)))
+      continue;
     Setting& slot = settings[std::string(key.name)];
     slot.key = key.name;
+    if (slot.folder.empty()) slot.folder = setting.folder;
     return set_member(slot.value, name.substr(key.name.size() + 1), std::move(setting.value), name);
   }
   refuse_key(name, setting.value.where);

@@ -10,6 +10,7 @@
 #include "core/spec/advice.h"
 #include "core/spec/keys.h"
 #include "core/spec/settings.h"
+#include "core/spec/task_kind.h"
 
 namespace redco {
 namespace {
@@ -169,6 +170,9 @@ void check_module_keys(const JobSpec& spec) {
   refuse_if(model.config_json != "{}", "model.config", kNoModules);
   refuse_if(model.quantize.has_value(), "model.quantize", kNoModules);
   refuse_if(!spec.added_tokens.empty(), "added_tokens", kNoModules);
+  refuse_if(!spec.tokenizer && !spec.dataset.mix.empty(), "dataset.mix", kNoModules);
+  refuse_if(!spec.tokenizer && spec.dataset.has_named_splits(), "dataset",
+            "of a module is files; name them, without name, split and eval_split");
   refuse_if(spec.dataset.packing, "dataset.packing", kNoModules);
   refuse_if(!spec.tokenizer && spec.max_length, "max_length",
             "is for text, which a module reads only with a 'tokenizer'; remove it");
@@ -194,9 +198,15 @@ void check_encoding(const JobSpec& spec) {
 
 void check_evaluation(const JobSpec& spec) {
   const DatasetSpec& dataset = spec.dataset;
-  if (dataset.eval_fraction && !dataset.eval_paths.empty()) {
-    fail_input("{}the data to evaluate on is eval_path or eval_fraction, not both; remove one of them",
-               spec.at("dataset.eval_fraction"));
+  for (const DatasetSpec& source : dataset.sources()) {
+    if (source.eval_fraction && !source.eval_paths.empty()) {
+      fail_input("{}the data to evaluate on is eval_path or eval_fraction, not both; remove one of them",
+                 spec.at(dataset.mix.empty() ? "dataset.eval_fraction" : "dataset.mix"));
+    }
+    if (source.eval_split && (source.eval_fraction || !source.eval_paths.empty())) {
+      fail_input("{}eval_split names the data to evaluate on; remove it, or eval_path and eval_fraction",
+                 spec.at(dataset.mix.empty() ? "dataset.eval_split" : "dataset.mix"));
+    }
   }
   for (const auto& [key, is_set] : {std::pair{"eval_steps", spec.eval_steps.has_value()},
                                     {"eval_on_start", spec.eval_on_start},
@@ -213,8 +223,46 @@ void check_generation(const JobSpec& spec) {
     fail_input("{}beam search does not sample; remove do_sample or num_beams", spec.at("generation.num_beams"));
   }
   for (const std::string_view key : {"generation.temperature", "generation.top_k", "generation.top_p"}) {
-    if (generation.do_sample == true || !is_given(spec, key)) continue;
+    if (generation.do_sample == true || spec.task == TaskKind::grpo || !is_given(spec, key)) continue;
     fail_input("{}{} is for sampling; add generation.do_sample: true, or remove it", spec.at(key), key);
+  }
+}
+
+// A teacher or a reward leaves no doubt about the task.
+void settle_guided_task(JobSpec& spec) {
+  const auto settle = [&](TaskKind task, std::string_view key, bool is_set, std::string_view example) {
+    if (is_set && spec.task.value_or(task) != task)
+      fail_input("{}{} is for {}, and this task is {}; remove one", spec.at(key), key, name_of(task),
+                 name_of(spec.task.value_or(task)));
+    if (!is_set && spec.task == task)
+      fail_input("{}{} needs a {}, as in {}", spec.at("task"), name_of(task), key, example);
+    if (is_set) spec.task = task;
+  };
+  if (spec.teacher.path.empty() && is_given(spec, "teacher"))
+    fail_input("{}the teacher has settings but no 'path'", spec.at("teacher"));
+  settle(TaskKind::distillation, "teacher", !spec.teacher.path.empty(), "teacher: HuggingFaceTB/SmolLM2-1.7B-Instruct");
+  settle(TaskKind::grpo, "reward", !spec.rollouts.rewards.empty(), "reward: {match: answer}");
+}
+
+void check_guided_task(const JobSpec& spec) {
+  const bool rolls_out = spec.task == TaskKind::grpo;
+  for (const char* key : {"num_generations", "num_generations_eval", "max_num_seqs", "logged_prompts"}) {
+    if (!rolls_out && is_given(spec, key))
+      fail_input("{}{} is for grpo; add a 'reward', or remove it", spec.at(key), key);
+  }
+  if (rolls_out && spec.max_tokens)
+    fail_input("{}the length of grpo's answers is not known before; use max_steps", spec.at("max_tokens"));
+  if (rolls_out && spec.predict_with_generate)
+    fail_input("{}grpo is evaluated by its reward; remove predict_with_generate", spec.at("predict_with_generate"));
+  if (spec.task == TaskKind::distillation && spec.beta > 1)
+    fail_input("{}for distillation, beta goes from 0 (forward KL) to 1 (reverse KL)", spec.at("beta"));
+}
+
+void check_reports(const JobSpec& spec) {
+  for (const std::string& name : spec.report_to) {
+    if (name == "tensorboard" || name == "mlflow" || (name == "none" && spec.report_to.size() == 1)) continue;
+    fail_input("{}report_to is tensorboard, mlflow or none, not '{}'{}", spec.at("report_to"), name,
+               name == "wandb" ? "; `wandb sync` reads a run's TensorBoard files" : "");
   }
 }
 
@@ -233,7 +281,7 @@ JobSpec read_settings(const Settings& settings, const std::optional<Path>& file)
   }
 
   check_model(spec, file ? file->string() : std::string(kCommandLine));
-  if (spec.dataset.paths.empty() && is_given(spec, "dataset")) {
+  if (!spec.dataset.is_set() && is_given(spec, "dataset")) {
     fail_input("{}the dataset has settings but no 'path'", spec.at("dataset"));
   }
   check_schedule(spec);
@@ -243,7 +291,10 @@ JobSpec read_settings(const Settings& settings, const std::optional<Path>& file)
   check_module_keys(spec);
   check_optimizer(spec);
   check_evaluation(spec);
+  settle_guided_task(spec);
+  check_guided_task(spec);
   check_generation(spec);
+  check_reports(spec);
   // A section with no keys, or only empty lists, asks for the defaults.
   if (settings.contains("lora") && !spec.lora.is_on()) spec.lora.r = LoraSpec::kDefaultRank;
   if (settings.contains("generation") && !spec.generation.is_set()) {
@@ -256,16 +307,15 @@ JobSpec read_settings(const Settings& settings, const std::optional<Path>& file)
   return spec;
 }
 
-std::string indented(std::string_view lines, std::string_view indent) {
-  std::string text;
-  for (const char letter : lines) {
-    text += letter;
-    if (letter == '\n') text += indent;
-  }
-  return text;
+}  // namespace
+
+bool DatasetSpec::holds_out() const {
+  return std::ranges::any_of(sources(), [](const DatasetSpec& source) {
+    return !source.eval_paths.empty() || source.eval_fraction > 0 || source.eval_split;
+  });
 }
 
-}  // namespace
+bool JobSpec::reports_to(std::string_view name) const { return std::ranges::count(report_to, name) > 0; }
 
 double LoraSpec::scale() const {
   const auto rank = static_cast<double>(r.value_or(kDefaultRank));
@@ -307,12 +357,11 @@ std::string to_yaml(const JobSpec& spec) {
     const size_t dot = key.name.find('.');
     const std::string_view section = dot == std::string_view::npos ? "" : key.name.substr(0, dot);
     const std::string value = key.write(spec);
-    if (value.empty() || !key.alias_of.empty() || (section == "dataset" && spec.dataset.paths.empty())) continue;
+    if (value.empty() || !key.alias_of.empty() || (section == "dataset" && !spec.dataset.is_set())) continue;
     if (!section.empty() && section != open_section) text += fmt::format("{}:\n", section);
     open_section = section;
     const std::string indent = section.empty() ? "" : "  ";
-    text += fmt::format("{}{}:{}{}\n", indent, key.name.substr(dot + 1), value.starts_with('\n') ? "" : " ",
-                        indented(value, indent + "  "));
+    text += indent + yaml_member(key.name.substr(dot + 1), value, indent) + "\n";
   }
   return text;
 }

@@ -107,11 +107,22 @@ struct DatasetSpec {
   std::optional<OverlongRule> overlong;
   bool packing = false;
   TrainedTurns train_on = TrainedTurns::assistant;
-  std::vector<Path> eval_paths;  // at most one of these two
+  std::vector<Path> eval_paths;  // at most one of these two and `eval_split`
   std::optional<double> eval_fraction;
+  std::optional<std::string> name;  // with any of these three, the files are chosen as the `datasets` package would
+  std::optional<std::string> split;
+  std::optional<std::string> eval_split;
+  std::optional<std::string> system;
+  std::vector<DatasetSpec> mix;  // in the place of `paths`; each has inherited the other keys
+  std::optional<double> weight;  // of an entry of a mix
 
   bool operator==(const DatasetSpec&) const = default;
-  bool holds_out() const { return !eval_paths.empty() || eval_fraction > 0; }
+  bool is_set() const { return !paths.empty() || !mix.empty(); }
+  bool holds_out() const;
+  bool has_named_splits() const { return name || split || eval_split; }
+  // The entries of its mix, or else itself.
+  std::span<const DatasetSpec> sources() const { return mix.empty() ? std::span(this, 1) : std::span(mix); }
+  std::span<DatasetSpec> sources() { return mix.empty() ? std::span(this, 1) : std::span(mix); }
 };
 
 // With PEFT's meanings. A job has LoRA if any of these is set.
@@ -152,6 +163,48 @@ struct GenerationSpec {
 
   bool operator==(const GenerationSpec&) const = default;
   bool is_set() const { return *this != GenerationSpec{}; }
+};
+
+// One term of an answer's reward: a model, a command, or a test of its text.
+struct RewardSpec {
+  static constexpr double kDefaultTimeoutSeconds = 300;
+
+  std::string name;  // in the log
+  double weight = 1;
+  std::string pattern;  // beside `match` or `number`, it picks out the text that they compare
+  std::string match;    // these two name a column
+  std::string number;
+  std::string model;
+  std::optional<std::string> revision;
+  std::string command;
+  Path folder;  // in which the command runs
+  double timeout_seconds = kDefaultTimeoutSeconds;
+
+  bool operator==(const RewardSpec&) const = default;
+};
+
+// For a task that trains on the model's own answers.
+struct RolloutSpec {
+  static constexpr int64_t kDefaultGenerations = 8;
+
+  std::vector<RewardSpec> rewards;
+  std::optional<int64_t> num_generations;
+  std::optional<int64_t> num_generations_eval;
+  std::optional<int64_t> max_num_seqs;
+  std::optional<int64_t> logged_prompts;
+
+  bool operator==(const RolloutSpec&) const = default;
+  int64_t group_size() const { return num_generations.value_or(kDefaultGenerations); }
+};
+
+struct TeacherSpec {
+  std::string path;  // empty for none
+  std::optional<std::string> revision;
+  std::optional<Quantization> quantize;
+  std::optional<double> temperature;
+  int64_t shared_vocab_size = 0;  // not a key: the logits that both models have, since each may pad its own
+
+  bool operator==(const TeacherSpec&) const = default;
 };
 
 // DP-SGD, with Opacus' meanings.
@@ -304,6 +357,8 @@ struct JobSpec {
   std::optional<double> router_aux_loss_coef;
   std::optional<double> beta;
   std::optional<PreferenceLoss> loss_type;
+  RolloutSpec rollouts;
+  TeacherSpec teacher;
 
   LoraSpec lora;
   GenerationSpec generation;
@@ -311,6 +366,7 @@ struct JobSpec {
 
   int64_t seed = 42;
   Path output_dir;
+  std::vector<std::string> report_to;
   double logging_steps = 1;          // see whole_steps
   std::optional<double> eval_steps;  // see whole_steps; unset is each epoch
   bool eval_on_start = false;
@@ -336,6 +392,7 @@ struct JobSpec {
   std::string watched_measure() const;              // by its name in the log
   bool is_better(double value, double best) const;  // as values of that
   std::string_view precision_name() const;
+  bool reports_to(std::string_view name) const;
   int64_t most_checkpoints() const { return save_total_limit > 0 ? save_total_limit : INT32_MAX; }
 
   bool operator==(const JobSpec&) const = default;

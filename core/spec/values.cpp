@@ -169,6 +169,20 @@ std::string Text::read(const Setting& setting) { return text_of(setting, "text")
 
 std::string Text::write(const std::string& value) { return yaml_string(value); }
 
+std::string Prose::read(const Setting& setting) {
+  if (setting.value.text.empty()) refuse_value(setting, "text");
+  return setting.value.text;
+}
+
+bool names_hub_dataset(const Setting& setting) {
+  constexpr std::array kFileEndings{".txt", ".md",  ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet",
+                                    ".gz",  ".zst", ".npz",   ".npy",    ".png", ".jpg"};
+  const std::string& text = setting.value.text;
+  const size_t slash = text.find('/');
+  return slash != std::string::npos && could_be_hub_name(text) && !is_there(setting.folder / text.substr(0, slash)) &&
+         std::ranges::count(kFileEndings, to_lower(Path(text).extension().string())) == 0;
+}
+
 Path OnePath::read(const Setting& setting) { return absolute_path(setting, "a path"); }
 
 std::string OnePath::write(const Path& value) {

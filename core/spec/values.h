@@ -27,7 +27,9 @@ enum class ValueKind : uint8_t {
   list,
   ids,
   hosts,
-  tactics
+  tactics,
+  rewards,
+  mix
 };
 
 // A key as the user wrote it.
@@ -83,6 +85,13 @@ struct Text {
   static std::string write(const std::string& value);
 };
 
+// It may have several lines.
+struct Prose {
+  static constexpr ValueKind kKind = ValueKind::text;
+  static std::string read(const Setting& setting);
+  static std::string write(const std::string& value) { return yaml_string(value); }
+};
+
 struct OnePath {
   static constexpr ValueKind kKind = ValueKind::path;
   static Path read(const Setting& setting);
@@ -94,6 +103,9 @@ struct Paths {
   static std::vector<Path> read(const Setting& setting);
   static std::string write(const std::vector<Path>& value);
 };
+
+// Whether the value names a data set on the hub, as OWNER/NAME, and nothing on the disk.
+bool names_hub_dataset(const Setting& setting);
 
 // One value, or a list of them.
 struct Words {

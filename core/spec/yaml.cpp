@@ -266,6 +266,15 @@ std::string to_json(const YamlNode& node) {
   return node.kind == Kind::map ? "{" + join(items, ",") + "}" : "[" + join(items, ",") + "]";
 }
 
+std::string yaml_member(std::string_view key, std::string_view value, std::string_view indent) {
+  std::string text = fmt::format("{}:{}", key, value.starts_with('\n') ? "" : " ");
+  for (const char letter : value) {
+    text += letter;
+    if (letter == '\n') text += fmt::format("{}  ", indent);
+  }
+  return text;
+}
+
 std::string yaml_string(std::string_view text) {
   // A file's name may be any bytes, and a YAML file must be Unicode.
   if (repair_utf8(text) != text) {

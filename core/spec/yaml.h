@@ -38,6 +38,9 @@ std::optional<int64_t> parse_integer(std::string_view text);
 // Compact JSON. What is not in quotes is a number or a boolean if it looks like one.
 std::string to_json(const YamlNode& node);
 
+// "key: value", for a key that stands after `indent`. A value that is a block begins with a line break.
+std::string yaml_member(std::string_view key, std::string_view value, std::string_view indent);
+
 // `text` as a YAML string, in quotes only if it needs them.
 std::string yaml_string(std::string_view text);
 

@@ -35,9 +35,11 @@ struct DecodingRules {
 
   std::string file;  // that the token ids came from
 
-  // Whether each token is simply the one with the highest score.
-  bool is_plain_greedy() const {
-    return num_beams == 1 && !do_sample && min_length <= 1 && min_new_tokens == 0 && repetition_penalty == 1 &&
+  // Whether each token is simply the one with the highest score, or a draw from the softmax of all the scores.
+  bool is_plain_greedy() const { return !do_sample && leaves_scores_alone(); }
+  bool is_plain_sampling() const { return do_sample && top_k == 0 && top_p == 1 && leaves_scores_alone(); }
+  bool leaves_scores_alone() const {
+    return num_beams == 1 && min_length <= 1 && min_new_tokens == 0 && repetition_penalty == 1 &&
            no_repeat_ngram_size == 0 && forced_first_tokens.empty() && forced_last_tokens.empty();
   }
 };

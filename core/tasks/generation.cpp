@@ -14,9 +14,6 @@
 namespace redco {
 namespace {
 
-constexpr const char* kFirstSlotInput = "first_slot";
-constexpr const char* kSeenInput = "seen";
-constexpr const char* kParentsInput = "parents";
 constexpr const char* kSourceSeenInput = "source_seen";
 
 // The sizes of the stack that generates, and of its KV cache.
@@ -33,27 +30,21 @@ struct GenerationSizes {
         slots(prompts.length + shape.target_length * shape.beams) {}
 };
 
+Value seen_input(Graph& graph, const char* name, const Stack& stack, int64_t places) {
+  return input(graph, name, {DType::i32, concat(stack.grid(), {{"place", places}})});
+}
+
 Value run_stacks(const Scope& root, const Model& model, BatchShape shape, bool reads_prompts) {
   Graph& graph = root.graph();
   const bool has_source = model.kind == ModelKind::encoder_decoder;
   const GenerationSizes sizes(shape, has_source);
-  const auto seen = [&](const char* name, int64_t places) {
-    return reads_prompts ? Value{} : input(graph, name, {DType::i32, concat(sizes.beams.grid(), {{"place", places}})});
-  };
-  Tokens tokens = token_inputs(graph, model, reads_prompts ? sizes.prompts : sizes.beams);
-  tokens.position_count = sizes.places;
-  tokens.caching = {sizes.slots, input(graph, kFirstSlotInput, {DType::i32, {}}), seen(kSeenInput, sizes.places),
-                    shape.beams};
-  if (reads_prompts) {
-    tokens.caching.last_places = input(graph, kPicksInput, {DType::i32, {{kBatchDim, shape.rows}}});
-  } else {
-    tokens.caching.parents = input(graph, kParentsInput, {DType::i32, sizes.beams.grid()});
-  }
+  const Tokens tokens = cached_tokens(graph, model, reads_prompts ? sizes.prompts : sizes.beams,
+                                      {sizes.places, sizes.slots, shape.beams}, reads_prompts);
   if (!has_source) return model.body(root, tokens);
   // The later passes find the source in the caches, so their encoder is removed as dead code.
   Source source = encode_source(root, model, shape);
   source.caching = {shape.length, reads_prompts ? tokens.caching.first_slot : Value{},
-                    seen(kSourceSeenInput, shape.length)};
+                    reads_prompts ? Value{} : seen_input(graph, kSourceSeenInput, sizes.beams, shape.length)};
   return model.decoder(root, tokens, source);
 }
 
@@ -140,6 +131,20 @@ Batch token_batch(std::deque<Search>& searches, std::span<const Row> sources, in
 }
 
 }  // namespace
+
+Tokens cached_tokens(Graph& graph, const Model& model, const Stack& stack, CacheSizes sizes, bool reads_prompts) {
+  Tokens tokens = token_inputs(graph, model, stack);
+  tokens.position_count = sizes.places;
+  tokens.caching = {
+      .slots = sizes.slots, .first_slot = input(graph, kFirstSlotInput, {DType::i32, {}}), .beams = sizes.beams};
+  if (reads_prompts) {
+    tokens.caching.last_places = input(graph, kPicksInput, {DType::i32, {{kBatchDim, stack.rows}}});
+  } else {
+    tokens.caching.seen = seen_input(graph, kSeenInput, stack, sizes.places);
+    tokens.caching.parents = input(graph, kParentsInput, {DType::i32, stack.grid()});
+  }
+  return tokens;
+}
 
 void add_prompt_pass(const Scope& root, const Model& model, BatchShape shape) {
   output_next(root, model, picked(run_stacks(root, model, shape, /*reads_prompts=*/true), 1), shape);

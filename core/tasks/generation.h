@@ -5,9 +5,23 @@
 // tokens.
 #pragma once
 
-#include "core/tasks/task.h"
+#include "core/tasks/inputs.h"
 
 namespace redco {
+
+// The inputs that Caching describes. The last places of the prompts are kPicksInput.
+constexpr const char* kFirstSlotInput = "first_slot";
+constexpr const char* kSeenInput = "seen";
+constexpr const char* kParentsInput = "parents";
+
+struct CacheSizes {
+  int64_t places = 0;  // of one beam's past
+  int64_t slots = 0;
+  int64_t beams = 1;
+};
+
+// The input of one pass.
+Tokens cached_tokens(Graph& graph, const Model& model, const Stack& stack, CacheSizes sizes, bool reads_prompts);
 
 void add_prompt_pass(const Scope& root, const Model& model, BatchShape shape);
 void add_token_pass(const Scope& root, const Model& model, BatchShape shape);

@@ -109,7 +109,7 @@ Value mean_loss(Value logits) {
 
 Value picked(Value hidden, int64_t picks) {
   const Value places = input(*hidden.graph, kPicksInput, {DType::i32, {hidden.shape()[0], {"pick", picks}}});
-  return is_integer(hidden.dtype()) ? gather(hidden, kSequenceDim, places) : lookup(hidden, places);
+  return hidden.shape().size() == places.shape().size() ? gather(hidden, kSequenceDim, places) : lookup(hidden, places);
 }
 
 Expr logistic_loss(const Expr& x) {

@@ -11,6 +11,7 @@
 #include "core/train/module_steps.h"
 #include "core/train/prediction.h"
 #include "core/train/reference.h"
+#include "core/train/scored_answers.h"
 
 namespace redco {
 namespace {
@@ -95,7 +96,8 @@ class Evaluation {
     Collation collation = collation_;
     collation.rows_before = std::exchange(answered_, answered_ + std::ssize(questions));
     predict_rows(
-        job_, std::ssize(questions), [&](int64_t index) { return questions[index].prompt; }, collation, run_,
+        task_, job_.shapes.prediction, std::ssize(questions), [&](int64_t index) { return questions[index].prompt; },
+        collation, run_,
         [&](int64_t index, const Prediction& prediction) { scorer.add(prediction.tokens, questions[index].answer); });
   }
 
@@ -111,6 +113,28 @@ class Evaluation {
   std::optional<AnswerScorer> scorer_;
   int64_t answered_ = 0;
 };
+
+// The loss is minus the reward, so that whatever watches a run for its loss watches that. Held-out prompts have numbers
+// below any that training has, and so the same draws in each evaluation.
+Measures evaluate_rollouts(const LoadedJob& job, const RowSource& rows, const RunForward& run,
+                           const EvaluationProgress& progress) {
+  const RolloutSpec& spec = job.spec.rollouts;
+  const int64_t group_size = spec.num_generations_eval.value_or(spec.group_size());
+  const int64_t batch_rows = job.spec.global_batch_size * std::max<int64_t>(spec.group_size() / group_size, 1);
+  AnswerSampler sampler(job);
+  std::vector<ScoredAnswer> answers;
+  for (int64_t first = 0; first < rows.count; first += batch_rows) {
+    if (!progress(first, rows.count)) return {};
+    std::vector<Row> prompts;
+    for (int64_t index = first; index < std::min(first + batch_rows, rows.count); ++index)
+      prompts.push_back(rows.at(index));
+    std::ranges::move(sampler.sample(prompts, group_size, first - rows.count, run), std::back_inserter(answers));
+  }
+  Measures measures = measure_answers(spec, answers);
+  for (auto& [name, value] : measures) name.insert(0, "eval_");
+  measures.emplace(measures.begin(), "eval_loss", 0 - measures[0].second);
+  return measures;
+}
 
 }  // namespace
 
@@ -132,6 +156,7 @@ Measures evaluate_model(const LoadedJob& job, const RunForward& run, const Evalu
 Measures evaluate_rows(const LoadedJob& job, const RowSource& rows, const RunForward& run,
                        const EvaluationProgress& progress) {
   if (job.model.module != nullptr) return evaluate_module(job, rows, run, progress);
+  if (job.shapes.rollouts) return evaluate_rollouts(job, rows, run, progress);
   Evaluation evaluation(job, rows, run);
   while (evaluation.rows_done() < evaluation.row_count()) {
     if (!progress(evaluation.rows_done(), evaluation.row_count())) return {};

@@ -7,9 +7,9 @@
 namespace redco {
 
 // Each batch has the earliest row that is left, and the next ones of its shape. So few answers wait for their turn.
-void predict_rows(const LoadedJob& job, int64_t count, const std::function<Row(int64_t)>& row_at, Collation collation,
-                  const RunForward& run, const std::function<void(int64_t, const Prediction&)>& take) {
-  const std::vector<PredictionShape>& shapes = job.shapes.prediction;
+void predict_rows(const Task& task, std::span<const PredictionShape> shapes, int64_t count,
+                  const std::function<Row(int64_t)>& row_at, Collation collation, const RunForward& run,
+                  const std::function<void(int64_t, const Prediction&)>& take) {
   const auto shape_of = [&](const Row& row) { return shape_for_length(shapes, std::ssize(row.input_ids)); };
   std::vector<int64_t> looked_at(shapes.size());  // for each shape, the rows that it has been through
   std::map<int64_t, Prediction> waiting;
@@ -27,7 +27,7 @@ void predict_rows(const LoadedJob& job, int64_t count, const std::function<Row(i
       const auto run_pass = [&](int pass, const Batch& batch) {
         return run({ProgramKind::prediction, static_cast<int>(shape), pass}, batch).scores();
       };
-      std::vector<Prediction> predictions = task_of(job.task()).predict(rows, collation, run_pass);
+      std::vector<Prediction> predictions = task.predict(rows, collation, run_pass);
       for (size_t row = 0; row < rows.size(); ++row)
         waiting.emplace(collation.row_numbers[row] - collation.rows_before, std::move(predictions[row]));
     }
@@ -52,7 +52,7 @@ void predict_queries(const LoadedJob& job, const Queries& queries, const RunForw
     const Query& query = queries.queries[index];
     return Row{.input_ids = query.input_ids, .pair_start = query.pair_start, .image = query.image};
   };
-  predict_rows(job, std::ssize(queries.queries), row_at, collation, run,
+  predict_rows(task, job.shapes.prediction, std::ssize(queries.queries), row_at, collation, run,
                [&](int64_t index, const Prediction& prediction) {
                  const Query& query = queries.queries[index];
                  write(answered_line(query, task.answer(query, prediction, spelling)));

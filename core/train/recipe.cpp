@@ -7,6 +7,7 @@
 namespace redco {
 
 Recipe recipe_for(const LoadedJob& job, Runner& runner, const RowSource& rows) {
+  if (job.shapes.rollouts) return rollout_recipe(job, runner);
   return job.model.module != nullptr ? module_recipe(job, runner, rows) : supervised_recipe(job, runner);
 }
 

@@ -25,6 +25,7 @@ struct StepReport {
   int64_t tokens = 0;
   int64_t trained_tokens = 0;
   Measures others;
+  std::vector<std::string> completions;
 };
 
 // Builds the batches that need no weights. It runs on another thread while the step before is under way, so it may
@@ -44,6 +45,11 @@ Recipe recipe_for(const LoadedJob& job, Runner& runner, const RowSource& rows);
 Recipe supervised_recipe(const LoadedJob& job, Runner& runner);
 
 Recipe module_recipe(const LoadedJob& job, Runner& runner, RowSource source);
+
+Recipe rollout_recipe(const LoadedJob& job, Runner& runner);
+
+// This rank's part of the batch, in the cheapest of the step's shapes that holds it.
+ProgramBatch collate_step(const LoadedJob& job, const Runner& runner, std::span<const Row> rows, Collation collation);
 
 // Runs a step's program on a batch that lacks only what `add_step_inputs` adds.
 StepReport run_step_program(Runner& runner, ProgramBatch& step_batch, int64_t step, double learning_rate,

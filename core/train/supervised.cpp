@@ -5,9 +5,7 @@
 #include "core/workload/step.h"
 
 namespace redco {
-namespace {
 
-// This rank's part of the batch, in the cheapest of the step's shapes that holds it.
 ProgramBatch collate_step(const LoadedJob& job, const Runner& runner, std::span<const Row> rows, Collation collation) {
   const Task& task = task_of(job.task());
   const std::vector<StepShape>& steps = job.shapes.steps;
@@ -18,8 +16,6 @@ ProgramBatch collate_step(const LoadedJob& job, const Runner& runner, std::span<
   collation.is_for_training = true;
   return {program, collate(task, rows, collation, placed.packing.places, &runner.part_for(program))};
 }
-
-}  // namespace
 
 Recipe supervised_recipe(const LoadedJob& job, Runner& runner) {
   auto collate_one = [&job, &runner, common = collation_of(job, job.data.shape)](std::span<const Row> rows,

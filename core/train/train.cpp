@@ -62,6 +62,20 @@ class Trainer {
 
   // Returns the signal that stopped it, or 0 once the model is written.
   int train() {
+    try {
+      return run_steps();
+    } catch (const OutsideFailure&) {
+      if (progress_.step > saved_step_) save_checkpoint(/*keeps=*/false);
+      saver_.wait();
+      world_.barrier();
+      throw;
+    }
+  }
+
+  int64_t step() const { return progress_.step; }
+
+ private:
+  int run_steps() {
     // A kill may have come between a step's checkpoint and its evaluation.
     const bool lacks_evaluation = is_rank_0() && !holds_evaluation(job_.spec.output_dir, progress_.step);
     int signal = broadcast_value(world_, lacks_evaluation) && is_evaluation_due() ? evaluate() : 0;
@@ -85,21 +99,20 @@ class Trainer {
     return signal;
   }
 
-  int64_t step() const { return progress_.step; }
-
- private:
   StepMetrics take_step() {
     watchdog_.enter(Stage::between_steps, progress_.step);
     prefetcher_.wait();
     watchdog_.enter(Stage::awaiting_batches, progress_.step);
     const bool expects_another = progress_.step + 1 < progress_.total_steps && hooks_.stop_signal() == 0;
     StepData data = prefetcher_.next(world_, expects_another);
-    progress_.rows_seen += std::ssize(data.rows);
-    progress_.learning_rate = learning_rate_of(job_.spec, ++progress_.step, progress_.total_steps);
+    const double learning_rate = learning_rate_of(job_.spec, progress_.step + 1, progress_.total_steps);
 
-    watchdog_.enter(Stage::stepping, progress_.step);
+    watchdog_.enter(Stage::stepping, progress_.step + 1);
     StepReport report;
-    hooks_.run_step([&] { report = recipe_.run(data, progress_.step, progress_.learning_rate); });
+    hooks_.run_step([&] { report = recipe_.run(data, progress_.step + 1, learning_rate); });
+    ++progress_.step;
+    progress_.rows_seen += std::ssize(data.rows);
+    progress_.learning_rate = learning_rate;
     watchdog_.enter(Stage::between_steps, progress_.step);
 
     if (job_.spec.privacy.is_on()) {
@@ -117,7 +130,8 @@ class Trainer {
             .epoch = epoch_after(order_, step_at(order_, progress_.rows_seen)),
             .tokens = report.tokens,
             .trained_tokens = report.trained_tokens,
-            .others = std::move(report.others)};
+            .others = std::move(report.others),
+            .completions = std::move(report.completions)};
   }
 
   // The update skips a step whose gradient is not finite. Too many of those in a row end the run.
@@ -163,11 +177,12 @@ class Trainer {
     watchdog_.enter(Stage::saving, progress_.step);
     saver_.save(progress_, keeps);
     last_save_ = Clock::now();
+    saved_step_ = progress_.step;
   }
 
   // Without eval_steps, at the end of each epoch.
   bool is_evaluation_due() const {
-    if (!job_.shapes.evaluation || !job_.spec.dataset.holds_out()) return false;
+    if (!job_.shapes.can_evaluate() || !job_.spec.dataset.holds_out()) return false;
     if (progress_.step == 0) return job_.spec.eval_on_start;
     const std::optional<double>& interval = job_.spec.eval_steps;
     return is_over() || (interval ? is_due(*interval) : progress_.rows_seen % order_.rows == 0);
@@ -243,6 +258,7 @@ class Trainer {
   RunProgress progress_ = start_.progress;
   std::optional<MetricsLog> log_;  // on rank 0
   PrivacyLedger ledger_{job_.spec.privacy};
+  int64_t saved_step_ = progress_.step;
   int64_t accounted_steps_ = 0;
   bool has_stalled_ = false;
   int skipped_steps_ = 0;  // in a row

@@ -10,6 +10,8 @@
 #include "core/ir/precision.h"
 #include "core/ir/verify.h"
 #include "core/optim/optimizer.h"
+#include "core/tasks/distillation.h"
+#include "core/tasks/inputs.h"
 #include "core/tasks/task.h"
 #include "core/tasks/token_keys.h"
 #include "core/workload/frozen.h"
@@ -55,27 +57,61 @@ Graph finished(const Graph& built, const JobSpec& spec, bool keeps_states) {
   return graph;
 }
 
-Graph finished_forward(Graph graph, const Model& model, const JobSpec& spec, WeightsAre weights) {
+Graph for_forward_use(Graph graph, const Model& model, const JobSpec& spec, WeightsAre weights) {
   for (StateInfo& state : graph.states) {
     if (weights == WeightsAre::in_training || !state.is_trained()) continue;
     state.is_frozen = true;
     state.may_be_new = false;
   }
   if (model.nf4 && (spec.lora.is_on() || weights == WeightsAre::fixed)) graph = quantize_frozen(graph, model);
-  return finished(graph, spec, /*keeps_states=*/false);
+  return graph;
+}
+
+Graph finished_forward(const Graph& graph, const Model& model, const JobSpec& spec, WeightsAre weights) {
+  return finished(for_forward_use(graph, model, spec, weights), spec, /*keeps_states=*/false);
+}
+
+Graph with_any_teacher(Graph student, BatchShape shape, const JobSpec& spec, const FrozenModel* teacher) {
+  if (teacher == nullptr) return student;
+  const Model& model = teacher->model;
+  Graph graph;
+  const Scope root(graph, /*is_training=*/false);
+  const Value hidden = head_tokens(run_body(root, model, shape), shape);
+  graph.begin_block("lm_head", Block::Kind::loss);
+  graph.results.push_back({kScoresOutput, shared_logits(model.logits(root, hidden), spec.teacher).id});
+  graph = adapted(std::move(graph), model, shape, teacher->spec, /*is_training=*/false);
+  return with_teacher(
+      student, in_role(for_forward_use(std::move(graph), model, teacher->spec, WeightsAre::fixed), teacher->role));
 }
 
 }  // namespace
 
-Graph build_training_step(const Model& model, BatchShape shape, const JobSpec& spec) {
+Graph build_training_step(const Model& model, BatchShape shape, const JobSpec& spec, const FrozenModel* teacher) {
   Graph graph = loss_graph(model, shape, spec, /*is_training=*/true);
   if (model.nf4 && spec.lora.is_on()) graph = quantize_frozen(graph, model);
+  graph = with_any_teacher(std::move(graph), shape, spec, teacher);
   minimize(graph.value(graph.results[0].value), spec);
   return finished(graph, spec, /*keeps_states=*/true);
 }
 
-Graph build_evaluation(const Model& model, BatchShape shape, const JobSpec& spec, WeightsAre weights) {
-  return finished_forward(loss_graph(model, shape, spec, /*is_training=*/false), model, spec, weights);
+Graph build_evaluation(const Model& model, BatchShape shape, const JobSpec& spec, WeightsAre weights,
+                       const FrozenModel* teacher) {
+  Graph graph = for_forward_use(loss_graph(model, shape, spec, /*is_training=*/false), model, spec, weights);
+  return finished(with_any_teacher(std::move(graph), shape, spec, teacher), spec, /*keeps_states=*/false);
+}
+
+Graph build_reference(const Model& model, BatchShape shape, const JobSpec& spec) {
+  Graph graph =
+      for_forward_use(loss_graph(model, shape, spec, /*is_training=*/false), model, spec, WeightsAre::in_training);
+  graph.results.clear();
+  return finished(as_reference(std::move(graph)), spec, /*keeps_states=*/false);
+}
+
+Graph build_rollout_pass(const Model& model, const RolloutShape& shape, int pass, const JobSpec& spec,
+                         WeightsAre weights) {
+  Graph graph;
+  add_rollout_pass(Scope(graph, /*is_training=*/false), model, shape, pass);
+  return finished_forward(adapted(std::move(graph), model, {}, spec, /*is_training=*/false), model, spec, weights);
 }
 
 std::vector<Graph> build_prediction(const Model& model, BatchShape shape, const JobSpec& spec, WeightsAre weights) {

@@ -5,6 +5,8 @@
 #include "core/models/model.h"
 #include "core/spec/spec.h"
 #include "core/tasks/batch.h"
+#include "core/tasks/rollouts.h"
+#include "core/workload/frozen_models.h"
 
 namespace redco {
 
@@ -13,13 +15,21 @@ namespace redco {
 constexpr const char* kExpertImbalanceResult = "expert_imbalance";
 
 // The spec gives the task, any adapters, the optimizer and the precision.
-Graph build_training_step(const Model& model, BatchShape shape, const JobSpec& spec);
+Graph build_training_step(const Model& model, BatchShape shape, const JobSpec& spec,
+                          const FrozenModel* teacher = nullptr);
 
 // Whether a forward graph runs on the weights of a training step, or on ones that never change.
 enum class WeightsAre : uint8_t { in_training, fixed };
 
 // The forward pass alone, whose result is the loss.
-Graph build_evaluation(const Model& model, BatchShape shape, const JobSpec& spec, WeightsAre weights);
+Graph build_evaluation(const Model& model, BatchShape shape, const JobSpec& spec, WeightsAre weights,
+                       const FrozenModel* teacher = nullptr);
+
+// The evaluation's scores alone, by the weights that training began with.
+Graph build_reference(const Model& model, BatchShape shape, const JobSpec& spec);
+
+Graph build_rollout_pass(const Model& model, const RolloutShape& shape, int pass, const JobSpec& spec,
+                         WeightsAre weights);
 
 // A graph for each of the task's prediction passes.
 std::vector<Graph> build_prediction(const Model& model, BatchShape shape, const JobSpec& spec, WeightsAre weights);

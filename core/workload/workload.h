@@ -5,12 +5,23 @@
 
 #include "core/models/model.h"
 #include "core/spec/spec.h"
+#include "core/tasks/rollouts.h"
+#include "core/workload/frozen_models.h"
 #include "core/workload/prediction_shapes.h"
 #include "core/workload/step_shapes.h"
 
 namespace redco {
 
-enum class ProgramKind : uint8_t { step, evaluation, prediction, short_step };
+enum class ProgramKind : uint8_t {
+  step,
+  evaluation,
+  prediction,
+  short_step,
+  rollout,
+  rollout_weights,  // runs before those passes, and puts the weights where they read them. The plan gives it its nodes
+  reference,
+  reward,  // its `pass` is the model's place among the frozen ones
+};
 
 // Names a graph, and the program that is compiled from it. `shape` tells those of one kind apart. In generation,
 // pass 0 reads the prompts and pass 1 adds a token.
@@ -32,6 +43,13 @@ struct WorkloadShapes {
   // A user's own module takes no padding rows, so a batch with fewer has a program of its own. The evaluations' shapes
   // count from 1.
   std::vector<int64_t> short_steps, short_evaluations;
+
+  // For a task that trains on its own answers.
+  std::optional<RolloutShape> rollouts;
+  std::optional<BatchShape> reference;
+  std::vector<std::vector<PredictionShape>> rewards;  // for each reward model
+
+  bool can_evaluate() const { return evaluation || rollouts; }
 };
 
 struct NamedGraph {
@@ -43,7 +61,7 @@ struct NamedGraph {
 };
 
 struct Workload {
-  std::vector<NamedGraph> graphs;  // the steps, then the evaluation, then the passes of prediction
+  std::vector<NamedGraph> graphs;  // the steps come first
   int64_t host_bytes = 0;          // what rank 0 holds beside them, such as a tokenizer
 
   // If it trains: the shapes of those steps, and what the planner needs to choose more.
@@ -63,8 +81,10 @@ struct Workload {
   size_t index_of(ProgramName name) const;
 };
 
-// The spec gives the task, any adapters, the optimizer and the precision.
-Workload build_workload(const Model& model, const JobSpec& spec, const WorkloadShapes& shapes);
+// The spec gives the task, any adapters, the optimizer and the precision. `frozen` are its teacher or its reward
+// models.
+Workload build_workload(const Model& model, const JobSpec& spec, const WorkloadShapes& shapes,
+                        const std::vector<FrozenModel>& frozen = {});
 
 // With these steps in the place of its own. The first is the same.
 Workload with_step_shapes(Workload workload, std::vector<StepShape> steps);

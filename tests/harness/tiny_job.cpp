@@ -395,8 +395,10 @@ std::string difference(const Outcome& found, const Outcome& expected, double tol
 
 std::vector<TaskKind> tiny_tasks_of(const TinyJob& job) {
   std::vector<TaskKind> tasks = tasks_of(model_of(job));
-  std::erase_if(tasks,
-                [](TaskKind kind) { return task_of(kind).data.texts > 1 || !task_of(kind).problem_type.empty(); });
+  std::erase_if(tasks, [](TaskKind kind) {
+    const Task& task = task_of(kind);
+    return task.data.texts > 1 || !task.problem_type.empty() || task.loss == nullptr;
+  });
   return tasks;
 }
 

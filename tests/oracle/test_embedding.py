@@ -54,6 +54,17 @@ def evaluation_loss(model, records):
     return sum(rows * loss.item() for rows, loss in batch_losses(model, records)) / len(records)
 
 
+def train(model, records):
+    optimizer, expected = torch.optim.SGD(model.parameters(), lr=0.1), []
+    for _, loss in batch_losses(model, records):
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+        optimizer.zero_grad()
+        expected.append(loss.item())
+    return [*expected, evaluation_loss(model, records)]
+
+
 @pytest.mark.parametrize(
     ("names", "mode", "family"),
     [
@@ -64,14 +75,7 @@ def evaluation_loss(model, records):
 )
 def test_every_plan_follows_sentence_transformers(build, tmp_path, names, mode, family, monkeypatch):
     redco, model, records = start(build, tmp_path, names, mode, family)
-    optimizer, expected = torch.optim.SGD(model.parameters(), lr=0.1), []
-    for _, loss in batch_losses(model, records):
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
-        optimizer.step()
-        optimizer.zero_grad()
-        expected.append(loss.item())
-    expected.append(evaluation_loss(model, records))
+    expected = train(model, records)
 
     def check(plan):
         logged = redco.train(*plan, "--restart")
@@ -96,6 +100,19 @@ def test_every_plan_follows_sentence_transformers(build, tmp_path, names, mode, 
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
         redco.binary = build / "redco_on_doubles"
         check([*pins(data=2, micro_batch_size=1), "backend=cuda", "precision=fp32"])
+
+
+def test_lora_follows_sentence_transformers(build, tmp_path, monkeypatch):
+    redco, _, records = start(build, tmp_path, ["anchor", "positive"], "cls")
+    redco.train("lora.r=2", "devices=1", "max_steps=1", "learning_rate=0", into="fresh")
+    monkeypatch.chdir(tmp_path)
+    adapted = st.SentenceTransformer("fresh/model", device="cpu")
+    for name, weight in adapted.named_parameters():
+        weight.requires_grad = "lora_" in name
+    expected = train(adapted, records)
+    for plan in PLANS[1:]:
+        logged = redco.train("lora.r=2", *plan, "--restart")
+        assert [line.get("loss", line.get("eval_loss")) for line in logged] == pytest.approx(expected, rel=2e-4)
 
 
 def test_an_adapter_loads_in_sentence_transformers_and_merges(build, tmp_path, monkeypatch):

@@ -128,7 +128,7 @@ def test_lora_follows_trl(build, tmp_path, tokenizer, task):
     case.redco.train("lora.r=2", "devices=1", "max_steps=1", "learning_rate=0", into="fresh")
     adapted = peft.PeftModel.from_pretrained(copy.deepcopy(case.model), tmp_path / "fresh/model", is_trainable=True)
     expected = case.in_trl(adapted)
-    for name in ["tensor", "zero", "pipeline"]:
+    for name in ["micro", "tensor", "zero", "pipeline"]:
         case.assert_follows(expected, "lora.r=2", *PLANS[name], into=name)
     case.redco.output("export", "zero", "--merge-lora", "--output", "merged")
     merged = case.kind.from_pretrained(tmp_path / "merged").state_dict()

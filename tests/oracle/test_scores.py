@@ -40,6 +40,17 @@ def start(build, folder, task, family="bert"):
     return redco, model, torch.nn.utils.rnn.pad_sequence(rows, batch_first=True), labels
 
 
+def train(model, ids, labels):
+    optimizer, losses = torch.optim.SGD(model.parameters(), lr=0.1), []
+    for rows, wanted in zip(ids.split(4), labels.split(4), strict=True):
+        losses.append(model(rows, attention_mask=rows != 0, labels=wanted).loss)
+        losses[-1].backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+        optimizer.zero_grad()
+    return pytest.approx([loss.item() for loss in losses], rel=1e-4)
+
+
 def expected_measures(task, logits, labels):
     if task == "regression":
         pair = logits[:, 0].numpy(), labels.numpy()
@@ -54,20 +65,14 @@ def expected_measures(task, logits, labels):
 @pytest.mark.parametrize("task", PROBLEMS)
 def test_a_head_follows_transformers(build, tmp_path, task, family, monkeypatch):
     redco, model, ids, labels = start(build, tmp_path, task, family)
-    optimizer, losses = torch.optim.SGD(model.parameters(), lr=0.1), []
-    for rows, wanted in zip(ids.split(4), labels.split(4), strict=True):
-        losses.append(model(rows, attention_mask=rows != 0, labels=wanted).loss)
-        losses[-1].backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
-        optimizer.step()
-        optimizer.zero_grad()
+    losses = train(model, ids, labels)
     with torch.no_grad():
         final = model(ids, attention_mask=ids != 0, labels=labels)
     measures = expected_measures(task, final.logits, labels) | {"step": 3, "eval_loss": final.loss.item()}
 
     def check(plan):
         logged = redco.train(*plan, "--restart")
-        assert [line["loss"] for line in logged[:-1]] == pytest.approx([loss.item() for loss in losses], rel=1e-4)
+        assert [line["loss"] for line in logged[:-1]] == losses
         assert logged[-1] == pytest.approx(measures, rel=1e-4, abs=1e-5)
 
     for plan in PLANS:
@@ -84,6 +89,16 @@ def test_a_head_follows_transformers(build, tmp_path, task, family, monkeypatch)
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
         redco.binary = build / "redco_on_doubles"
         check([*pins(tensor=2), "backend=cuda", "precision=fp32"])
+
+
+@pytest.mark.parametrize("task", PROBLEMS)
+def test_lora_follows_peft(build, tmp_path, task):
+    peft = pytest.importorskip("peft")
+    redco, model, ids, labels = start(build, tmp_path, task)
+    redco.train("lora.r=2", "devices=1", "max_steps=1", "learning_rate=0", into="fresh")
+    losses = train(peft.PeftModel.from_pretrained(model, tmp_path / "fresh/model", is_trainable=True), ids, labels)
+    for plan in PLANS:
+        assert [line["loss"] for line in redco.train("lora.r=2", *plan, "--restart")[:-1]] == losses
 
 
 @pytest.mark.parametrize("task", PROBLEMS)

@@ -86,7 +86,8 @@ ColumnMatcher::ColumnMatcher(const DatasetOptions& options, const TaskData& task
       reading_(reading),
       names_task_(options.task.has_value()),
       declared_(task.columns(options, reading)),
-      ignored_(options.ignore_columns) {
+      ignored_(options.ignore_columns),
+      system_(options.system) {
   for (const auto& [given, theirs] : options.columns) {
     const std::string ours = to_lower(given);
     mapping_[ours] = theirs;
@@ -153,7 +154,7 @@ const ColumnForm& ColumnMatcher::form_of(const DataRecord& record) const {
 MatchedRecord ColumnMatcher::match(const DataRecord& record, Findings& findings) const {
   const ColumnForm& form = form_of(record);
   if (!form.refusal.empty()) fail_at(record.place, form.refusal);
-  MatchedRecord matched{form.form, &form, record.place, {}, {ignored_}};
+  MatchedRecord matched{form.form, &form, record.place, {}, {ignored_}, &record, system_};
   const auto read = [&](const Column& wanted) {
     const Datum::Member* column = find_under_any_name(record, wanted.name);
     if (column == nullptr) return;
@@ -165,8 +166,13 @@ MatchedRecord ColumnMatcher::match(const DataRecord& record, Findings& findings)
     if (!matched.ignored.has_all() || mapping_.contains(extra.name)) read(extra);
   }
   refuse_unread_columns(
-      record, matched, {declared_.forms, reading_, task_->generates, names_task_, mapping_.contains("text")}, findings);
-  for (const Datum::Member& column : record.columns) add_once(column.name, findings.seen_columns);
+      record, matched,
+      {declared_.forms, reading_, task_->generates, names_task_, mapping_.contains("text"), task_->rolls_out},
+      findings);
+  for (const Datum::Member& column : record.columns) {
+    add_once(column.name, findings.seen_columns);
+    if (task_->rolls_out) add_once(column.name, findings.used_columns);  // by the reward
+  }
   return matched;
 }
 

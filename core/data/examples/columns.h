@@ -64,6 +64,8 @@ struct MatchedRecord {
   FilePlace place;
   std::map<std::string_view, const Datum::Member*> columns;
   IgnoredNames ignored;
+  const DataRecord* whole = nullptr;
+  std::string_view default_system;
 
   // For a column that the form requires.
   const Datum::Member& at(std::string_view our_name) const { return *columns.at(our_name); }
@@ -108,6 +110,7 @@ class ColumnMatcher {
   bool names_task_;
   Columns declared_;
   std::vector<std::string> ignored_;
+  std::string system_;
   std::map<std::string, std::string, std::less<>> mapping_;
   std::vector<std::string> mapped_;     // our names in the mapping that a record must have; a query needs no answers
   std::vector<ColumnForm> candidates_;  // the forms that have all of those

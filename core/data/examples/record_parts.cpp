@@ -108,7 +108,8 @@ std::string plain_request_in(const MatchedRecord& record) {
                         "decoder, or add {0} to dataset.ignore_columns",
                         label_of(*column)));
   }
-  const std::string system = optional_text(record, "system");
+  std::string system = optional_text(record, "system");
+  if (system.empty()) system = record.default_system;
   return system.empty() ? request_in(record) : system + "\n\n" + request_in(record);
 }
 
@@ -133,6 +134,8 @@ Chat chat_in(const MatchedRecord& record, Reading reading) {
     if (record.form != Form::chat || !is_repeated) messages.insert(turns, history.begin(), history.end());
   }
   if (const Datum::Member* column = record.find("system")) add_system_message(record, *column, messages);
+  if (!record.default_system.empty() && !is_instruction(messages[0]))
+    messages.insert(messages.begin(), make_message("system", std::string(record.default_system), "dataset.system"));
   if (const Datum::Member* column = filled_column(record, "tools")) chat.tools = read_tools(*column, record.place);
   if (!record.ignored.has_all() && lists_tools(messages[0], chat.tools)) chat.tools.clear();
   if (const Datum::Member* column = filled_column(record, "chat_template_kwargs")) {

@@ -187,6 +187,7 @@ Objection about_context(const std::string& name, const MatchedRecord& matched, c
 }
 
 Objection objection_to(const Datum::Member& column, const MatchedRecord& matched, const ColumnUse& use) {
+  if (use.has_reward) return std::nullopt;
   const std::string name = plain_name(column.name);
   const bool is_example = use.reading == Reading::examples;
   Objection objection = is_example ? about_loss(name, column.datum, matched) : std::nullopt;

@@ -11,6 +11,7 @@ struct ColumnUse {
   bool generates = false;
   bool names_task = false;  // the job names its task, and did not leave it to be inferred
   bool maps_text = false;   // dataset.columns says which column is the `text`
+  bool has_reward = false;  // which sees every column
 };
 
 // A column is known by its name: one that another of the task's forms has, or one that published data often has. Any

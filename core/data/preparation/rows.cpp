@@ -30,6 +30,7 @@ Row OwnedRow::view() const {
 
 int64_t RowCutter::count_trained(const Row& row) const {
   if (row.input_ids.empty() && row.image.empty()) return 0;
+  if (task_.rolls_out) return std::ssize(row.input_ids);
   // The task will draw its labels, from any token but the special ones.
   if (task_.labels.per == Per::token && row.labels.empty()) {
     return std::ranges::count_if(row.input_ids,

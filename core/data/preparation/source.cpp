@@ -77,6 +77,8 @@ void check_options(const DatasetOptions& options, const TaskData& task) {
   require(options.max_target_length.has_value(), "max_target_length", &TaskData::has_targets);
   require(options.packing, "dataset.packing", &TaskData::is_packable);
   require(options.train_on != TrainedTurns::assistant, "dataset.train_on", &TaskData::is_packable);
+  if (task.rolls_out && options.overlong == OverlongRule::truncate)
+    fail_input("a prompt that lost its end would ask for something else; set dataset.overlong to drop or error");
   require(options.overlong == OverlongRule::split, "'dataset.overlong: split'", &TaskData::reads_plain_text);
 }
 

@@ -19,6 +19,8 @@ struct DataFile {
   int64_t size_bytes = 0;
   std::optional<std::string> encoding;  // the value of dataset.encoding
   bool as_is = false;                   // and of dataset.as_is
+  int64_t first_record = 0;             // only these of a table are read
+  int64_t end_record = INT64_MAX;
 };
 
 inline bool is_text(const DataFile& file) { return file.format == Format::text; }

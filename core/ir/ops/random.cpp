@@ -30,6 +30,12 @@ bool is_key_to_draw(const Shape& key, const Shape& drawn) {
 
 Expr uniform(Value key, uint64_t site, const Shape& shape) { return draw(key, site, shape) / 256 * 0x1p-24 + 0.5; }
 
+// A rare token wins only by a draw near 0, which is where a float keeps all 31 bits.
+Expr gumbel(Value key, uint64_t site, const Shape& shape) {
+  const Expr centred = (to_real(draw(key, site, shape)) + 0.5) * 0x1p-31;
+  return -log(-log1p(-minimum(maximum(centred, -centred), 1 - 0x1p-24)));
+}
+
 Expr bernoulli(float probability, Value key, uint64_t site, const Shape& shape) {
   return less(draw(key, site, shape), int64_t{drop_threshold(probability)} + INT32_MIN);
 }

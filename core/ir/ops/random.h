@@ -27,6 +27,9 @@ bool is_key_to_draw(const Shape& key, const Shape& drawn);
 // Even over [0, 1), in steps of 2^-24.
 Expr uniform(Value key, uint64_t site, const Shape& shape);
 
+// Gumbel noise. The largest of some logits, once each has had this added, is a draw from their softmax.
+Expr gumbel(Value key, uint64_t site, const Shape& shape);
+
 // The integer 1 with this probability, which is below 1, and otherwise 0.
 Expr bernoulli(float probability, Value key, uint64_t site, const Shape& shape);
 

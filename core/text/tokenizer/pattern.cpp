@@ -59,6 +59,32 @@ Pattern::Pattern(const Component& component) {
   if (!literal.is_null()) literal_ = literal.text();
 }
 
+Pattern::Pattern(std::string_view expression, std::string_view where) {
+  std::string problem;
+  compiled_ = compile(expression, ONIG_SYNTAX_PYTHON, problem);
+  if (compiled_ == nullptr) fail_input("{}'{}' is no regular expression: {}", where, expression, problem);
+}
+
+std::optional<std::string_view> Pattern::find_last(std::string_view text) const {
+  const std::unique_ptr<OnigRegion, void (*)(OnigRegion*)> region(onig_region_new(),
+                                                                  [](OnigRegion* held) { onig_region_free(held, 1); });
+  const OnigUChar* begin = bytes_of(text);
+  const OnigUChar* end = begin + text.size();
+  std::optional<std::string_view> last;
+  for (size_t from = 0; from < text.size() || from == 0;) {
+    const int result = onig_search(compiled_.get(), begin, end, begin + from, end, region.get(), ONIG_OPTION_NONE);
+    if (result == ONIG_MISMATCH) break;
+    if (OnigErrorInfo details{}; result < 0)
+      fail_input("a pattern cannot search this text: {}", message_of(result, &details));
+    const int group = region->num_regs > 1 && region->beg[1] >= 0 ? 1 : 0;
+    const bool is_empty = region->end[0] == result;
+    if (!is_empty || !last) last = text.substr(region->beg[group], region->end[group] - region->beg[group]);
+    from = region->end[0];
+    if (is_empty) from += from < text.size() ? first_character(text.substr(from)).bytes : 1;
+  }
+  return last;
+}
+
 std::optional<Pattern::Match> Pattern::find(std::string_view text, size_t from) const {
   const OnigUChar* begin = bytes_of(text);
   const OnigUChar* end = begin + text.size();

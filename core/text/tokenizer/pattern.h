@@ -30,6 +30,12 @@ class Pattern {
   // {"Regex": ...} or {"String": ...}.
   explicit Pattern(const Component& component);
 
+  // One of a job's, in the syntax of Python's `re`. `where` opens its errors.
+  Pattern(std::string_view expression, std::string_view where);
+
+  // The last match, or its first group if the expression has groups.
+  std::optional<std::string_view> find_last(std::string_view text) const;
+
   // The first match that begins at `from` or later. `text` is valid UTF-8.
   std::optional<Match> find(std::string_view text, size_t from = 0) const;
 
