@@ -3,17 +3,15 @@ project(redco VERSION 0.1.0 DESCRIPTION "Shards a Hugging Face model over your d
 
 option(REDCO_TESTS "Build the tests" ON)
 option(REDCO_WERROR "Treat compiler warnings as errors" OFF)
+option(REDCO_PORTABLE "Link the C++ runtime statically, as scripts/package does" OFF)
 set(REDCO_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(cmake/Toolchain.cmake)
 include(cmake/Targets.cmake)
+include(cmake/Arrow.cmake)
 include(cmake/Cuda.cmake)
 
 find_package(fmt REQUIRED)
-if(fmt_VERSION VERSION_GREATER_EQUAL 12.2)
-  # Keeps fmt::format in fmt/core.h.
-  add_compile_definitions(FMT_DEPRECATED_HEAVY_CORE)
-endif()
 find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)

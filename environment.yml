@@ -1,4 +1,4 @@
-# All that redco is built from, with Parquet, for a user without root. docs/install.md has the commands.
+# All that redco is built from, for an old system or a user without root. docs/install.md has the commands.
 name: redco
 channels:
   - conda-forge
@@ -15,11 +15,10 @@ dependencies:
   - onednn * omp_*
   - libhwy
   - libhwloc
-  - libxml2-devel  # hwloc.pc names it
   - cli11
   - yaml-cpp
   - nlohmann_json
-  - fmt 10.*  # later ones make fmt/core.h slow to compile, or deprecate it
+  - fmt
   - libcurl
   - openssl
   - oniguruma
@@ -28,6 +27,9 @@ dependencies:
   - zlib
   - zstd
   - libarchive
+  - liblzma-devel
   - libpng
   - libjpeg-turbo
-  - libparquet
+  - pip
+  - pip:
+      - pyarrow==27.0.0

@@ -119,11 +119,13 @@ PlannedJob planned_prediction(LoadedJob job, const Path& input, const Cluster& c
 }
 
 NewPlan plan_inference_again(const Path& input, const Notify& status, LoadedJob sent, const Cluster& cluster) {
-  const auto [job, plan] = input.empty() ? planned_evaluation(std::move(sent), cluster)
-                                         : planned_prediction(std::move(sent), input, cluster, ignore_note);
+  const bool evaluates = sent.data.has_rows();
+  const auto [job, plan] = evaluates       ? planned_evaluation(std::move(sent), cluster)
+                           : input.empty() ? plan_chat(std::move(sent), cluster)
+                                           : planned_prediction(std::move(sent), input, cluster, ignore_note);
   require_fit(job, plan);
   status(describe_inference(job, plan));
-  return {rank_plan_of(job, plan), input.empty() ? std::vector<PredictionShape>() : job.shapes.prediction};
+  return {rank_plan_of(job, plan), evaluates ? std::vector<PredictionShape>() : job.shapes.prediction};
 }
 
 }  // namespace
@@ -142,6 +144,14 @@ RankLaunch prepare_prediction(JobSpec spec, const Path& input, const std::option
   const Cluster cluster = settle_inference(spec, /*reads_data=*/false, given, reporter);
   LoadedJob job = resolve_prediction(gather_for_prediction(std::move(spec), reporter.io()));
   return launch_of(planned_prediction(std::move(job), input, cluster, reporter.note), reporter);
+}
+
+RankLaunch prepare_chat(JobSpec spec, const std::optional<GivenRanks>& given, const Reporter& reporter) {
+  const Cluster cluster = settle_inference(spec, /*reads_data=*/false, given, reporter);
+  LoadedJob job = resolve_prediction(gather_for_prediction(std::move(spec), reporter.io()));
+  if (!generates(job.task()))
+    fail_input("a model for {} writes no text; `redco predict` gives its answers", name_of(job.task()));
+  return launch_of(plan_chat(std::move(job), cluster), reporter);
 }
 
 void run_inference(std::string_view payload, const RankSetting& setting,

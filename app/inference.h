@@ -11,6 +11,8 @@ RankLaunch prepare_evaluation(JobSpec spec, const std::optional<GivenRanks>& giv
 RankLaunch prepare_prediction(JobSpec spec, const Path& input, const std::optional<GivenRanks>& given,
                               const Reporter& reporter);
 
+RankLaunch prepare_chat(JobSpec spec, const std::optional<GivenRanks>& given, const Reporter& reporter);
+
 // All ranks call this together, with what one of those has prepared. `lead` runs on rank 0. A prediction names its
 // `input`, in case it is planned again.
 void run_inference(std::string_view payload, const RankSetting& setting,

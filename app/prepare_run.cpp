@@ -6,6 +6,7 @@
 #include "core/hub/dataset.h"
 #include "core/job/resolve.h"
 #include "core/job/source_weights.h"
+#include "core/run/mlflow.h"
 #include "core/run/resume.h"
 #include "core/run/resumed_spec.h"
 #include "core/run/run_inputs.h"
@@ -131,6 +132,7 @@ std::variant<PreparedRun, AlreadyFinished> prepare_run(JobSpec asked, const Star
                                                        const std::optional<GivenRanks>& given,
                                                        const Reporter& reporter) {
   const JobIo io = reporter.io();
+  check_mlflow_server(asked);
   auto [spec, lock, run, origin] = open_folder(std::move(asked), options, io);
   const Cluster cluster = settle_machine(spec, given, reporter.note);
   JobFacts facts = gather_for_training(spec, DataDepth::whole, run ? &run->spec : nullptr, io);

@@ -4,7 +4,7 @@
 //
 // It runs the cases whose names match FILTER, such as 'contract/*/fp32/*', and reports each one's best time. Weights
 // are read from main memory, as in a real step, and the rest from the cache if they fit.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <fnmatch.h>
 #include <hwy/targets.h>
 

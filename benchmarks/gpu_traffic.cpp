@@ -1,5 +1,5 @@
 // Counts the launches and the bytes of one GPU's step, against the least possible. docs/gpu.md gives the method.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/cost/times.h"
 #include "core/ir/ops/contract.h"

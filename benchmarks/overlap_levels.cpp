@@ -1,5 +1,5 @@
 // Simulates Llama 3.1 8B with overlap's three levels switched on one after another. docs/overlap.md gives the method.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/plan/planner.h"
 #include "core/plan/simulate.h"

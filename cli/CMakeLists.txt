@@ -13,7 +13,7 @@ set(version_source ${CMAKE_CURRENT_BINARY_DIR}/version.cpp)
 add_custom_target(
   redco_version
   COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DOUTPUT=${version_source} -DVERSION=${PROJECT_VERSION}
-          -DBACK_ENDS=${back_ends} -DPARQUET=$<IF:$<BOOL:${REDCO_HAS_PARQUET}>,yes,no>
+          -DBACK_ENDS=${back_ends}
           -P ${PROJECT_SOURCE_DIR}/cmake/WriteVersion.cmake
   BYPRODUCTS ${version_source}
   COMMENT "Looking up the commit"

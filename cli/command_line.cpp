@@ -24,6 +24,8 @@ class Grammar {
     job_command("eval", "Measure the trained model on the held-out data", {"job.yaml dataset.eval_path=test.jsonl"})
         .add_flag("--json", line.json, "Print the measures as JSON");
     add_predict();
+    job_command("chat", "Talk with the trained model, a line at a time",
+                {"job.yaml", "model=HuggingFaceTB/SmolLM2-135M-Instruct"});
     job_command("profile", "Measure the devices of a job and their links, for the planner",
                 {"job.yaml --output cluster.yaml"})
         .add_option("--output", line.output, "Also write the result as a cluster file")

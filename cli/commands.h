@@ -36,6 +36,7 @@ int run_plan(const JobArguments& arguments, const PlanOptions& options, const St
 int run_train(const JobArguments& arguments, const StartOptions& options);
 int run_eval(const JobArguments& arguments, bool json);
 int run_predict(const JobArguments& arguments, const PredictFiles& files);
+int run_chat(const JobArguments& arguments);
 int run_serve(const JobArguments& arguments, const Path& socket);
 int run_export(const Path& source, const Path& output, const ExportOptions& options);
 int run_profile(const JobArguments& arguments, const Path& output);

@@ -28,6 +28,7 @@ int run(int argc, char** argv) {
   if (line.command == "plan" || line.is_dry_run) return run_plan(line.job, line.plan, line.start);
   if (line.command == "eval") return run_eval(line.job, line.json);
   if (line.command == "predict") return run_predict(line.job, {line.input, line.output});
+  if (line.command == "chat") return run_chat(line.job);
   if (line.command == "serve") return run_serve(line.job, line.input);
   if (line.command == "profile") return run_profile(line.job, line.output);
   return run_train(line.job, line.start);

@@ -6,12 +6,7 @@ set(REDCO_CUDA AUTO CACHE STRING "Build the GPU back end: ON, OFF, or AUTO when 
 set(REDCO_CUDA_ARCHITECTURES "" CACHE STRING
     "Compute capabilities, such as 86;89. By default this machine's, or 80;90")
 
-# Where scripts/setup puts the packages of NVIDIA's that the system lacks.
-if(NOT "$ENV{XDG_CACHE_HOME}" STREQUAL "")
-  set(nvidia_packages $ENV{XDG_CACHE_HOME}/redco/nvidia)
-else()
-  set(nvidia_packages $ENV{HOME}/.cache/redco/nvidia)
-endif()
+set(nvidia_packages ${REDCO_CACHE}/nvidia)
 
 macro(redco_find_cuda_part variable kind file)
   cmake_language(CALL find_${kind} ${variable} ${file} HINTS ${ARGN})

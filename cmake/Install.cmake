@@ -4,8 +4,11 @@
 # and the mpirun, that it was built with, so those stay where they are.
 
 include(GNUInstallDirs)
-set_target_properties(redco PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(redco PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/redco" INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(redco_parquet PROPERTIES INSTALL_RPATH "$ORIGIN")
 install(TARGETS redco)
+install(TARGETS redco_parquet DESTINATION lib/redco)
+install(FILES ${REDCO_ARROW_LIBRARIES} DESTINATION lib/redco)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/share/man/ TYPE MAN)
 foreach(folder bash-completion zsh redco)
   install(DIRECTORY ${PROJECT_BINARY_DIR}/share/${folder} TYPE DATA)

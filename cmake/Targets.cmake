@@ -3,7 +3,7 @@
 # Precompiled. g++ repeats a header's template instantiations in every unit that loads it, so nlohmann/json.hpp, which has
 # a second's worth, is not among them.
 set(REDCO_COMMON_HEADERS <algorithm> <array> <chrono> <cmath> <filesystem> <functional> <map> <memory> <mutex> <numeric>
-                         <optional> <set> <span> <sstream> <string> <thread> <variant> <vector> <fmt/format.h>)
+                         <optional> <set> <span> <sstream> <string> <thread> <variant> <vector> <fmt/ranges.h>)
 
 # These loop over bytes, tokens or floats, as the CPU's kernels do. All else gets -O1, which compiles in two thirds of the
 # time. No lower level will do: the linker keeps one copy of each template's instance, and hot code may get that one.

@@ -18,6 +18,18 @@ if(IS_DIRECTORY ${compiler_prefix}/conda-meta)
   list(APPEND CMAKE_PREFIX_PATH ${compiler_prefix})
 endif()
 
+# Where scripts/setup puts the packages that the system lacks.
+if(NOT "$ENV{XDG_CACHE_HOME}" STREQUAL "")
+  set(REDCO_CACHE $ENV{XDG_CACHE_HOME}/redco)
+else()
+  set(REDCO_CACHE $ENV{HOME}/.cache/redco)
+endif()
+
+if(REDCO_PORTABLE)
+  # The runtime's names stay private, since the libraries that are loaded later bring the system's own.
+  add_link_options(-static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL LINKER:--as-needed)
+endif()
+
 find_program(REDCO_CCACHE ccache)
 if(REDCO_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # Relative paths let two checkouts share the cache. Without that sloppiness, ccache declines precompiled headers.
@@ -39,5 +51,6 @@ if(REDCO_WERROR)
 endif()
 if(REDCO_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${REDCO_SANITIZE};-fno-sanitize-recover=all;-g1>")
-  add_link_options(-fsanitize=${REDCO_SANITIZE})
+  # A sanitizer calls dlopen in the program's stead, and so sees its search path only in the older form.
+  add_link_options(-fsanitize=${REDCO_SANITIZE} LINKER:--disable-new-dtags)
 endif()

@@ -14,7 +14,7 @@ file(CONFIGURE OUTPUT ${OUTPUT} @ONLY CONTENT [[
 #include "cli/version.h"
 
 const char* redco::version_text() {
-  return "redco @VERSION@\ncommit: @commit@\nback ends: @BACK_ENDS@\nParquet: @PARQUET@";
+  return "redco @VERSION@\ncommit: @commit@\nback ends: @BACK_ENDS@";
 }
 
 const char* redco::build_name() { return "@VERSION@, commit @commit@"; }

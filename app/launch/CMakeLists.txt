@@ -1,3 +1,3 @@
-pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
-redco_library(launch USES redco_processes PRIVATE redco_mpi PkgConfig::hwloc)
+find_library(HWLOC_LIBRARY hwloc REQUIRED)
+redco_library(launch USES redco_processes PRIVATE redco_mpi ${HWLOC_LIBRARY})
 target_compile_definitions(redco_launch PRIVATE REDCO_MPIRUN="${REDCO_MPIRUN}")

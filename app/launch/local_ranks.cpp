@@ -41,7 +41,8 @@ class LocalRanks final : public RunningRanks {
         ::setsid();
         ::prctl(PR_SET_PDEATHSIG, SIGKILL);
         if (::getppid() != launcher) std::_Exit(1);
-        keep_only_files({STDOUT_FILENO, STDERR_FILENO, far_end.get(), payload_file.get(), shared_file.get()});
+        keep_only_files({STDOUT_FILENO, STDERR_FILENO, far_end.get(), payload_file.get(), shared_file.get()},
+                        /*keeps_input=*/number == 0);
         become(command, [&] {
           ::setenv(kLaunchedRankVariable, fmt::format("{}/{}", number, count).c_str(), 1);
           // Binding needs none of hwloc's plugins, which are slow to load.

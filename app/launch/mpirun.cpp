@@ -58,6 +58,7 @@ std::optional<std::string> explain_killed_rank(const std::string& log) {
 // The mpirun that is used must belong to the MPI library that is loaded.
 std::string find_mpirun() {
   if (const char* given = std::getenv("REDCO_MPIRUN"); given != nullptr && *given != '\0') return given;
+  if (std::optional<std::string> packed = adopt_packed_mpi()) return *packed;
   return ::access(REDCO_MPIRUN, X_OK) == 0 ? REDCO_MPIRUN : "mpirun";
 }
 
@@ -67,7 +68,7 @@ std::vector<std::string> flags_for(std::span<const HostRanks> hosts) {
   std::vector<std::string> flags{"--host", join(slots, ","), "--map-by", "slot", "--tag-output"};
   flags.insert(flags.end(), {"--wdir", std::filesystem::current_path(), "-x", std::string(kRelayVariable) + "=1"});
   // ssh starts the other hosts' ranks in an environment of their own.
-  constexpr std::array kPassedOn{"REDCO_", "HF_", "NCCL_", "XDG_CACHE_HOME=", "LD_LIBRARY_PATH="};
+  constexpr std::array kPassedOn{"REDCO_", "HF_", "NCCL_", "MLFLOW_", "XDG_CACHE_HOME=", "LD_LIBRARY_PATH="};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string variable = *entry;
     if (std::ranges::none_of(kPassedOn, [&](const char* prefix) { return variable.starts_with(prefix); })) continue;

@@ -66,13 +66,16 @@ pid_t fork_with_signals_blocked() {
   return check_call(child, "start the ranks");
 }
 
-void keep_only_files(std::vector<int> descriptors) {
-  descriptors.insert(descriptors.begin(), ::open("/dev/null", O_RDONLY));
+void keep_only_files(std::vector<int> descriptors, bool keeps_input) {
+  descriptors.insert(descriptors.begin(), keeps_input ? STDIN_FILENO : ::open("/dev/null", O_RDONLY));
   const int count = static_cast<int>(descriptors.size());
   // They are first copied to high numbers, since one may now have the number that another is to get.
   for (int& descriptor : descriptors) descriptor = ::fcntl(descriptor, F_DUPFD, count);
   for (int number = 0; number < count; ++number) ::dup2(descriptors[number], number);
-  ::closefrom(count);
+  // close_range came with Linux 5.9, and glibc's name for it later still.
+  constexpr int kCloseRange = 436;
+  if (::syscall(kCloseRange, count, ~0U, 0) == 0) return;
+  for (int number = count, most = ::getdtablesize(); number < most; ++number) ::close(number);
 }
 
 void become(const std::vector<std::string>& command, const std::function<void()>& prepare) {

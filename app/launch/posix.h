@@ -43,9 +43,9 @@ std::vector<std::string> own_command(std::span<const std::string> arguments);
 // As `fork`. The child is born with all signals blocked, so that none of this process's handlers runs in it.
 pid_t fork_with_signals_blocked();
 
-// For a child. Makes these its descriptors 1, 2, 3 and so on, gives it no input, and closes all others, so that it
-// holds no pipe or lock of its parent's.
-void keep_only_files(std::vector<int> descriptors);
+// For a child. Makes these its descriptors 1, 2, 3 and so on, by default gives it no input, and closes all others, so
+// that it holds no pipe or lock of its parent's.
+void keep_only_files(std::vector<int> descriptors, bool keeps_input = false);
 
 // For a child. Gives every signal its default, calls `prepare`, and runs the command in place of this program.
 [[noreturn]] void become(const std::vector<std::string>& command, const std::function<void()>& prepare);

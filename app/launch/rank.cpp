@@ -11,6 +11,7 @@
 
 #include "app/launch/local_ranks.h"
 #include "app/launch/relay.h"
+#include "backends/mpi/settings.h"
 #include "backends/mpi/world.h"
 #include "backends/processes/shared_world.h"
 #include "core/base/file.h"
@@ -101,6 +102,7 @@ std::unique_ptr<World> join_world(const RankIdentity& identity) {
   if (identity.starter == Starter::launcher) {
     return join_shared_world(kSharedFileDescriptor, identity.rank, identity.size);
   }
+  const std::string mpirun = adopt_packed_mpi().value_or(REDCO_MPIRUN);
   std::unique_ptr<World> world = join_mpi_world();
   // MPI takes a process for a job of its own if it does not understand the starter.
   if (world->size() < identity.size) {
@@ -108,7 +110,7 @@ std::unique_ptr<World> join_world(const RankIdentity& identity) {
     fail_input(
         "{} started {} copies, but they cannot find each other: it does not go with {}, which redco uses.\n"
         "       Use {}{}, or run redco by itself, and it starts its own ranks.",
-        is_srun ? "srun" : "this mpirun", identity.size, mpi_library_version(), REDCO_MPIRUN,
+        is_srun ? "srun" : "this mpirun", identity.size, mpi_library_version(), mpirun,
         is_srun ? " in the batch script" : "");
   }
   return world;

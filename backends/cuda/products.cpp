@@ -2,7 +2,7 @@
 // down a column, which is along one of our rows.
 #include "backends/cuda/products.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -7,12 +7,16 @@
 
 #include "core/base/environment.h"
 #include "core/base/file.h"
+#include "core/base/host.h"
 
 namespace redco::cuda {
 namespace {
 
 std::vector<std::string> places_for(const std::string& file) {
   std::vector<std::string> places{file};
+  // Where pip puts them, beside the package that has this program.
+  for (const char* package : {"cu13", "cublas", "cudnn", "nccl"})
+    places.push_back((own_prefix() / "../../nvidia" / package / "lib" / file).lexically_normal());
   if (const char* home = std::getenv("CUDA_HOME")) places.push_back(fmt::format("{}/lib64/{}", home, file));
   places.push_back("/usr/local/cuda/lib64/" + file);
   places.push_back(Path(REDCO_CUDA_LIBRARY_FOLDER) / file);

@@ -4,6 +4,9 @@
 #include <fstream>
 #include <sstream>
 
+#include "core/base/file.h"
+#include "core/base/host.h"
+
 namespace redco {
 namespace {
 
@@ -31,6 +34,13 @@ std::optional<std::string> mpi_setting(std::string_view name) {
 
 void suggest_mpi_setting(std::string_view name, const std::string& value) {
   if (!mpi_setting(name)) ::setenv(variable_for(name).c_str(), value.c_str(), 1);
+}
+
+std::optional<std::string> adopt_packed_mpi() {
+  const Path prefix = own_prefix() / "lib/redco/mpi";
+  if (!is_folder(prefix)) return std::nullopt;
+  for (const char* variable : {"OPAL_PREFIX", "PMIX_INSTALL_PREFIX"}) ::setenv(variable, prefix.c_str(), 1);
+  return prefix / "bin/mpirun";
 }
 
 void suggest_one_host_settings() {

@@ -16,4 +16,8 @@ void suggest_mpi_setting(std::string_view name, const std::string& value);
 // For a job on one host: keeps Open MPI from probing network cards and GPUs as it starts.
 void suggest_one_host_settings();
 
+// If Open MPI came packed with this program, tells it where it now lies, and gives its mpirun. Call it before MPI
+// starts.
+std::optional<std::string> adopt_packed_mpi();
+
 }  // namespace redco

@@ -1,5 +1,5 @@
 // redco data: the examples as the model will see them.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // The one exception type, whose kind decides the exit code.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <functional>
 #include <stdexcept>

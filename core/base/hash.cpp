@@ -1,6 +1,6 @@
 #include "core/base/hash.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <xxhash.h>
 
 namespace redco {

@@ -70,6 +70,10 @@ std::string join(std::span<const std::string> parts, std::string_view separator)
   return text;
 }
 
+void add_once(const std::string& text, std::vector<std::string>& list, size_t most) {
+  if (list.size() < most && std::ranges::find(list, text) == list.end()) list.push_back(text);
+}
+
 std::string counted(int64_t count, std::string_view noun) {
   return format_count(count) + " " + std::string(noun) + (count == 1 ? "" : "s");
 }

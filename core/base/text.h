@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace redco {
 
@@ -22,6 +23,9 @@ std::string_view trimmed(std::string_view text);
 std::optional<std::string> nearest_word(std::string_view word, std::span<const std::string> candidates);
 
 std::string join(std::span<const std::string> parts, std::string_view separator);
+
+// Appends `text`, unless the list has it already or is full.
+void add_once(const std::string& text, std::vector<std::string>& list, size_t most = 64);
 
 // "1 row", "1,200 rows".
 std::string counted(int64_t count, std::string_view noun);

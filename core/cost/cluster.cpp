@@ -1,6 +1,6 @@
 #include "core/cost/cluster.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/base/text.h"
 

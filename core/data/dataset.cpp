@@ -14,6 +14,7 @@
 #include "core/base/random.h"
 #include "core/base/serialize.h"
 #include "core/base/text.h"
+#include "core/data/mixture.h"
 #include "core/data/preparation/scan.h"
 #include "core/data/preparation/token_cache.h"
 #include "core/spec/task_kind.h"
@@ -44,7 +45,8 @@ Path cache_path(const DataSource& source) {
       fmt::format("{} {} {}", options.max_target_length.value_or(-1), options.encoding.value_or(""), options.as_is),
       key);
   if (!options.system.empty()) key = hash_bytes(options.system, key);
-  for (const RewardSpec& reward : options.rewards) key = hash_bytes(reward.match, hash_bytes(reward.number, key));
+  for (const RewardSpec& reward : options.rewards)
+    key = hash_bytes(fmt::format("{} {} {}", reward.model.empty(), reward.match, reward.number), key);
   if (source.task->has_classes()) {
     key = hash_bytes(!source.classes ? "own" : source.classes->are_numbered() ? "numbered" : "named", key);
     for (const std::string& name : source.classes ? source.classes->names() : options.class_names) {
@@ -261,6 +263,29 @@ void report(const DatasetSummary& summary, const DatasetOptions& options, const 
   }
 }
 
+// Of each part, what `get` gives.
+template <typename Parts, typename Get>
+auto each_of(const Parts& parts, const Get& get) {
+  std::vector<std::decay_t<std::invoke_result_t<Get, typename Parts::value_type>>> values;
+  for (const auto& part : parts) values.push_back(std::invoke(get, part));
+  return values;
+}
+
+DatasetSurvey mixed_survey(const DatasetOptions& options, const std::vector<DatasetSurvey>& parts,
+                           const Notify& notify) {
+  const std::vector<DatasetSummary> summaries = each_of(parts, &DatasetSurvey::summary);
+  const std::vector<int64_t> counts = mixed_counts(options, summaries, notify);
+  DatasetSurvey survey{.summary = mixed_summary(summaries, counts),
+                       .rows = mixed_rows(each_of(parts, &DatasetSurvey::rows), counts)};
+  for (const DatasetSurvey& part : parts)
+    std::ranges::copy(part.sampled_lengths, std::back_inserter(survey.sampled_lengths));
+  std::ranges::sort(survey.sampled_lengths);
+  if (survey.summary.estimated) return survey;
+  survey.row_length = mixed_lengths(each_of(parts, &DatasetSurvey::row_length),
+                                    each_of(parts, [](const DatasetSurvey& part) { return part.rows.count; }), counts);
+  return survey;
+}
+
 // Dense rows are cut into as many even blocks as are held out, and one row of each is drawn. So no table is needed, and
 // no period in the data shows in the choice.
 struct HeldOutBlocks {
@@ -316,8 +341,17 @@ Dataset::Dataset(DenseData training, std::optional<DenseData> held_out, double e
   for (const auto& [name, column] : dense_.rows->files()[0].columns) summary_.used_columns.push_back(name);
 }
 
+Dataset::Dataset(std::vector<Dataset> parts, std::vector<int64_t> counts)
+    : summary_(mixed_summary(each_of(parts, &Dataset::summary), counts)),
+      parts_(std::move(parts)),
+      counts_(std::move(counts)) {}
+
 Row Dataset::row(int64_t index) const {
   ensure(index < rows(), "row {} of {}", index, rows());
+  if (!parts_.empty()) {
+    const auto [part, before] = place_in_mixture(counts_, index);
+    return parts_[part].row(before % parts_[part].rows());
+  }
   if (dense_.rows != nullptr)
     return {.dense = dense_.rows.get(),
             .index = HeldOutBlocks{dense_.rows->count(), dense_.rows->count() - rows()}.trained(index)};
@@ -326,6 +360,10 @@ Row Dataset::row(int64_t index) const {
 
 Row Dataset::held_out_row(int64_t index) const {
   ensure(index >= 0, "held-out row {}", index);
+  for (const Dataset& part : parts_) {
+    if (index < part.held_out_rows()) return part.held_out_row(index);
+    index -= part.held_out_rows();
+  }
   if (dense_held_out_.rows != nullptr) return {.dense = dense_held_out_.rows.get(), .index = index};
   if (dense_.rows != nullptr)
     return {.dense = dense_.rows.get(), .index = HeldOutBlocks{dense_.rows->count(), held_out_rows()}.held_out(index)};
@@ -333,16 +371,26 @@ Row Dataset::held_out_row(int64_t index) const {
 }
 
 RowLength Dataset::row_length() const {
+  if (!parts_.empty())
+    return mixed_lengths(each_of(parts_, &Dataset::row_length), each_of(parts_, &Dataset::rows), counts_);
   return [cache = cache_](int64_t row) { return cache == nullptr ? 1 : cache->row_length(row); };
 }
 
 RowSource Dataset::row_source() const {
+  if (!parts_.empty()) return mixed_rows(each_of(parts_, &Dataset::row_source), counts_);
   if (dense_.rows != nullptr) return {rows(), std::bind_front(&Dataset::row, *this), 1};
   return {rows(), [cache = cache_](int64_t row) { return cache->row(row); }, cache_->summary().longest_row,
           cache_->summary().longest_target};
 }
 
 Dataset prepare_dataset(const DatasetOptions& options, const Notify& notify) {
+  if (!options.mix.empty()) {
+    const std::vector<Dataset> parts = each_of(options.mix, [&](DatasetOptions part) {
+      part.progress = options.progress;
+      return prepare_dataset(part, notify);
+    });
+    return {parts, mixed_counts(options, each_of(parts, &Dataset::summary), notify)};
+  }
   DataSource training = open_training_source(options, notify);
   Dataset dataset = open_or_fill_caches(training, notify);
   if (const std::optional<int64_t> length = longer_filling(training, dataset.summary())) {
@@ -354,6 +402,13 @@ Dataset prepare_dataset(const DatasetOptions& options, const Notify& notify) {
 }
 
 uint64_t digest_of(const Dataset& dataset, Part part) {
+  if (!dataset.parts_.empty()) {
+    uint64_t digest = 0;
+    for (size_t index = 0; index < dataset.parts_.size(); ++index)
+      digest = fold(fold(digest, digest_of(dataset.parts_[index], part)),
+                    part == Part::training ? dataset.counts_[index] : 0);
+    return digest;
+  }
   if (part == Part::held_out && dataset.dense_held_out_.rows != nullptr) return dataset.dense_held_out_.facts.digest;
   if (dataset.dense_.rows != nullptr)
     return fold(dataset.dense_.facts.digest, part == Part::training ? dataset.rows() : dataset.held_out_rows());
@@ -378,6 +433,12 @@ uint64_t format_1_digest_of(const Dataset& dataset, Part part) {
 
 DatasetSurvey survey_dataset(const DatasetOptions& options, const Notify& notify, int64_t sample_bytes,
                              LongestExample longest) {
+  if (!options.mix.empty()) {
+    const auto survey_part = [&](const DatasetOptions& part) {
+      return survey_dataset(part, notify, sample_bytes, longest);
+    };
+    return mixed_survey(options, each_of(options.mix, survey_part), notify);
+  }
   DataSource training = open_training_source(options, notify);
   DatasetSurvey survey = survey_parts(training, sample_bytes, longest, notify);
   if (const std::optional<int64_t> length = longer_filling(training, survey.summary)) {
@@ -391,6 +452,11 @@ DatasetSurvey survey_dataset(const DatasetOptions& options, const Notify& notify
 }
 
 void preview_dataset(const DatasetOptions& options, int64_t rows, const std::function<void(const Row& row)>& visit) {
+  if (const int64_t parts = std::ssize(options.mix); parts > 0) {
+    for (int64_t index = 0; index < parts; ++index)
+      preview_dataset(options.mix[index], (rows + parts - 1 - index) / parts, visit);
+    return;
+  }
   int64_t seen = 0;
   const EmitRow emit = [&](Part part, const Row& row) {
     if (part == Part::training && seen++ < rows) visit(row);

@@ -85,7 +85,8 @@ DatasetSurvey survey_dataset(const DatasetOptions& options, const Notify& notify
 // "12 unknown tokens (<unk>), in 3 of 10 targets; the tokenizer lacks < {".
 std::string describe_unknown_tokens(const DatasetSummary& summary);
 
-// The first rows to train on. It writes nothing, and reads little more than they need.
+// The first rows to train on, or of a mixture the first of each part. It writes nothing, and reads little more than
+// they need.
 void preview_dataset(const DatasetOptions& options, int64_t rows, const std::function<void(const Row& row)>& visit);
 
 }  // namespace redco

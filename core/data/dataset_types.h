@@ -29,6 +29,7 @@ struct FileRange {
   Path path;
   int64_t first = 0;
   int64_t end = INT64_MAX;
+  int64_t count = 0;  // of all its records, unless all are taken
 };
 
 struct DatasetOptions {

@@ -1,11 +1,10 @@
 #include "core/hub/dataset.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 
 #include "core/base/splits.h"
 #include "core/base/text.h"
+#include "core/hub/glob.h"
 #include "core/hub/repository.h"
 
 namespace redco {
@@ -25,12 +24,6 @@ struct Address {
 
 bool is_on_hub(const Path& path) { return path.string().starts_with(kHubScheme); }
 
-std::vector<std::string> parts_of(const Path& path) {
-  std::vector<std::string> parts(path.begin(), path.end());
-  std::erase(parts, "");
-  return parts;
-}
-
 Address parse_address(const std::string& text) {
   const std::vector<std::string> parts = parts_of(text.substr(kHubScheme.size()));
   Address address;
@@ -48,16 +41,6 @@ Address parse_address(const std::string& text) {
   }
   if (!is_hub_name(address.name)) fail_input("{}: data on the hub is written hf://datasets/OWNER/NAME/FILE", text);
   return address;
-}
-
-enum class Match { none, in_folder, by_name };
-
-Match match(std::span<const std::string> pattern, std::span<const std::string> name) {
-  if (pattern.empty()) return name.empty() ? Match::by_name : Match::in_folder;
-  if (name.empty()) return Match::none;
-  if (pattern[0] == "**") return std::max(match(pattern.subspan(1), name), match(pattern, name.subspan(1)));
-  const bool fits = pattern[0] == name[0] || ::fnmatch(pattern[0].c_str(), name[0].c_str(), FNM_PERIOD) == 0;
-  return fits ? match(pattern.subspan(1), name.subspan(1)) : Match::none;
 }
 
 std::optional<Listing> cached_listing(const HubCache& cache, const std::string& commit, const Address& address) {
@@ -82,8 +65,10 @@ Listing list_files(HubRepository& repository, const Address& address) {
 // The commit at which a run read these files, or nothing. The run's spec has only the commit. So if the job names a
 // branch or a tag, the commit is used only if the cache last saw that revision point to it.
 std::string commit_of_run(const Address& address, const DatasetSpec& run, const HubRepository& repository) {
-  for (const std::vector<Path>* paths : {&run.paths, &run.eval_paths}) {
-    for (const Path& path : *paths) {
+  for (const DatasetSpec& source : run.sources()) {
+    std::vector<Path> paths = source.paths;
+    paths.insert(paths.end(), source.eval_paths.begin(), source.eval_paths.end());
+    for (const Path& path : paths) {
       if (!is_on_hub(path)) continue;
       const Address earlier = parse_address(path);
       std::string commit = earlier.revision_or_main();
@@ -122,7 +107,9 @@ void keep_one_split(std::vector<std::string>& names, DataUse use, const std::str
 
 void pin_hub_commits(DatasetSpec& dataset, const DatasetSpec& earlier_run, const HubSettings& settings) {
   std::map<std::pair<std::string, std::string>, std::string> commits;  // by name and revision
-  for (std::vector<Path>* paths : {&dataset.paths, &dataset.eval_paths}) {
+  std::vector<std::vector<Path>*> lists;
+  for (DatasetSpec& source : dataset.sources()) lists.insert(lists.end(), {&source.paths, &source.eval_paths});
+  for (std::vector<Path>* paths : lists) {
     for (Path& path : *paths) {
       if (!is_on_hub(path)) continue;
       const Address address = parse_address(path);
@@ -138,6 +125,22 @@ void pin_hub_commits(DatasetSpec& dataset, const DatasetSpec& earlier_run, const
   }
 }
 
+DatasetTree open_hub_tree(const std::string& address, const HubSettings& settings) {
+  const Address parsed = parse_address(address);
+  const auto repository =
+      std::make_shared<HubRepository>(RepositoryName{parsed.name, RepositoryKind::dataset}, settings);
+  const Listing listing = list_files(*repository, parsed);
+  DatasetTree tree{.title = parsed.name, .is_layout = parsed.pattern.empty()};
+  for (const auto& [name, size_bytes] : listing.files) {
+    if (match_glob(parsed.pattern, parts_of(name)) != GlobMatch::none) tree.files.push_back(name);
+  }
+  tree.fetch = [repository, listing](const std::string& name) {
+    repository->fetch(listing, {name});
+    return repository->cache().snapshot(listing.commit) / name;
+  };
+  return tree;
+}
+
 std::vector<Path> fetch_dataset_files(const std::string& address, DataUse use, const HubSettings& settings,
                                       const std::function<bool(const Path& name)>& is_data) {
   const Address parsed = parse_address(address);
@@ -146,9 +149,9 @@ std::vector<Path> fetch_dataset_files(const std::string& address, DataUse use, c
   std::vector<std::string> chosen;
   std::vector<std::string> in_folders;
   for (const auto& [name, size_bytes] : listing.files) {
-    const Match found = match(parsed.pattern, parts_of(name));
-    if (found == Match::by_name) chosen.push_back(name);
-    if (found == Match::in_folder && !name.starts_with('.') && is_data(name)) in_folders.push_back(name);
+    const GlobMatch found = match_glob(parsed.pattern, parts_of(name));
+    if (found == GlobMatch::by_name) chosen.push_back(name);
+    if (found == GlobMatch::in_folder && !name.starts_with('.') && is_data(name)) in_folders.push_back(name);
   }
   keep_one_split(in_folders, use, address, settings.notify);
   chosen.insert(chosen.end(), in_folders.begin(), in_folders.end());

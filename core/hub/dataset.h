@@ -14,6 +14,17 @@ constexpr std::string_view kHubScheme = "hf://";
 // later. An address that `earlier_run` has too gets that run's commit; for a new run, pass an empty one.
 void pin_hub_commits(DatasetSpec& dataset, const DatasetSpec& earlier_run, const HubSettings& settings);
 
+// A data set's files by their names, before any has been fetched.
+struct DatasetTree {
+  std::string title;
+  bool is_layout = false;  // it is a whole repository or folder, whose names and card say what its splits are
+  std::vector<std::string> files;
+  std::function<Path(const std::string& name)> fetch;
+};
+
+// Those that an address, as below, names.
+DatasetTree open_hub_tree(const std::string& address, const HubSettings& settings);
+
 enum class DataUse { training, evaluation };
 
 // `address` is hf://datasets/OWNER/NAME[@REVISION]/PATH, where the path is a file, a folder or a glob. Of the files

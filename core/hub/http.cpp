@@ -11,6 +11,7 @@
 
 #include "core/base/environment.h"
 #include "core/base/error.h"
+#include "core/base/file.h"
 #include "core/base/text.h"
 
 namespace redco {
@@ -50,9 +51,18 @@ size_t on_body(char* data, size_t /*one*/, size_t bytes, void* context) {
   }
 }
 
+int on_progress(void* context, curl_off_t /*total*/, curl_off_t /*done*/, curl_off_t /*to_send*/, curl_off_t /*sent*/) {
+  return static_cast<Transfer*>(context)->request.is_given_up() ? 1 : 0;
+}
+
 // libcurl reads the other proxy variables itself.
 void apply_environment(CURL* curl, const std::string& url) {
-  const std::string bundle = first_variable({"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"});
+  std::string bundle = first_variable({"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"});
+  // A libcurl that came with this program knows only the machine that built it.
+  for (const char* usual :
+       {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
+    if (bundle.empty() && is_file(usual)) bundle = usual;
+  }
   if (!bundle.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle.c_str());
   const std::string folder = first_variable({"SSL_CERT_DIR"});
   if (!folder.empty()) curl_easy_setopt(curl, CURLOPT_CAPATH, folder.c_str());
@@ -128,6 +138,17 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
 
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(curl, CURLOPT_NOBODY, request.head_only ? 1L : 0L);
+  if (!request.json.empty()) {
+    curl_slist_append(headers.get(), "Content-Type: application/json");
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.json.c_str());
+  }
+  if (!request.user.empty()) {
+    curl_easy_setopt(curl, CURLOPT_USERNAME, request.user.c_str());
+    curl_easy_setopt(curl, CURLOPT_PASSWORD, request.password.c_str());
+  }
+  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, request.is_given_up ? 0L : 1L);
+  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
+  curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "redco");
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512 * 1024L);

@@ -27,9 +27,12 @@ struct HttpRequest {
   std::string url;
   bool head_only = false;
   std::string bearer_token;
+  std::string user, password;  // in the place of that
+  std::string json;            // unless it is empty, this is posted
   int64_t first_byte = 0;
   double total_seconds = 0;  // 0 is no limit
   double stall_seconds = 0;
+  std::function<bool()> is_given_up;  // may be empty; it is asked at least once in a second
   // Gets the body of a 2xx answer, piece by piece. It may throw.
   std::function<void(const HttpResponse& response, std::string_view bytes)> receive;
 };

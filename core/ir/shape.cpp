@@ -1,6 +1,6 @@
 #include "core/ir/shape.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

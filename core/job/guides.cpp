@@ -10,8 +10,6 @@ namespace {
 // As a job of its own, whose errors name the line of `key`.
 JobModel open_guide(const JobSpec& job, std::string_view key, ModelSpec model, const HubSettings& hub) {
   JobSpec spec{.model = std::move(model), .cache_dir = job.cache_dir, .precision = job.precision};
-  spec.dataset.columns = job.dataset.columns;
-  spec.dataset.ignore_columns = job.dataset.ignore_columns;
   spec.dataset.system = job.dataset.system;
   for (const char* own : {"model", "task"}) spec.origins.places[own] = job.where(key);
   return open_model(std::move(spec), hub, /*reads_text=*/true);

@@ -50,4 +50,18 @@ PlannedJob plan_prediction(LoadedJob job, const Queries& queries, const Cluster&
   }
 }
 
+PlannedJob plan_chat(LoadedJob job, const Cluster& cluster) {
+  constexpr int64_t kUsualLength = 4096;
+  constexpr int64_t kLeastLength = 256;
+  const int64_t positions = job.model.max_positions;
+  const int64_t new_tokens = job.spec.generation.max_new_tokens.value_or(GenerationSpec::kDefaultNewTokens);
+  const int64_t wanted = std::max(job.spec.max_length.value_or(0), kUsualLength);
+  for (int64_t length = std::min(wanted, positions - std::min(new_tokens, positions / 2));; length /= 2) {
+    std::vector<PredictionShape> shapes = shapes_for_chat(job, length);
+    job = with_prediction_shapes(std::move(job), std::move(shapes));
+    Plan plan = plan_job(job, cluster);
+    if (plan.fits() || length <= kLeastLength) return {std::move(job), std::move(plan)};
+  }
+}
+
 }  // namespace redco

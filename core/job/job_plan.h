@@ -17,4 +17,7 @@ struct PlannedJob {
 PlannedJob plan_prediction(LoadedJob job, const Queries& queries, const Cluster& cluster);
 PlannedJob plan_module_prediction(LoadedJob job, int64_t rows, const Cluster& cluster);
 
+// With room for as long a talk as fits, up to max_length or a usual length.
+PlannedJob plan_chat(LoadedJob job, const Cluster& cluster);
+
 }  // namespace redco

@@ -233,6 +233,13 @@ std::vector<PredictionShape> shapes_for_queries(const LoadedJob& job, const Quer
   return choose_prediction_shapes(std::move(lengths), shape, shape.target_length);
 }
 
+std::vector<PredictionShape> shapes_for_chat(const LoadedJob& job, int64_t length) {
+  constexpr int64_t kShortest = 48;
+  std::vector<PredictionShape> shapes{{generation_shape(job, 1, length)}};
+  while ((length /= 2) >= kShortest) shapes.push_back({generation_shape(job, 1, length), 0});
+  return shapes;
+}
+
 LoadedJob with_prediction_shapes(LoadedJob job, std::vector<PredictionShape> shapes) {
   job.data.shape = shapes[0].shape;
   return with_programs(std::move(job), {.prediction = std::move(shapes)});

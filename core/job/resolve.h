@@ -14,6 +14,9 @@ LoadedJob resolve_evaluation(const JobFacts& facts);
 LoadedJob resolve_prediction(const JobFacts& facts);
 
 std::vector<PredictionShape> shapes_for_queries(const LoadedJob& job, const Queries& queries);
+// For one prompt at a time, of up to `length` tokens. The longest comes first.
+std::vector<PredictionShape> shapes_for_chat(const LoadedJob& job, int64_t length);
+
 LoadedJob with_prediction_shapes(LoadedJob job, std::vector<PredictionShape> shapes);
 
 // With a program for each of a plan's steps.

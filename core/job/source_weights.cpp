@@ -1,6 +1,6 @@
 #include "core/job/source_weights.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,5 +1,7 @@
 #include "core/job/start.h"
 
+#include <fmt/ranges.h>
+
 #include <map>
 
 #include "core/base/text.h"

@@ -1,6 +1,6 @@
 #include "core/plan/plan.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <atomic>
 #include <map>

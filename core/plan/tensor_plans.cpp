@@ -1,6 +1,6 @@
 #include "core/plan/tensor_plans.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/base/text.h"
 #include "core/ir/ops/sources.h"

@@ -1,6 +1,6 @@
 #include "core/plan/timeline.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

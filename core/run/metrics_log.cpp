@@ -90,10 +90,9 @@ std::vector<double> logged_evaluations(const Path& folder, std::string_view meas
   return values;
 }
 
-MetricsLog::MetricsLog(const Path& folder, int64_t last_step)
-    : completions_(folder / kCompletionsName),
-      lines_(open_lines(folder / kMetricsName, last_step)),
-      events_(folder / kTensorBoardName, last_step) {
+MetricsLog::MetricsLog(const Path& folder, int64_t last_step, bool has_curves)
+    : completions_(folder / kCompletionsName), lines_(open_lines(folder / kMetricsName, last_step)) {
+  if (has_curves) events_.emplace(folder / kTensorBoardName, last_step);
   if (is_there(completions_)) open_lines(completions_, last_step);
 }
 
@@ -108,7 +107,7 @@ void MetricsLog::append(const StepMetrics& metrics) const {
   entry.add("trained_tokens", metrics.trained_tokens);
   for (const auto& [name, value] : metrics.others) entry.add(name, static_cast<float>(value));
   lines_.append(entry.line());
-  events_.append(metrics.step, entry.scalars());
+  if (events_) events_->append(metrics.step, entry.scalars());
   for (const std::string& json : metrics.completions) {
     File(completions_, is_there(completions_) ? File::Mode::update : File::Mode::create)
         .append(fmt::format("{}{}, {}\n", kLineStart, metrics.step, json.substr(1)));
@@ -119,7 +118,7 @@ void MetricsLog::append(int64_t step, const Measures& evaluation) const {
   Entry entry(step, "eval");
   for (const auto& [name, value] : evaluation) entry.add(name, value);
   lines_.append(entry.line());
-  events_.append(step, entry.scalars());
+  if (events_) events_->append(step, entry.scalars());
 }
 
 }  // namespace redco

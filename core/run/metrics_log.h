@@ -1,6 +1,7 @@
 // The numbers that a run logs as it goes: lines of metrics.jsonl, and the same as TensorBoard's curves.
 #pragma once
 
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -36,14 +37,14 @@ std::vector<double> logged_evaluations(const Path& folder, std::string_view meas
 class MetricsLog {
  public:
   // Drops the lines that follow those of `last_step`.
-  MetricsLog(const Path& folder, int64_t last_step);
+  MetricsLog(const Path& folder, int64_t last_step, bool has_curves = true);
   void append(const StepMetrics& metrics) const;
   void append(int64_t step, const Measures& evaluation) const;
 
  private:
   Path completions_;  // made with its first line
   File lines_;
-  EventFile events_;
+  std::optional<EventFile> events_;
 };
 
 }  // namespace redco

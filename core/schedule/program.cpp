@@ -1,6 +1,6 @@
 #include "core/schedule/program.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <numeric>
 

@@ -1,6 +1,6 @@
 #include "core/shard/sharded_graph.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/ir/ops/movement.h"
 #include "core/ir/print.h"

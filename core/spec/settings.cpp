@@ -6,6 +6,7 @@
 #include "core/base/error.h"
 #include "core/spec/advice.h"
 #include "core/spec/keys.h"
+#include "core/spec/porting.h"
 
 namespace redco {
 namespace {
@@ -34,10 +35,14 @@ void set_member(YamlNode& map, std::string_view path, YamlNode value, std::strin
   member->key = key;
 }
 
-void add(Settings& settings, Setting setting);
+void add_checked(Settings& settings, Setting setting, Mistakes& mistakes);
+
+void add(Settings& settings, Setting setting, Mistakes& mistakes) {
+  mistakes.note([&] { add_checked(settings, std::move(setting), mistakes); });
+}
 
 // `model: x` is short for `model: {path: x}`. An override of a whole section drops what the file says there.
-void add_section(Settings& settings, Setting section) {
+void add_section(Settings& settings, Setting section, Mistakes& mistakes) {
   const std::string prefix = section.key + ".";
   if (is_override(section.value)) {
     std::erase_if(settings, [&](const auto& entry) {
@@ -48,18 +53,18 @@ void add_section(Settings& settings, Setting section) {
   if (section.value.kind == Kind::map) {
     settings[section.key] = {section.key, {.kind = Kind::map, .where = section.value.where}};
     for (YamlNode& member : section.value.children) {
-      add(settings, {prefix + member.key, std::move(member), section.folder});
+      add(settings, {prefix + member.key, std::move(member), section.folder}, mistakes);
     }
   } else if (find_key(prefix + "path") != nullptr) {
-    add(settings, {prefix + "path", std::move(section.value), section.folder});
+    add(settings, {prefix + "path", std::move(section.value), section.folder}, mistakes);
   } else if (section.value.kind != Kind::null) {
     refuse_value(section, "a map of keys");
   }
 }
 
-void add(Settings& settings, Setting setting) {
+void add_checked(Settings& settings, Setting setting, Mistakes& mistakes) {
   const std::string name = setting.key;
-  if (is_section(name)) return add_section(settings, std::move(setting));
+  if (is_section(name)) return add_section(settings, std::move(setting), mistakes);
   if (const SpecKey* key = find_key(name)) {
     Setting& slot = settings[std::string(key->alias_of.empty() ? key->name : key->alias_of)];
     if (!is_override(setting.value)) {
@@ -81,18 +86,20 @@ void add(Settings& settings, Setting setting) {
   refuse_key(name, setting.value.where);
 }
 
-void add_file(Settings& settings, const Path& file) {
+void add_file(Settings& settings, const Path& file, Mistakes& mistakes) {
   YamlNode root = read_yaml_file(file);
   if (root.kind != Kind::map && root.kind != Kind::null) {
     fail_input("{}: a job file is lines of 'key: value', such as 'model: distilbert/distilgpt2'", root.where);
   }
+  if (is_foreign_job(root))
+    fail_input("{} is a job for another trainer. For redco, write:\n{}", file.string(), describe_port(root));
   // A job that comes through a pipe has no folder of its own.
   const bool has_folder = std::filesystem::is_regular_file(file) && file != "/dev/stdin";
   const Path folder = std::filesystem::canonical(has_folder ? std::filesystem::absolute(file).parent_path() : ".");
-  for (YamlNode& member : root.children) add(settings, {member.key, std::move(member), folder});
+  for (YamlNode& member : root.children) add(settings, {member.key, std::move(member), folder}, mistakes);
 }
 
-void add_override(Settings& settings, std::string_view text) {
+void add_override(Settings& settings, std::string_view text, Mistakes& mistakes) {
   const size_t equals = text.find('=');
   if (equals == std::string_view::npos || equals == 0) {
     fail_input("{}: '{}' is not KEY=VALUE, as in devices=2", kCommandLine, text);
@@ -101,22 +108,25 @@ void add_override(Settings& settings, std::string_view text) {
   const std::string_view value = text.substr(equals + 1);
   // Most often an unset shell variable.
   if (value.empty()) fail_input("{}: '{}' has no value; {}=null brings back the default", kCommandLine, key, key);
-  add(settings, {key, parse_yaml_value(key, value), std::filesystem::current_path()});
+  add(settings, {key, parse_yaml_value(key, value), std::filesystem::current_path()}, mistakes);
 }
 
 }  // namespace
 
-Settings gather_settings(const std::optional<Path>& file, std::span<const std::string> overrides) {
+Settings gather_settings(const std::optional<Path>& file, std::span<const std::string> overrides, Mistakes& mistakes) {
   Settings settings;
-  if (file) add_file(settings, *file);
-  for (const std::string& text : overrides) add_override(settings, text);
+  if (file) add_file(settings, *file, mistakes);
+  for (const std::string& text : overrides) mistakes.note([&] { add_override(settings, text, mistakes); });
   std::erase_if(settings, [](const auto& entry) { return entry.second.value.kind == Kind::null; });
   return settings;
 }
 
 Settings gather_settings(std::string_view yaml) {
   Settings settings;
-  for (YamlNode& member : parse_yaml_value("spec", yaml).children) add(settings, {member.key, std::move(member), {}});
+  Mistakes mistakes;
+  for (YamlNode& member : parse_yaml_value("spec", yaml).children)
+    add(settings, {member.key, std::move(member), {}}, mistakes);
+  mistakes.refuse_any();
   return settings;
 }
 

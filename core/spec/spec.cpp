@@ -53,6 +53,11 @@ void check_model(const JobSpec& spec, std::string_view source) {
   }
 }
 
+void check_dataset(const JobSpec& spec) {
+  if (!spec.dataset.is_set() && is_given(spec, "dataset"))
+    fail_input("{}the dataset has settings but no 'path'", spec.at("dataset"));
+}
+
 std::vector<std::string> kwargs_of(SchedulerKind kind) {
   if (kind == SchedulerKind::cosine) return {"num_cycles"};
   if (kind == SchedulerKind::cosine_with_min_lr) return {"min_lr", "min_lr_rate", "num_cycles"};
@@ -271,37 +276,35 @@ void check_adapted_layers(const JobSpec& spec) {
     fail_input("{}name at least one layer, or remove the key to adapt all", spec.at("lora.layers_to_transform"));
 }
 
-JobSpec read_settings(const Settings& settings, const std::optional<Path>& file) {
+JobSpec read_settings(const Settings& settings, const std::optional<Path>& file, Mistakes mistakes) {
   JobSpec spec;
   spec.cache_dir = std::filesystem::absolute(user_cache_folder() / "redco").lexically_normal();
   spec.output_dir = std::filesystem::current_path() / "runs" / (file ? file->stem() : "job");
 
+  const size_t unknown_keys = mistakes.count();
   for (const SpecKey& key : spec_keys()) {
-    if (const auto found = settings.find(key.name); found != settings.end()) apply(found->first, found->second, spec);
+    if (const auto found = settings.find(key.name); found != settings.end())
+      mistakes.note([&] { apply(found->first, found->second, spec); });
   }
+  // A key whose value was refused would seem to be missing.
+  if (mistakes.count() > unknown_keys) mistakes.refuse_any();
 
-  check_model(spec, file ? file->string() : std::string(kCommandLine));
-  if (!spec.dataset.is_set() && is_given(spec, "dataset")) {
-    fail_input("{}the dataset has settings but no 'path'", spec.at("dataset"));
+  if (unknown_keys == 0) {
+    mistakes.note([&] { check_model(spec, file ? file->string() : std::string(kCommandLine)); });
+    mistakes.note([&] { check_dataset(spec); });
   }
-  check_schedule(spec);
-  check_degrees(spec);
-  check_plan_keys(spec);
-  check_encoding(spec);
-  check_module_keys(spec);
-  check_optimizer(spec);
-  check_evaluation(spec);
-  settle_guided_task(spec);
-  check_guided_task(spec);
-  check_generation(spec);
-  check_reports(spec);
+  mistakes.note([&] { settle_guided_task(spec); });
+  for (const auto check :
+       {check_schedule, check_degrees, check_plan_keys, check_encoding, check_module_keys, check_optimizer,
+        check_evaluation, check_guided_task, check_generation, check_reports, check_adapted_layers})
+    mistakes.note([&] { check(spec); });
+  mistakes.refuse_any();
   // A section with no keys, or only empty lists, asks for the defaults.
   if (settings.contains("lora") && !spec.lora.is_on()) spec.lora.r = LoraSpec::kDefaultRank;
   if (settings.contains("generation") && !spec.generation.is_set()) {
     spec.generation.max_new_tokens = GenerationSpec::kDefaultNewTokens;
   }
 
-  check_adapted_layers(spec);
   if (spec.model.path.empty()) spec.model.init = WeightInit::random;
   if (spec.lr_scheduler_type == SchedulerKind::constant) spec.warmup_steps = 0;
   return spec;
@@ -345,10 +348,12 @@ std::string JobSpec::at(std::string_view key) const {
 }
 
 JobSpec load_spec(const std::optional<Path>& file, std::span<const std::string> overrides) {
-  return read_settings(gather_settings(file, overrides), file);
+  Mistakes mistakes;
+  const Settings settings = gather_settings(file, overrides, mistakes);
+  return read_settings(settings, file, std::move(mistakes));
 }
 
-JobSpec spec_from_yaml(std::string_view text) { return read_settings(gather_settings(text), std::nullopt); }
+JobSpec spec_from_yaml(std::string_view text) { return read_settings(gather_settings(text), std::nullopt, {}); }
 
 std::string to_yaml(const JobSpec& spec) {
   std::string text;

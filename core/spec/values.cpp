@@ -1,6 +1,6 @@
 #include "core/spec/values.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

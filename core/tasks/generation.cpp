@@ -179,6 +179,7 @@ std::vector<Prediction> generate(std::span<const Row> prompts, std::span<const R
       is_done = is_done && decoding.is_done();
     }
     if (is_done) break;
+    if (collation.on_tokens && collation.shape.beams == 1) collation.on_tokens(searches[0].decoding().result());
     scores = run(1, token_batch(searches, sources, static_cast<int32_t>(first_slot), collation, sizes));
   }
 

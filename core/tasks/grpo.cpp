@@ -14,6 +14,7 @@
 #include "core/tasks/request_forms.h"
 #include "core/tasks/spelling.h"
 #include "core/tasks/text_rewards.h"
+#include "core/text/chat/messages.h"
 #include "core/text/jinja/value.h"
 
 namespace redco {
@@ -41,14 +42,34 @@ Columns columns(const DatasetOptions& options, Reading reading) {
 }
 
 // JSON has no zero byte, so those fill the last word.
+std::vector<int32_t> as_field(Datum::Map record) {
+  const std::string json = repair_utf8(to_json(jinja::Value(Datum{std::move(record)}), {}));
+  std::vector<int32_t> words(json.size() / sizeof(int32_t) + 1);
+  std::memcpy(words.data(), json.data(), json.size());
+  return words;
+}
+
+// Under our own names, and without any answer that a chat ends with.
+Datum::Map request_in(const MatchedRecord& record) {
+  Datum::Map request;
+  for (const auto& [name, column] : record.columns) {
+    request.push_back({std::string(name), column->datum});
+    if (name != "messages") continue;
+    Datum::List turns = list_in(*column, record.place, "a list of messages");
+    if (read_messages(*column, record.place, record.ignored).back().role == "assistant") turns.pop_back();
+    request.back() = {"prompt", {std::move(turns)}};
+  }
+  return request;
+}
+
 std::vector<Example> encode(const MatchedRecord& record, ExampleEncoder& encoder) {
-  for (const RewardSpec& reward : encoder.options().rewards)
-    check_reward_column(reward, record.whole->columns, record.place);
+  const std::vector<RewardSpec>& rewards = encoder.options().rewards;
+  for (const RewardSpec& reward : rewards) check_reward_column(reward, record.whole->columns, record.place);
   Example prompt = encoder.encode_query(record);
   prompt.place = record.place;
   prompt.overlong_default = OverlongRule::drop;
-  const std::string json = repair_utf8(to_json(jinja::Value(Datum{record.whole->columns}), {}));
-  std::memcpy(prompt.extra_fields.emplace_back(json.size() / sizeof(int32_t) + 1).data(), json.data(), json.size());
+  const bool has_model = std::ranges::any_of(rewards, [](const RewardSpec& reward) { return !reward.model.empty(); });
+  prompt.extra_fields = {as_field(record.whole->columns), as_field(has_model ? request_in(record) : Datum::Map())};
   return only(std::move(prompt));
 }
 
@@ -101,6 +122,8 @@ std::string show(const Row& row, int64_t number, const Spelling& spelling) {
 
 std::string_view record_of(const Row& prompt) { return reinterpret_cast<const char*>(prompt.extra_fields[0].data()); }
 
+std::string_view request_of(const Row& prompt) { return reinterpret_cast<const char*>(prompt.extra_fields[1].data()); }
+
 OwnedRow answered_row(std::span<const int32_t> prompt, std::span<const int32_t> answer, double advantage) {
   OwnedRow row{.input_ids = {prompt.begin(), prompt.end()}, .labels = std::vector(prompt.size(), kIgnoredLabel)};
   row.input_ids.insert(row.input_ids.end(), answer.begin(), answer.end());
@@ -113,7 +136,8 @@ Task grpo_task() {
   Task task = causal_lm_task();
   task.data.is_default = false;
   task.data.rolls_out = true;
-  task.data.extra_fields = {{"record", FieldType::integer, Per::example}};
+  task.data.extra_fields = {{"record", FieldType::integer, Per::example},
+                            {"request", FieldType::integer, Per::example}};
   task.data.columns = grpo::columns;
   task.data.encode = grpo::encode;
   task.data.finish_passage = nullptr;

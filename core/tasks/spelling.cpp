@@ -1,6 +1,6 @@
 #include "core/tasks/spelling.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

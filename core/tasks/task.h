@@ -35,6 +35,8 @@ struct Collation {
   std::optional<int32_t> mask_token;
   std::vector<int32_t> special_tokens;  // in rising order
   DecodingRules decoding;
+  // May be empty. With one beam, it hears the first row's new tokens whenever they have grown.
+  std::function<void(std::span<const int32_t>)> on_tokens;
   uint64_t seed = 0;
   bool is_for_training = false;
   int64_t rows_before = 0;           // that the run has seen

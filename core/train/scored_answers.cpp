@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "core/data/examples/record_parts.h"
 #include "core/tasks/grpo.h"
 #include "core/text/jinja/value.h"
 #include "core/text/json.h"
@@ -56,37 +55,27 @@ std::string answered_record(const Row& prompt, const ScoredAnswer& answer, Datum
 AnswerSampler::AnswerSampler(const LoadedJob& job)
     : job_(job),
       tokenizer_(job.text.tokenizer),
-      matcher_(options_without_files(job), task_of(job.task()).data),
+
       collation_(collation_of(job, job.data.shape)) {
   for (const RewardSpec& reward : job.spec.rollouts.rewards) text_rewards_.emplace_back(reward, job.spec.at("reward"));
   // An answer may be empty.
   for (const LoadedJob& judge : job.frozen_jobs) judges_.emplace_back(judge).options.train_on = TrainedTurns::all;
 }
 
-std::vector<int32_t> AnswerSampler::tokens_for(Judge& judge, const Datum::Map& record,
-                                               const std::string& answer) const {
-  const Path place = judge.job.spec.model.path;
-  const DataRecord whole{record, {&place}};
-  MatchedRecord matched = matcher_.match(whole, judge.encoder.findings());
-  Datum::Member messages;
-  if (matched.form == Form::chat) {
-    Datum::List turns = list_in(matched.at("messages"), whole.place, "a list of messages");
-    if (read_messages(matched.at("messages"), whole.place, matched.ignored).back().role == "assistant")
-      turns.pop_back();
-    messages = {"messages", {std::move(turns)}};
-    matched.form = Form::prompt_and_completion;
-    matched.columns["prompt"] = &messages;
-  }
-  // As a message, an answer is never taken for a list of them.
+// As a message, an answer is never taken for a list of them.
+std::vector<int32_t> AnswerSampler::Judge::tokens_for(const Row& prompt, const std::string& answer) {
+  const Path place = job.spec.model.path;
+  DataRecord record{columns_in(request_of(prompt)), {&place}};
+  const bool is_instruction = std::ranges::count(record.columns, "instruction", &Datum::Member::name) > 0;
   const Datum::Map turn{{"role", {std::string("assistant")}}, {"content", {answer}}};
-  const bool is_turn = matched.form == Form::prompt_and_completion && !judge.options.chat_template.text.empty();
-  const Datum::Member completion{"completion", is_turn ? Datum{Datum::List{{turn}}} : Datum{answer}};
-  matched.columns["completion"] = matched.columns["output"] = &completion;
-  return judge.encoder.task().encode_query(matched, judge.encoder).input.joined();
+  const bool is_turn = !is_instruction && !options.chat_template.text.empty();
+  record.columns.push_back(
+      {is_instruction ? "output" : "completion", is_turn ? Datum{Datum::List{{turn}}} : Datum{answer}});
+  return encoder.task().encode_query(matcher.match(record, encoder.findings()), encoder).input.joined();
 }
 
 // The score is read at a text's end, so one that is too long loses its start.
-std::vector<double> AnswerSampler::score_by_model(int judge, std::span<const Datum::Map> records,
+std::vector<double> AnswerSampler::score_by_model(int judge, std::span<const Row> prompts,
                                                   std::span<const ScoredAnswer> answers, const RunForward& run) {
   const LoadedJob& model = judges_[judge].job;
   const std::vector<PredictionShape>& shapes = job_.shapes.rewards[judge];
@@ -94,7 +83,7 @@ std::vector<double> AnswerSampler::score_by_model(int judge, std::span<const Dat
       std::ranges::max(shapes, {}, [](const PredictionShape& each) { return each.shape.length; }).shape.length;
   std::vector<std::vector<int32_t>> texts;
   for (const ScoredAnswer& answer : answers)
-    texts.push_back(tokens_for(judges_[judge], records[texts.size() * records.size() / answers.size()], answer.text));
+    texts.push_back(judges_[judge].tokens_for(prompts[texts.size() * prompts.size() / answers.size()], answer.text));
   std::vector<double> scores;
   predict_rows(
       task_of(TaskKind::reward), shapes, std::ssize(texts),
@@ -138,7 +127,7 @@ std::vector<ScoredAnswer> AnswerSampler::sample(std::span<const Row> prompts, in
           : lines.push_back(answered_record(prompts[index / group_size], answers[index]));
     }
     if (!reward.command.empty()) scores = run_reward_command(reward, lines, job_.spec.at("reward"));
-    if (!reward.model.empty()) scores = score_by_model(judge++, records, answers, run);
+    if (!reward.model.empty()) scores = score_by_model(judge++, prompts, answers, run);
     for (size_t index = 0; index < answers.size(); ++index) {
       ScoredAnswer& answer = answers[index];
       if (!std::isnan(answer.scores.emplace_back(scores[index])))

@@ -41,19 +41,19 @@ class AnswerSampler {
     const LoadedJob& job;
     DatasetOptions options = options_without_files(job);
     TokenizerLoader loader{options.tokenizer};
+    ColumnMatcher matcher{options, task_of(TaskKind::reward).data, Reading::queries};
     Classes no_classes;
     ExampleEncoder encoder{options, task_of(TaskKind::reward).data, no_classes, loader};
 
     explicit Judge(const LoadedJob& own) : job(own) {}
+    std::vector<int32_t> tokens_for(const Row& prompt, const std::string& answer);
   };
 
-  std::vector<int32_t> tokens_for(Judge& judge, const Datum::Map& record, const std::string& answer) const;
-  std::vector<double> score_by_model(int judge, std::span<const Datum::Map> records,
-                                     std::span<const ScoredAnswer> answers, const RunForward& run);
+  std::vector<double> score_by_model(int judge, std::span<const Row> prompts, std::span<const ScoredAnswer> answers,
+                                     const RunForward& run);
 
   const LoadedJob& job_;
   Tokenizer tokenizer_;
-  ColumnMatcher matcher_;
   Collation collation_;
   std::vector<TextReward> text_rewards_;  // one for each reward, whatever its kind
   std::deque<Judge> judges_;

@@ -8,6 +8,7 @@
 #include "core/device/share.h"
 #include "core/optim/learning_rate.h"
 #include "core/run/checkpoint_states.h"
+#include "core/run/mlflow.h"
 #include "core/run/saved_model.h"
 #include "core/run/saver.h"
 #include "core/runtime/initial_states.h"
@@ -57,7 +58,7 @@ class Trainer {
         recipe_(recipe_for(job, runner, reference.rows(Part::training))),
         order_(batch_order(job.spec, reference.rows(Part::training).count)),
         prefetcher_(reference.rows(Part::training), order_, start.progress.rows_seen, recipe_.collate) {
-    if (is_rank_0()) log_.emplace(job.spec.output_dir, progress_.step);
+    if (is_rank_0()) log_.emplace(job.spec.output_dir, progress_.step, !job.spec.reports_to("none"));
   }
 
   // Returns the signal that stopped it, or 0 once the model is written.
@@ -337,7 +338,10 @@ RunEnd train(const LoadedJob& job, const Strategy& strategy, const RunStart& sta
 
   Trainer trainer(job, reference, start, runner, saver, watchdog, hooks);
   if (world.rank() == 0 && !start.checkpoint.empty()) announce_resumption(job, start, hooks.notify);
+  std::optional<MlflowReporter> mlflow;
+  if (world.rank() == 0 && job.spec.reports_to("mlflow")) mlflow.emplace(job.spec, hooks.notify);
   const int stop_signal = trainer.train();
+  if (mlflow) mlflow->set_outcome(stop_signal == 0 ? "FINISHED" : "KILLED");
 
   const RunSummary summary{trainer.step(), start.progress.seconds + seconds_between(start_time, Clock::now()),
                            gather_values(world, rank.device.peak_bytes())};

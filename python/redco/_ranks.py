@@ -12,6 +12,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from redco._program import PACKED
+
 GRACE_SECONDS = 10
 
 
@@ -21,7 +23,7 @@ class Error(RuntimeError):
 
 def find_program() -> str:
     named = os.environ.get("REDCO")
-    if found := shutil.which(named or "redco"):
+    if found := shutil.which(named or (str(PACKED) if PACKED.exists() else "redco")):
         return found
     if named:
         raise Error(f"REDCO is {named}, which is no program that can be run")

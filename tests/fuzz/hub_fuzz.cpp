@@ -1,5 +1,7 @@
-// The input is a header's value, which every reader of the hub's headers gets. It is also read as an hf:// address.
+// The input is a header's value, which every reader of the hub's headers gets. It is also read as an hf:// address,
+// as a data set's card and as a split.
 #include "core/hub/dataset.h"
+#include "core/hub/dataset_splits.h"
 #include "core/hub/refusal.h"
 #include "core/hub/repository.h"
 #include "tests/fuzz/target.h"
@@ -21,6 +23,15 @@ void parse(std::string_view input) {
   ensure(unescape_segment(escape_segment(text)) == text, "escaping changes a name");
   if (stays_inside(text)) {
     ensure((Path("/cache") / text).lexically_normal().string().starts_with("/cache/"), "a file leaves its folder");
+  }
+
+  const std::vector<std::string> files{"data/train-00000-of-00001.parquet", "en/test.csv", "a.jsonl.gz", text};
+  const std::vector<NamedSplit> splits = find_splits(files, text, std::nullopt, "");
+  if (text.starts_with("train")) {
+    for (const SplitSlice& slice : parse_slices(text, splits, "")) {
+      const Range rows = slice.rows_among(1234);
+      ensure(rows.begin >= 0 && rows.begin <= rows.end() && rows.end() <= 1234, "a slice leaves its split");
+    }
   }
 
   // Offline, and with nothing in the cache, so a good address is refused too, once it has been read.

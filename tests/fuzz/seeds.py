@@ -107,6 +107,8 @@ def hub() -> list[str | bytes]:
         '<https://hub.invalid/tree?cursor=a%3D>; rel="prev", </tree?cursor=b>; rel="next"',
         "datasets/owner/name@refs/convert/parquet/**/train-*.parquet",
         "datasets/owner/name@v1%2Fa/data.jsonl",
+        "train[-10%:99%](pct1_dropremainder) + train[1_000:]",
+        "---\nconfigs:\n- config_name: en\n  data_dir: en\n  data_files: [{split: test, path: ['**/t[a-f]?t.*']}]\n---\n",
     ]
 
 

@@ -1,6 +1,6 @@
 #include "tests/harness/random_plan.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "core/base/random.h"
 #include "core/plan/user_tactics.h"

@@ -1,6 +1,6 @@
 #include "tests/harness/tiny_job.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <deque>

@@ -161,13 +161,10 @@ def test_a_damaged_archive_is_refused(redco, compress):
         assert "file is damaged" in redco.refusal("data", "job.yaml", "dataset=a.csv.gz")
 
 
-def test_parquet_is_read_or_says_how_to_get_it(redco):
+def test_parquet(redco):
     path = redco.folder / "data/a.parquet"
     path.write_bytes(b"PAR1")
     refusal = redco.refusal("data", "job.yaml")
-    if "built without Apache Arrow" in refusal:
-        assert "-DParquet_ROOT" in refusal
-        return
     assert "a.parquet: this cannot be read as Parquet" in refusal
     arrow = pytest.importorskip("pyarrow", reason="needs the pyarrow package")
     parquet = pytest.importorskip("pyarrow.parquet")

@@ -14,7 +14,7 @@ import yaml
 from command import Redco
 from conftest import ROOT
 
-COMMANDS = ["train", "plan", "eval", "predict", "profile", "serve", "export", "data", "doctor"]
+COMMANDS = ["train", "plan", "eval", "predict", "chat", "profile", "serve", "export", "data", "doctor"]
 SHELL_TIMEOUT_SECONDS = 60
 
 

@@ -7,7 +7,7 @@
 //   tokenizer_tool render                           {template, variables} in; {text} or {error} out
 //
 // FOLDER holds tokenizer.json, or is `bytes`.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <iostream>
 

@@ -1,5 +1,5 @@
 // Names that stored files hold. Changing one needs a new format, and a migration.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gmock/gmock.h>
 
 #include <cstring>

@@ -1,7 +1,7 @@
 // The order of each pipeline schedule, and the rolling up of its steady state.
 #include "core/schedule/timetable.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include "core/ir/ops/contract.h"

@@ -315,8 +315,78 @@ TEST_F(Spec, TranslatesOtherTrainersKeys) {
       {"bf16: true", "write precision: bf16"},
       {"tensor-model-parallel-size: 2", "write parallel.tensor"},
       {"zero_optimization.stage: 2", "write parallel.zero"},
-      {"report_to: none", "remove it"},
+      {"logging_dir: logs", "remove it"},
+      {"rl: dpo", "write task"},
+      {"lora_r: 8", "write lora.r"},
   });
+}
+
+TEST_F(Spec, ListsAllMistakesAtOnce) {
+  const std::string message =
+      refusal("model: m\nlearning_rte: 1\nmax_length: long\nparallel: {tensr: 2}\nbf16: true\n", {"seed=x"});
+  for (const char* part : {"5 mistakes", "job.yaml:2: unknown key", "job.yaml:3: ", "job.yaml:4: unknown key",
+                           "job.yaml:5: 'bf16'", "seed"})
+    EXPECT_THAT(message, HasSubstr(part));
+}
+
+TEST_F(Spec, RewritesAnotherTrainersJob) {
+  const auto ported = [&](std::string_view text) {
+    const std::string message = refusal(text);
+    const size_t begin = message.find("\n    ");
+    return load(message.substr(begin, message.find("\n\n", begin) - begin));
+  };
+  const JobSpec expected = load(R"(
+model: {path: owner/name, quantize: nf4}
+dataset: {path: owner/pairs, split: "train[:500]"}
+task: dpo
+lora: {r: 4, target_modules: [q_proj, v_proj]}
+max_length: 96
+global_batch_size: 6
+num_train_epochs: 2
+)");
+  const std::string axolotl = R"(base_model: owner/name
+load_in_4bit: true
+adapter: qlora
+rl: dpo
+datasets: [{path: owner/pairs, split: "train[:500]", type: chatml.intel}]
+lora_r: 4
+lora_target_modules: [q_proj, v_proj]
+sequence_len: 96
+micro_batch_size: 2
+gradient_accumulation_steps: 3
+num_epochs: 2
+wandb_project:
+neftune_noise_alpha: 5
+)";
+  EXPECT_EQ(ported(axolotl), expected);
+  EXPECT_THAT(refusal(axolotl), HasSubstr("job.yaml:13: 'neftune_noise_alpha': left out"));
+  const std::string common = R"(model_name_or_path: owner/name
+per_device_train_batch_size: 3
+gradient_accumulation_steps: 2
+num_train_epochs: 2
+)";
+  EXPECT_EQ(ported(common + R"(stage: dpo
+finetuning_type: lora
+quantization_bit: 4
+lora_rank: 4
+lora_target: q_proj,v_proj
+dataset: owner/pairs
+max_samples: 500
+cutoff_len: 96
+)"),
+            expected)
+      << "LLaMA-Factory";
+  EXPECT_EQ(ported(common + R"(task: dpo
+use_peft: true
+load_in_4bit: true
+lora_r: 4
+lora_target_modules: [q_proj, v_proj]
+dataset_name: owner/pairs
+dataset_train_split: train[:500]
+max_length: 96
+)"),
+            expected)
+      << "TRL";
 }
 
 TEST_F(Spec, AnEmptySectionAsksForItsDefaults) {

@@ -7,14 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "core/base/text.h"
 #include "core/text/tokenizer.h"
 
 namespace redco {
-
-// Appends `text`, unless the list has it already or is full.
-inline void add_once(const std::string& text, std::vector<std::string>& list, size_t most = 64) {
-  if (list.size() < most && std::ranges::find(list, text) == list.end()) list.push_back(text);
-}
 
 struct Findings {
   std::vector<std::string> used_columns;  // as the files spell them

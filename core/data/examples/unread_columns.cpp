@@ -1,6 +1,6 @@
 #include "core/data/examples/unread_columns.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -32,6 +32,18 @@ void refuse_table_as_text(const TextFile& text, bool is_only_file, const IsHeade
   }
 }
 
+// The file's size stands for the range alone.
+NextRecord within_range(NextRecord next, const DataFile& file) {
+  return [next = std::move(next), &file, index = int64_t{0}]() mutable -> std::optional<DataRecord> {
+    while (index < file.first_record && next()) ++index;
+    std::optional<DataRecord> record = index++ < file.end_record ? next() : std::nullopt;
+    const double share =
+        static_cast<double>(index - file.first_record) / static_cast<double>(file.end_record - file.first_record);
+    if (record) record->end_offset_bytes = static_cast<int64_t>(share * static_cast<double>(file.size_bytes));
+    return record;
+  };
+}
+
 }  // namespace
 
 ChunkReader::ChunkReader(std::span<const DataFile> files, IsHeader is_header, TokenizerLoader& loader,
@@ -94,6 +106,7 @@ void ChunkReader::open_table(const DataFile& file, Findings& findings) {
     next_record_ = read_csv_records(*text_, file.format == Format::tsv ? '\t' : ',', file.as_is, is_header_,
                                     [&](const std::string& note) { findings.note(note); });
   }
+  if (file.end_record < INT64_MAX) next_record_ = within_range(std::move(next_record_), file);
 }
 
 std::optional<int64_t> ChunkReader::read_passage(const DataFile& file, Chunk& chunk) {
@@ -134,6 +147,28 @@ std::optional<int64_t> ChunkReader::read_records(Chunk& chunk) {
     failure_ = std::current_exception();
   }
   return chunk.records.back().end_offset_bytes;
+}
+
+DataFile file_of(const FileRange& range, const std::optional<std::string>& encoding) {
+  DataFile file = (is_named_like_image(range.path) ? find_image_files : find_data_files)({&range.path, 1}, ignore_note,
+                                                                                         encoding)[0];
+  if (file.format == Format::text) file.format = Format::lines;
+  file.as_is = true;
+  file.first_record = range.first;
+  file.end_record = range.end;
+  if (range.end < INT64_MAX)
+    file.size_bytes = 1 + static_cast<int64_t>(__int128{file.size_bytes} * (range.end - range.first) / range.count);
+  return file;
+}
+
+int64_t count_records(const DataFile& file) {
+  if (file.format == Format::parquet) return count_parquet_records(file.path);
+  TokenizerLoader no_tokenizer({});
+  ChunkReader reader(
+      {&file, 1}, [](std::span<const std::string> /*names*/) { return false; }, no_tokenizer, std::nullopt);
+  int64_t count = 0;
+  while (const std::optional<Chunk> chunk = reader.next()) count += std::ssize(chunk->records);
+  return count;
 }
 
 void visit_records(std::span<const DataFile> files, const IsHeader& is_header, Findings& findings,

@@ -58,6 +58,11 @@ class ChunkReader {
   std::exception_ptr failure_;  // thrown once the records before it have been handed out
 };
 
+// As the `datasets` package reads it: a table's first row is its header, and each line of a text is a record.
+DataFile file_of(const FileRange& range, const std::optional<std::string>& encoding);
+
+int64_t count_records(const DataFile& file);
+
 // Parses the records of files that are not plain text, in order, for as long as `visit` returns true.
 void visit_records(std::span<const DataFile> files, const IsHeader& is_header, Findings& findings,
                    const std::function<bool(const DataRecord& record)>& visit);

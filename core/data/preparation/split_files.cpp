@@ -144,6 +144,12 @@ std::vector<DataFile> find_files(std::span<const Path> paths, const DatasetOptio
   return all;
 }
 
+std::vector<DataFile> files_of(std::span<const FileRange> ranges, const DatasetOptions& options) {
+  std::vector<DataFile> files;
+  for (const FileRange& range : ranges) files.push_back(file_of(range, options.encoding));
+  return files;
+}
+
 // Of the images that the tables among `files` list.
 void visit_listed_images(std::vector<DataFile> files, const DatasetOptions& options, const TaskData& task,
                          const std::function<void(const Path& image, const FilePlace& place)>& visit) {
@@ -158,7 +164,7 @@ void visit_listed_images(std::vector<DataFile> files, const DatasetOptions& opti
 
 FileSet evaluated_files(const DatasetOptions& options, const TaskData* image_task) {
   FileSet evaluated;
-  if (options.eval_paths.empty() || options.as_is) return evaluated;
+  if (options.eval_paths.empty() || options.as_is || !options.eval_ranges.empty()) return evaluated;
   const std::vector<DataFile> files = find_held_out_files(options, image_task, ignore_note);
   for (const DataFile& file : files) evaluated.add(file.path);
   if (image_task != nullptr)
@@ -177,7 +183,9 @@ std::vector<DataFile> find_training_files(const DatasetOptions& options, const T
   };
   std::vector<DataFile> files;
   std::vector<Path> left_out;
-  for (DataFile& file : find_files(options.paths, options, image_task != nullptr, choose, notify)) {
+  for (DataFile& file : options.ranges.empty()
+                            ? find_files(options.paths, options, image_task != nullptr, choose, notify)
+                            : files_of(options.ranges, options)) {
     evaluated.has(file.path) ? left_out.push_back(file.path) : files.push_back(std::move(file));
   }
   if (files.empty()) {
@@ -200,6 +208,7 @@ std::vector<DataFile> find_held_out_files(const DatasetOptions& options, const T
   const auto choose = [&](const Path& folder, std::vector<DataFile>& files) {
     keep_held_out_split(folder, files, notify);
   };
+  if (!options.eval_ranges.empty()) return files_of(options.eval_ranges, options);
   return find_files(options.eval_paths, options, image_task != nullptr, choose, notify);
 }
 

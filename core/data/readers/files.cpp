@@ -312,8 +312,10 @@ uint64_t fingerprint(std::span<const DataFile> files) {
     }
     const File opened(file.path, File::Mode::read);
     const int64_t size = opened.size_bytes();
-    hash = hash_bytes(fmt::format("{} {} {}", size, is_small ? 0 : file_stamp(file.path), name), hash);
-    for (int64_t offset = 0; is_small && offset < size; offset += kMiB) {
+    hash = hash_bytes(
+        fmt::format("{} {} {}", size, is_small && size <= kMostHashedBytes ? 0 : file_stamp(file.path), name), hash);
+    hash = hash_bytes(fmt::format("{} {} {}", file.first_record, file.end_record, file.as_is), hash);
+    for (int64_t offset = 0; is_small && size <= kMostHashedBytes && offset < size; offset += kMiB) {
       block.resize(std::min(kMiB, size - offset));
       opened.read_at(offset, block.data(), std::ssize(block));
       hash = hash_bytes(block, hash);

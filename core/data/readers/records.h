@@ -35,6 +35,7 @@ NextRecord read_csv_records(TextFile& file, char usual_delimiter, bool as_is, co
                             const Notify& notify);
 
 NextRecord read_parquet_records(const Path& path);
+int64_t count_parquet_records(const Path& path);
 
 // Each line is a `text`. Blank lines at the end of the file are not records.
 NextRecord read_line_records(TextFile& file);

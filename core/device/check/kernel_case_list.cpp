@@ -1,6 +1,6 @@
 #include "core/device/check/kernel_case_list.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cmath>

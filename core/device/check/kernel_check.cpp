@@ -1,6 +1,6 @@
 #include "core/device/check/kernel_check.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "core/ir/ops/sources.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/ir/graph.h"
 

@@ -1,6 +1,6 @@
 #include "core/ir/ops/fused/update.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 
