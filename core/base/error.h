@@ -29,28 +29,38 @@ inline void ignore_note(const std::string& /*message*/) {}
 [[noreturn]] void throw_error(ErrorKind kind, fmt::string_view format, fmt::format_args args);
 [[noreturn]] void throw_internal_error(fmt::string_view format, fmt::format_args args);
 
+// fmt 9 has only the conversion, which fmt 12 deprecates.
+template <typename Format>
+fmt::string_view format_text(const Format& format) {
+  if constexpr (requires { format.get(); }) {
+    return format.get();
+  } else {
+    return format;
+  }
+}
+
 // A mistake in the command line, the spec, the model or the data.
 template <typename... Args>
 [[noreturn]] void fail_input(fmt::format_string<Args...> format, Args&&... args) {
-  throw_error(ErrorKind::bad_input, format, fmt::make_format_args(args...));
+  throw_error(ErrorKind::bad_input, format_text(format), fmt::make_format_args(args...));
 }
 
 // A failure of the machine, the network or a library.
 template <typename... Args>
 [[noreturn]] void fail_run(fmt::format_string<Args...> format, Args&&... args) {
-  throw_error(ErrorKind::run_failed, format, fmt::make_format_args(args...));
+  throw_error(ErrorKind::run_failed, format_text(format), fmt::make_format_args(args...));
 }
 
 // A bug in redco.
 template <typename... Args>
 [[noreturn]] void fail_internal(fmt::format_string<Args...> format, Args&&... args) {
-  throw_internal_error(format, fmt::make_format_args(args...));
+  throw_internal_error(format_text(format), fmt::make_format_args(args...));
 }
 
 // An invariant, checked in every build.
 template <typename... Args>
 void ensure(bool holds, fmt::format_string<Args...> format, Args&&... args) {
-  if (!holds) throw_internal_error(format, fmt::make_format_args(args...));
+  if (!holds) throw_internal_error(format_text(format), fmt::make_format_args(args...));
 }
 
 }  // namespace redco

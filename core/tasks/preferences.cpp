@@ -30,8 +30,9 @@ bool are_same(const Datum& a, const Datum& b) {
   return std::visit(is_same_as_b, a.value);
 }
 
-// A cell of a spreadsheet holds a chat as JSON.
+// An answer may be one message, and a cell of a spreadsheet holds a chat as JSON.
 Datum::Member with_chat_parsed(const Datum::Member& column, const FilePlace& place) {
+  if (column.datum.as<Datum::Map>() != nullptr) return {column.name, {Datum::List{column.datum}}};
   const auto* cell = column.datum.as<std::string>();
   if (cell == nullptr || !cell->starts_with("[{") || cell->find("\"role\"") == std::string::npos) return column;
   return {column.name, {list_in(column, place, "a list of messages")}};
@@ -82,6 +83,13 @@ std::array<Example, 2> encode_texts(const MatchedRecord& record, ExampleEncoder&
   if (prompt.datum.is_null() && answers[0].datum.as<Datum::List>() != nullptr)
     fail_at(record.place,
             "the two chats do not open with the same message, and the record has no 'prompt'; give it one");
+  for (const char* name : {"system", "tools", "history"}) {
+    if (const Datum::Member* part = record.find(name);
+        prompt.datum.is_null() && part != nullptr && !is_void(part->datum))
+      fail_at(
+          record.place,
+          fmt::format("'{}' needs a prompt, and the record has none; name its column in dataset.columns", part->name));
+  }
   if (prompt.datum.is_null()) return encode_whole_texts(answers, record.place, encoder);
 
   const auto encode = [&](const Datum::Member& answer) {
@@ -107,10 +115,12 @@ Columns preference_columns(Evidence evidence) {
     return with_chat_columns(
         {Form::other, std::move(prompt), {"chosen", "rejected"}, {"system", "tools"}, {}, evidence});
   };
-  return {.forms = {form({"prompt"}), form({spelling_of("prompt", "question")}),
-                    form({spelling_of("prompt", "conversations")}), form({})},
-          .wanted = "'chosen' and 'rejected'",
-          .usual = "'prompt', 'chosen' and 'rejected'"};
+  Columns all{
+      .forms = {form({"prompt"})}, .wanted = "'chosen' and 'rejected'", .usual = "'prompt', 'chosen' and 'rejected'"};
+  for (const char* name : {"question", "query", "instruction", "input", "conversations", "conversation"})
+    all.forms.push_back(form({spelling_of("prompt", name)}));
+  all.forms.push_back(form({}));
+  return all;
 }
 
 Example encode_pair(const MatchedRecord& record, ExampleEncoder& encoder) {

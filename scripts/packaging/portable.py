@@ -99,7 +99,7 @@ def main() -> None:
             tree.aim_at_libraries(own)
         tree.add_mpi()
         cache = options.tools.parent
-        tree.add_licences([*cache.glob("arrow/*.dist-info"), *cache.glob("onednn/*.dist-info"), *cache.glob("nvidia/*frontend*")])
+        tree.add_licences([*cache.glob("arrow/*.dist-info"), *cache.glob("onednn/**/*.dist-info"), *cache.glob("nvidia/*frontend*")])
         print(options.output / write_wheel(tree.root, PLATFORM, options.output))
         archive = options.output / f"redco-{VERSION}-linux-x86_64.tar.gz"
         with tarfile.open(archive, "w:gz", compresslevel=6) as packed:

@@ -170,9 +170,29 @@ def test_published_sets_with_more_columns_give_the_same_rows(build, tmp_path, to
         {"system": "Add.", "question": p["prompt"], "chosen": p["chosen"], "rejected": p["rejected"]} for p in PAIRS
     ]
     write_records(tmp_path / "orca.jsonl", orca)
-    rows = [redco.output("data", "job.yaml", f"dataset={name}.jsonl", "--json") for name in ["pairs", "ultra", "orca"]]
+    write_records(tmp_path / "input.jsonl", [{k.replace("question", "input"): v for k, v in r.items()} for r in orca])
+    chats = [as_chats(pair, True) for pair in PAIRS]
+    singles = [{"conversation": c["prompt"], "chosen": c["chosen"][0], "rejected": c["rejected"][0]} for c in chats]
+    write_records(tmp_path / "singles.jsonl", singles)
+    names = ["pairs", "ultra", "orca", "input", "singles"]
+    rows = [redco.output("data", "job.yaml", f"dataset={name}.jsonl", "--json") for name in names]
     assert rows[0].count("\n") == len(PAIRS)
-    assert rows[1:] == [rows[0]] * 2
+    assert rows[1:] == [rows[0]] * 4
+
+
+@pytest.mark.parametrize("task", ["dpo", "reward"])
+@pytest.mark.parametrize(
+    ("columns", "words"),
+    [
+        ({"instruction": "Add.", "input": "1, 2"}, "'input' is part of the prompt"),
+        ({"messages": [{"role": "user", "content": "Add."}]}, "'messages' is part of the prompt"),
+        ({"system": "Add."}, "'system' needs a prompt"),
+    ],
+)
+def test_no_part_of_a_prompt_is_passed_over(build, tmp_path, tokenizer, task, columns, words):
+    records = [columns | {"chosen": "3", "rejected": "4"}] * 4
+    redco = Case(build, tmp_path, tokenizer, records=records, template=TEMPLATE).redco
+    assert words in redco.refusal("data", "job.yaml", f"task={task}")
 
 
 def test_max_length_bounds_each_text(build, tmp_path, tokenizer):

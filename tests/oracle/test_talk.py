@@ -19,7 +19,7 @@ NEW_TOKENS = 6
 def redco(build, tmp_path) -> Redco:
     (tmp_path / "chat.jinja").write_text(TEMPLATE)
     redco = Redco(build, tmp_path)
-    redco.write_job(model="model", generation={"max_new_tokens": NEW_TOKENS}, max_length=64)
+    redco.write_job(model="model", generation={"max_new_tokens": NEW_TOKENS})
     return redco
 
 
@@ -42,7 +42,7 @@ def generate(model, text: str) -> list[str]:
 
 @pytest.mark.parametrize("plan", [pins(), pins(tensor=2), pins(pipeline=2)], ids=["one", "tensor", "pipeline"])
 def test_each_answer_follows_the_talk_so_far(redco, plan):
-    model, messages = save_model(redco.folder / "model"), []
+    model, messages = save_model(redco.folder / "model", seed=1), []
     for line in LINES:
         messages.append({"role": "user", "content": line})
         options = {"chat_template": TEMPLATE, "add_generation_prompt": True, "tokenize": False}
@@ -69,7 +69,7 @@ def test_an_answer_comes_before_the_input_ends(redco):
 
 
 def test_a_long_talk_forgets_its_start_and_a_bad_line_is_named(redco):
-    save_model(redco.folder / "model")
+    save_model(redco.folder / "model", max_position_embeddings=64)
     done = talk(redco, b"red blue\n" * 30, "chat_template=chat.jinja")
     assert (done.returncode, done.stdout.count(b"\n")) == (0, 30)
     assert b"its start is forgotten" in done.stderr

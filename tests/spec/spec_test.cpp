@@ -299,7 +299,7 @@ TEST_F(Spec, RefusesUnknownAndRepeatedKeys) {
       {"dataset:\n  seed: 1", "did you mean 'seed'?"},
       {"dataset: {path: a, columns: {body: text}}", "our name goes on the left"},
       {"dataset: {path: a, columns: {txet: body}}", "did you mean 'text'?"},
-      {"dataset: {split: train}", "dataset has path, columns, ignore_columns"},
+      {"dataset: {subset: main}", "dataset has path, name, split"},
       {"zzzzzz: 1", "docs/spec.md"},
       {"seed: 1\nseed: 2", "job.yaml:3: repeated key 'seed' (first at job.yaml:2)"},
       {"parallel: {data: 1}\nparallel.data: 2", "job.yaml:3: 'parallel.data' repeats"},

@@ -186,6 +186,15 @@ Objection about_context(const std::string& name, const MatchedRecord& matched, c
   return std::nullopt;
 }
 
+// Beside a pair of answers.
+Objection about_question(const std::string& name) {
+  if (!is_among(name, {"prompt", "question", "query", "instruction", "input", "context", "messages", "conversation",
+                       "conversations", "chat_history", "system_prompt", "system_message", "image", "images"}))
+    return std::nullopt;
+  return "is part of the prompt, and the model would not see it. Join it to the prompt, or name it as that in "
+         "dataset.columns";
+}
+
 Objection objection_to(const Datum::Member& column, const MatchedRecord& matched, const ColumnUse& use) {
   if (use.has_reward) return std::nullopt;
   const std::string name = plain_name(column.name);
@@ -194,9 +203,10 @@ Objection objection_to(const Datum::Member& column, const MatchedRecord& matched
   if (!objection && is_example && use.generates) objection = about_verdict(name, column.datum, matched, use);
   // Text beside ids is what they were made from, and the rest is about forms that have a text or a question.
   const bool has_text = matched.form != Form::token_ids && matched.form != Form::image && matched.form != Form::other;
-  if (objection || !has_text) return objection;
-  objection = about_context(name, matched, use);
-  if (!objection && is_example && use.generates) objection = about_answer(name, column.name, matched, use);
+  const bool is_pair = matched.declared->has("chosen");
+  if (objection || (!has_text && !is_pair)) return objection;
+  objection = is_pair ? about_question(name) : about_context(name, matched, use);
+  if (!objection && !is_pair && is_example && use.generates) objection = about_answer(name, column.name, matched, use);
   return objection && is_repeated_in(matched, column.datum) ? std::nullopt : objection;
 }
 
