@@ -1,4 +1,4 @@
-"""Measures overlap on CPU ranks, and exits with 1 if a figure misses its target. docs/overlap.md gives the method.
+"""Measures overlap on CPU ranks, and exits with 1 if a figure misses its target. docs/performance.md gives the method.
 
 It needs root, for network namespaces of its own.
 """

@@ -1,4 +1,6 @@
-// Simulates Llama 3.1 8B with overlap's three levels switched on one after another. docs/overlap.md gives the method.
+// Simulates Llama 3.1 8B with overlap's three levels switched on one after another.
+// "Off" is the plan with no overlap, lanes, slack or two levels. The last column compares it with the best plan under
+// the same pins that has no overlap, which may put the spare memory to other uses.
 #include <fmt/format.h>
 
 #include "core/plan/planner.h"

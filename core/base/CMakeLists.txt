@@ -6,6 +6,8 @@ if(archive_alone)
   list(FILTER archive_STATIC_LIBRARIES INCLUDE REGEX "^(nettle|crypto|lzma|zstd|bz2|z|iconv)$")
   set_property(TARGET PkgConfig::archive PROPERTY INTERFACE_LINK_LIBRARIES ${archive_alone} ${archive_STATIC_LIBRARIES})
 endif()
+# conda-forge's iconv.h hides the C library's.
+find_library(gnu_iconv iconv)
 redco_library(base ALONE "json|release" USES fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-              PRIVATE PkgConfig::xxhash PkgConfig::archive)
+              PRIVATE PkgConfig::xxhash PkgConfig::archive $<$<BOOL:${gnu_iconv}>:${gnu_iconv}>)
 set_property(SOURCE release.cpp PROPERTY COMPILE_DEFINITIONS REDCO_VERSION="${PROJECT_VERSION}")

@@ -56,8 +56,9 @@ bool is_unfinished_run_file(const Path& name) {
 }
 
 bool is_mount_point(const Path& path) {
+  constexpr uint64_t kMountRoot = 0x2000;  // STATX_ATTR_MOUNT_ROOT, which the headers of glibc 2.28 lack
   struct statx status {};
-  return ::statx(AT_FDCWD, path.c_str(), 0, 0, &status) == 0 && (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+  return ::statx(AT_FDCWD, path.c_str(), 0, 0, &status) == 0 && (status.stx_attributes & kMountRoot) != 0;
 }
 
 void remove_file(const Path& path) {

@@ -1,7 +1,7 @@
 """Prices published GPU training runs with their layouts pinned, fits a few constants, and reports the errors.
 
 It exits with 1 if the median error is 15% or more, or if the layout ranked first in a sweep loses over 3% on average.
-docs/planner.md gives the method and the file's columns.
+docs/performance.md gives the method.
 """
 
 import argparse

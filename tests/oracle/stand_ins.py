@@ -24,6 +24,7 @@ TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
 TEMPLATE += "{% if add_generation_prompt %}assistant: {% endif %}"
 CHAT = {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]}
 TABLE = "question,answer,text,category\n" + "".join(f"{n} + 1?,{n + 1},{n} is,{n % 2}\n" for n in range(4))
+HUB_DATA = {"HuggingFaceH4/no_robots": "jsonl", "openai/gsm8k": "csv"}
 OWN_CONTENTS = {
     "pairs.jsonl": (json.dumps({"prompt": "Hi", "chosen": "Hello", "rejected": "No"}) + "\n") * 40,
     "ratings.csv": "text,rating\n" + "Good,4.5\nBad,1\n" * 10,
@@ -51,13 +52,18 @@ def train_models(build: Path, folder: Path) -> None:
 
 def add_stand_ins(text: str, models: Path, folder: Path) -> None:
     """For all that `text` names. A folder wins over the hub's model of its name."""
-    for name in set(re.findall(r"\bmodel(?:: |=)([\w-]+/[\w.-]+)", text)):
+    for name in set(re.findall(r"\b(?:model|teacher)(?:: |=)([\w-]+/[\w.-]+)", text)):
         family = next((family for family in ["gpt2", "bert", "vit", "a400m"] if family in name), "llama")
         shutil.copytree(models / family / "model", folder / name)
     contents = {"txt": "The same few words, again and again.\n" * 4, "csv": TABLE}
     contents["jsonl"] = (json.dumps(CHAT) + "\n") * 40
     for name, kind in re.findall(r"(?<![\w/])(\w+\.(txt|csv|jsonl))\b", text):
         (folder / name).write_text(OWN_CONTENTS.get(name, contents[kind]))
+    for name, kind in HUB_DATA.items():
+        (folder / name).mkdir(parents=True)
+        (folder / name / "README.md").write_text("---\nconfigs: [{config_name: main}]\n---\n")
+        for split in ["train", "test"]:
+            (folder / name / f"{split}.{kind}").write_text(contents[kind])
     for name in re.findall(r"\b\w+/\w+/\w+\.(?:png|jpg)\b", text):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(black_png())

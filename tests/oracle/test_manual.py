@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -142,6 +143,7 @@ def test_keys_exist(page, output_fields):
 
 @each_page
 def test_jobs_plan(page, redco, models):
+    shutil.copytree(models / "llama/model", redco.folder / "support-bot")  # the README exports it
     for job in page.blocks("yaml"):
         (redco.folder / "example.yaml").write_text(job)
         model = [] if re.search("^model:", job, re.MULTILINE) else [f"model={models}/llama/model"]
