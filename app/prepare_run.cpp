@@ -120,9 +120,12 @@ Plan fitting_plan(const LoadedJob& job, const Cluster& cluster, const std::optio
 }
 
 // A run with a checkpoint may have lost the model's files, and then keeps the digest that they had.
-RunInputs inputs_to_record(const LoadedJob& job, const std::optional<EarlierRun>& run) {
+RunInputs inputs_to_record(const LoadedJob& job, const std::optional<EarlierRun>& run, int64_t step) {
   RunInputs inputs = inputs_of(job);
   if (run && inputs.model_digest.empty()) inputs.model_digest = run->inputs.model_digest;
+  if (run)
+    inputs.held_out_after_step =
+        inputs.held_out_digest == run->inputs.held_out_digest ? run->inputs.held_out_after_step : step;
   return inputs;
 }
 
@@ -160,7 +163,7 @@ std::variant<PreparedRun, AlreadyFinished> prepare_run(JobSpec asked, const Star
   const int64_t snapshot_bytes = reserve_snapshot(plan, job);
   check_disk_room(job, start, plan.step_seconds, reporter.note);
 
-  const RunInputs inputs = inputs_to_record(job, run);
+  const RunInputs inputs = inputs_to_record(job, run, start.progress.step);
   if (lock && !run) origin = restart_folder(spec.output_dir, origin, options.job_file, reporter.note);
   if (!run) lock = claim_empty_folder(spec.output_dir, reporter.note);
   const JobPayload payload{job, rank_plan_of(job, plan, snapshot_bytes), lock->token(), origin};

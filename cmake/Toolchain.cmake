@@ -28,6 +28,8 @@ endif()
 if(REDCO_PORTABLE)
   # The runtime's names stay private, since the libraries that are loaded later bring the system's own.
   add_link_options(-static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL LINKER:--as-needed)
+  # Before glibc 2.34 threads need this flag, and a precompiled header serves only the flags that it was made with.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-pthread>)
 endif()
 
 find_program(REDCO_CCACHE ccache)
@@ -42,6 +44,10 @@ endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
 # g++ 12 reports overlaps and overflows inside std::string that are not there (GCC bug 105329).
 add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict;-Wno-stringop-overflow>")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  # Later ones suspect every reference that a temporary returns, and every std::variant that is moved.
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wno-dangling-reference;-Wno-maybe-uninitialized>")
+endif()
 # It takes the sources that a unit includes for headers, in which a type of an unnamed namespace would be a fault.
 add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>")
 # By default g++ collects its garbage once it has 256 MB, which most units pass. This lets it wait for 768 MB.

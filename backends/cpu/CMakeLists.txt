@@ -4,8 +4,11 @@ find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 
 # Highway includes each of the kernels' files again for every instruction set.
-redco_library(cpu OWN_FLAGS ALONE "kernels/.*" USES redco_device PRIVATE OpenMP::OpenMP_CXX hwy::hwy ${DNNL_LIBRARY})
+redco_library(cpu OWN_FLAGS ALONE "kernels/.*|highway_targets" USES redco_device PRIVATE OpenMP::OpenMP_CXX hwy::hwy ${DNNL_LIBRARY})
 target_include_directories(redco_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+if(REDCO_PORTABLE)
+  set_property(SOURCE highway_targets.cpp PROPERTY COMPILE_DEFINITIONS REDCO_PORTABLE)
+endif()
 
 # The kernels take vectors of a fixed size, with four floats or more: AVX-512, AVX2, and SSSE3 or NEON.
 target_compile_definitions(redco_cpu PRIVATE

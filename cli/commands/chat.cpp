@@ -28,11 +28,16 @@ void talk(Watchdog& watchdog, const LoadedJob& job, const RunForward& run) {
     if (number == 1 && line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
     if (line.ends_with('\r')) line.pop_back();
     if (trimmed(line).empty()) continue;
-    if (repair_utf8(line) != line)
-      fail_input("standard input:{}: this line is not UTF-8; convert it, as with iconv", number);
-    watchdog.enter(Watchdog::Stage::stepping, number);
-    conversation.answer(line, run, print_result);
-    print_result("\n");
+    try {
+      if (repair_utf8(line) != line)
+        fail_input("standard input:{}: this line is not UTF-8; convert it, as with iconv", number);
+      watchdog.enter(Watchdog::Stage::stepping, number);
+      conversation.answer(line, run, print_result);
+      print_result("\n");
+    } catch (const Error& error) {
+      if (!is_typed || error.kind() != ErrorKind::bad_input) throw;
+      print_error(error.what());
+    }
   }
 }
 

@@ -23,7 +23,7 @@ namespace redco {
 namespace {
 
 // Raise this whenever the same files and options come to give other rows.
-constexpr int kPreparationVersion = 7;
+constexpr int kPreparationVersion = 8;
 
 // Rows are sampled in runs, since each place in the index costs a read from the disk.
 constexpr int64_t kSampledRuns = 100;
@@ -46,7 +46,8 @@ Path cache_path(const DataSource& source) {
       key);
   if (!options.system.empty()) key = hash_bytes(options.system, key);
   for (const RewardSpec& reward : options.rewards)
-    key = hash_bytes(fmt::format("{} {} {}", reward.model.empty(), reward.match, reward.number), key);
+    key = hash_bytes(
+        fmt::format("{} {} {} {}", reward.model.empty(), reward.command.empty(), reward.match, reward.number), key);
   if (source.task->has_classes()) {
     key = hash_bytes(!source.classes ? "own" : source.classes->are_numbered() ? "numbered" : "named", key);
     for (const std::string& name : source.classes ? source.classes->names() : options.class_names) {
@@ -271,6 +272,39 @@ auto each_of(const Parts& parts, const Get& get) {
   return values;
 }
 
+// What one part holds out, another must not train. Two that read the same records with the same eval_fraction hold out
+// the same ones.
+void refuse_training_on_held_out(std::span<const DatasetOptions> parts) {
+  struct Use {
+    const DatasetOptions* part;
+    int64_t first, end;
+    double held_out_share;
+  };
+  std::map<Path, std::vector<Use>> uses;
+  const auto add = [&](const DatasetOptions& part, const DataSource& source, double held_out_share) {
+    for (const DataFile& file : source.files) {
+      std::vector<Use>& others = uses[std::filesystem::weakly_canonical(file.path)];
+      for (const Use& other : others) {
+        const bool is_same_range = other.first == file.first_record && other.end == file.end_record;
+        const bool is_alike =
+            other.held_out_share == held_out_share && (is_same_range || held_out_share == 0 || held_out_share == 1);
+        if (other.part == &part || is_alike || other.first >= file.end_record || file.first_record >= other.end)
+          continue;
+        fail_input(
+            "{}: one entry of dataset.mix holds out records of this that another trains; part them, as with split",
+            file.path.string());
+      }
+      others.push_back({&part, file.first_record, file.end_record, held_out_share});
+    }
+  };
+  for (const DatasetOptions& part : parts) {
+    if (part.as_is) continue;
+    const DataSource training = open_training_source(part, ignore_note);
+    add(part, training, part.eval_fraction);
+    if (!part.eval_paths.empty()) add(part, open_held_out_source(training, ignore_note), 1);
+  }
+}
+
 DatasetSurvey mixed_survey(const DatasetOptions& options, const std::vector<DatasetSurvey>& parts,
                            const Notify& notify) {
   const std::vector<DatasetSummary> summaries = each_of(parts, &DatasetSurvey::summary);
@@ -385,6 +419,7 @@ RowSource Dataset::row_source() const {
 
 Dataset prepare_dataset(const DatasetOptions& options, const Notify& notify) {
   if (!options.mix.empty()) {
+    refuse_training_on_held_out(options.mix);
     const std::vector<Dataset> parts = each_of(options.mix, [&](DatasetOptions part) {
       part.progress = options.progress;
       return prepare_dataset(part, notify);
@@ -434,6 +469,7 @@ uint64_t format_1_digest_of(const Dataset& dataset, Part part) {
 DatasetSurvey survey_dataset(const DatasetOptions& options, const Notify& notify, int64_t sample_bytes,
                              LongestExample longest) {
   if (!options.mix.empty()) {
+    refuse_training_on_held_out(options.mix);
     const auto survey_part = [&](const DatasetOptions& part) {
       return survey_dataset(part, notify, sample_bytes, longest);
     };

@@ -15,7 +15,9 @@ namespace redco {
 struct RunInputs {
   std::string data_digest;
   std::string held_out_digest;
-  std::string model_digest;  // of a model that is a folder
+  std::string model_digest;         // of a model that is a folder
+  std::string guides_digest;        // of such a teacher, or such reward models
+  int64_t held_out_after_step = 0;  // evaluations up to this step were on other data
 };
 
 // What a folder says of the run in it.

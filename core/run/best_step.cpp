@@ -60,7 +60,8 @@ bool has_stalled(const JobSpec& spec) {
   if (!spec.early_stopping_patience) return false;
   std::optional<double> best;
   int64_t misses = 0;
-  for (const double value : logged_evaluations(spec.output_dir, spec.watched_measure())) {
+  const int64_t after_step = read_earlier_run(spec.output_dir).inputs.held_out_after_step;
+  for (const double value : logged_evaluations(spec.output_dir, spec.watched_measure(), after_step)) {
     const bool is_best = std::isfinite(value) && (!best || spec.is_better(value, *best));
     if (is_best) best = value;
     misses = is_best ? 0 : misses + 1;

@@ -77,13 +77,13 @@ bool holds_evaluation(const Path& folder, int64_t step) {
   return false;
 }
 
-std::vector<double> logged_evaluations(const Path& folder, std::string_view measure) {
+std::vector<double> logged_evaluations(const Path& folder, std::string_view measure, int64_t after_step) {
   const std::string opening = fmt::format(R"(, "{}": )", measure);
   std::vector<double> values;
   std::ifstream lines(folder / kMetricsName);
   for (std::string line; std::getline(lines, line);) {
     const size_t at = line.find(opening);
-    if (at == kNowhere || std::strtoll(&line[kLineStart.size()], nullptr, 10) == 0) continue;
+    if (at == kNowhere || std::strtoll(&line[kLineStart.size()], nullptr, 10) <= after_step) continue;
     const char* number = &line[at + opening.size()];
     values.push_back(*number == 'n' ? NAN : std::strtod(number, nullptr));
   }

@@ -31,8 +31,8 @@ std::string to_json(const Measures& measures);
 // Whether the log in a run's folder has this step's evaluation.
 bool holds_evaluation(const Path& folder, int64_t step);
 
-// A measure's values in the evaluations that followed a step. One that was not finite is a NaN.
-std::vector<double> logged_evaluations(const Path& folder, std::string_view measure);
+// A measure's values in the evaluations that followed a step later than `after_step`. One that was not finite is a NaN.
+std::vector<double> logged_evaluations(const Path& folder, std::string_view measure, int64_t after_step);
 
 class MetricsLog {
  public:

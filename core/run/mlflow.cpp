@@ -39,6 +39,7 @@ class MlflowRun {
 
   void catch_up() {
     if (id_.empty()) create();
+    if (lacks_parameters_) send_parameters();
     if (!is_running_) set_status("RUNNING");
     is_running_ = true;
     while (send_some_lines()) {
@@ -87,19 +88,27 @@ class MlflowRun {
   }
 
   void create() {
-    constexpr size_t kMostValueBytes = 6000;
     const Json run{{"experiment_id", experiment_id()},
                    {"run_name", spec_.output_dir.filename().string()},
                    {"start_time", milliseconds_now()}};
     id_ = call("runs/create", run).at("run").at("info").at("run_id");
-    remember();
+    lacks_parameters_ = true;
+  }
+
+  // A command may hold a secret, and so stays here.
+  void send_parameters() {
+    constexpr size_t kMostValueBytes = 6000;
+    JobSpec shown = spec_;
+    for (RewardSpec& reward : shown.rollouts.rewards) reward.command.clear();
     Json parameters = Json::array();
     for (const SpecKey& key : spec_keys()) {
-      const std::string value = key.write(spec_);
+      const std::string value = key.write(shown);
       if (!value.empty() && key.alias_of.empty() && value.size() <= kMostValueBytes)
         parameters.push_back({{"key", key.name}, {"value", value}});
     }
     call("runs/log-batch", {{"run_id", id_}, {"params", parameters}});
+    lacks_parameters_ = false;
+    remember();
   }
 
   // A resumed run writes its last lines again, so it is their count that is kept.
@@ -140,6 +149,7 @@ class MlflowRun {
   HttpClient http_;
   std::string server_ = digest_text(hash_bytes(tracking_address()));  // the address may hold a password
   std::string id_;
+  bool lacks_parameters_ = false;
   bool is_running_ = false;
   int64_t sent_lines_ = 0;
   int64_t read_lines_ = 0;

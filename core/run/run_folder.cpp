@@ -116,7 +116,8 @@ EarlierRun read_earlier_run(const Path& folder) {
                  .plan_json = read_if_there(folder / kPlanName),
                  .format = format,
                  .inputs = {comment_in(spec_yaml, "data_digest"), comment_in(spec_yaml, "held_out_digest"),
-                            comment_in(spec_yaml, "model_digest")}};
+                            comment_in(spec_yaml, "model_digest"), comment_in(spec_yaml, "guides_digest"),
+                            std::atoll(comment_in(spec_yaml, "held_out_after_step").c_str())}};
   const std::string origin = read_if_there(folder / kOriginName);
   run.origin = origin.substr(0, origin.rfind('\n'));
   if (holds_anything(folder / kSummaryName) && holds_anything(folder / kModelFolderName)) {
@@ -151,8 +152,10 @@ void begin_run(const JobSpec& spec, const RunInputs& inputs, std::string_view pl
   const Path& folder = spec.output_dir;
   origin.empty() ? remove_file(folder / kOriginName) : write_file(folder / kOriginName, origin.string() + "\n");
   write_file(folder / kSpecName,
-             fmt::format("# run_format: {}\n# data_digest: {}\n# held_out_digest: {}\n# model_digest: {}\n{}",
-                         kRunFormat, inputs.data_digest, inputs.held_out_digest, inputs.model_digest, to_yaml(spec)));
+             fmt::format("# run_format: {}\n# data_digest: {}\n# held_out_digest: {}\n# model_digest: {}\n"
+                         "# guides_digest: {}\n# held_out_after_step: {}\n{}",
+                         kRunFormat, inputs.data_digest, inputs.held_out_digest, inputs.model_digest,
+                         inputs.guides_digest, inputs.held_out_after_step, to_yaml(spec)));
   write_file(folder / kPlanName, plan_json);
   remove_file(folder / kSummaryName);
 }

@@ -63,11 +63,38 @@ void follow_model(EarlierRun& earlier, const JobSpec& spec) {
   }
 }
 
+std::vector<std::string*> guide_paths(JobSpec& spec) {
+  std::vector<std::string*> paths{&spec.teacher.path};
+  for (RewardSpec& reward : spec.rollouts.rewards) paths.push_back(&reward.model);
+  return paths;
+}
+
+std::string guides_digest(JobSpec spec) {
+  std::string digest;
+  for (const std::string* path : guide_paths(spec)) digest += model_digest({.path = *path});
+  return digest;
+}
+
+void follow_guides(EarlierRun& earlier, JobSpec spec) {
+  const std::string digest = guides_digest(spec);
+  if (digest.empty()) return;
+  if (digest != earlier.inputs.guides_digest && !earlier.inputs.guides_digest.empty()) {
+    const char* key = spec.teacher.path.empty() ? "reward" : "teacher";
+    fail_input("{}the run in {} learned from another model than this {} now is. {}", spec.at(key),
+               spec.output_dir.string(), key, kWaysOn);
+  }
+  const std::vector<std::string*> before = guide_paths(earlier.spec);
+  const std::vector<std::string*> now = guide_paths(spec);
+  for (size_t index = 0; index < std::min(before.size(), now.size()); ++index) {
+    if (Path(*before[index]).is_absolute() && Path(*now[index]).is_absolute()) *before[index] = *now[index];
+  }
+}
+
 }  // namespace
 
 RunInputs inputs_of(const LoadedJob& job) {
   const auto digest = [&](Part part) { return job.dataset ? digest_text(digest_of(*job.dataset, part)) : ""; };
-  return {digest(Part::training), digest(Part::held_out), model_digest(job.spec.model)};
+  return {digest(Part::training), digest(Part::held_out), model_digest(job.spec.model), guides_digest(job.spec)};
 }
 
 std::string describe_lost_source(const Path& checkpoint, const ModelSpec& model) {
@@ -88,14 +115,10 @@ void follow_moves(EarlierRun& earlier, const JobSpec& spec) {
   then.dataset.paths = spec.dataset.paths;
   then.dataset.eval_paths = spec.dataset.eval_paths;
   then.dataset.mix = spec.dataset.mix;  // the digest of its rows tells of any other change
-  const auto follow = [&](std::string& before, const std::string& now) {
-    if (Path(before).is_absolute() && moved_along(before, then, spec) == now) before = now;
-  };
-  follow(then.teacher.path, spec.teacher.path);
+  follow_guides(earlier, spec);
   for (size_t index = 0; index < std::min(then.rollouts.rewards.size(), spec.rollouts.rewards.size()); ++index) {
     RewardSpec& before = then.rollouts.rewards[index];
     const RewardSpec& now = spec.rollouts.rewards[index];
-    follow(before.model, now.model);
     before.folder = now.folder;
     before.timeout_seconds = now.timeout_seconds;
   }

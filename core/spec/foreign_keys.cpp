@@ -31,7 +31,8 @@ constexpr auto kForeignKeys = std::to_array<ForeignKey>({
     {"teacher_model_name_or_path kd_teacher_model", "teacher.path", ""},
 
     {"datasets pretraining_dataset", "dataset", ", or dataset.mix for several", by_rule},
-    {"dataset_name dataset_path dataset_dir train_file train_dataset data data_path data_files", "dataset.path", ""},
+    {"dataset_name dataset_path train_file train_dataset data data_path data_files", "dataset.path", ""},
+    {"dataset_dir", "dataset.path", ", which names the files with their folder", lose},
     {"dataset_config dataset_config_name", "dataset.name", ""},
     {"dataset_train_split", "dataset.split", ""},
     {"dataset_test_split", "dataset.eval_split", ""},

@@ -195,7 +195,7 @@ std::vector<SpecKey> make_keys() {
           "assistant",
           "The turns of a chat that are trained; all takes in prompts too", kDataset, &DatasetSpec::train_on),
       key("dataset.eval_path", form::Paths{}, "none",
-          "Data to evaluate on, in the forms of dataset.path", kDataset, &DatasetSpec::eval_paths),
+          "Files to evaluate on, named as in dataset.path; for a split of a data set, see eval_split", kDataset, &DatasetSpec::eval_paths),
       key("dataset.eval_fraction", Number{Range::below_one}, "none",
           "The share of the records that is held out to evaluate on", kDataset, &DatasetSpec::eval_fraction),
       key("dataset.eval_split", form::Text{}, "none",

@@ -52,6 +52,9 @@ void read_mix(const Setting& setting, JobSpec& spec) {
     if (mix.back().weight.has_value() != mix[0].weight.has_value())
       fail_input("{}: give each entry of dataset.mix a weight, or give none", item.where);
   }
+  // Prediction and chat go by the job's own.
+  if (std::ranges::count(mix, mix[0].system, &DatasetSpec::system) == std::ssize(mix))
+    spec.dataset.system = mix[0].system;
   spec.dataset.mix = std::move(mix);
 }
 

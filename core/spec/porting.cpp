@@ -56,16 +56,33 @@ std::string_view model_with_template(std::string_view name) {
   return found == std::end(kModels) ? "" : found->second;
 }
 
+// Whether axolotl's names for a message's members and roles are those that need no telling.
+bool has_usual_names(const YamlNode& names) {
+  if (names.kind == Kind::map) return std::ranges::all_of(names.children, has_usual_names);
+  const auto is_usual = [&](const YamlNode& theirs) {
+    return names.key.ends_with(theirs.text) ||
+           is_any_of(names.key.substr(names.key.rfind('_') + 1) + " " + theirs.text,
+                     {"role from", "content value", "user human", "assistant gpt", "assistant model"});
+  };
+  return names.kind == Kind::list ? std::ranges::all_of(names.children, is_usual) : is_usual(names);
+}
+
 class Porter {
  public:
   explicit Porter(const YamlNode& root) {
     for (const YamlNode& member : root.children) add(member);
     for (const YamlNode& member : ruled_) follow_rule(member);
+    adopt_their_defaults(root);
     settle_batch();
     settle_lora();
     settle_schedule();
     settle_evaluation();
-    if (is_any_of(value_of("task"), {"dpo", "reward", "grpo"})) keys_.erase("dataset.packing");
+    if (is_any_of(value_of("task"), {"dpo", "reward", "grpo"})) {
+      for (const char* key : {"dataset.packing", "dataset.train_on"}) keys_.erase(key);
+    }
+    if (keys_.contains("dataset.mix") && keys_.erase("dataset.split") > 0)
+      remarks_.emplace_back(
+          "The limit on the samples is left out; give each entry of dataset.mix a split, such as train[:1000]");
   }
 
   std::string text() const {
@@ -81,6 +98,7 @@ class Porter {
     }
     lines += "\n";
     for (const std::string& remark : remarks_) lines += "\n  " + remark;
+    lines += "\n  A key that is not above has redco's default, which may not be theirs.";
     if (!dropped_.empty()) lines += "\n  These are off, or redco sees to them by itself: " + join(dropped_, ", ");
     return lines;
   }
@@ -136,6 +154,8 @@ class Porter {
     try {
       JobSpec unused;
       if (value.text != key->default_text) key->read({name, value, "."}, unused);
+      if (keys_.contains(name) && keys_[name] != as_yaml(value))
+        remark(value, fmt::format("this replaces {}: {}", name, keys_[name]));
       keys_[name] = as_yaml(value);
     } catch (const Error& error) {
       remarks_.push_back(fmt::format("{}; it is left out", error.what()));
@@ -158,13 +178,15 @@ class Porter {
     if (ours == "dataset.train_on" && key.ends_with("only_loss") != is_on(member))
       keys_["dataset.train_on"] = key == "mask_history" ? "last_assistant" : "all";
     if (!is_on(member)) return dropped_.push_back(key);
+    if (key == "quantization_bit" && number != 4)
+      return remark(member, "left out; only model.quantize: nf4 is supported");
     if (ours == "model.quantize" || member.text == "qlora") keys_["model.quantize"] = "nf4";
     if (ours == "model.path") keys_["model.path"] = as_yaml(member);
     if (ours == "chat_template") port_template(member);
     if (ours == "eos_token") port_special_tokens(member);
     if (ours == "dataset") port_datasets(member);
     if (ours == "dataset.eval_path") remark(member, "left out; name it in dataset.eval_path or dataset.eval_split");
-    if (ours == "dataset.split") keys_["dataset.split"] = yaml_string(fmt::format("train[:{}]", member.text));
+    if (ours == "dataset.split") port_sample_limit(member);
     if (ours == "dataset.columns") keys_["dataset.columns"] = fmt::format("{{text: {}}}", yaml_string(member.text));
     if (ours == "dataset.packing") keys_["dataset.packing"] = "true";
     if (ours == "dataset.eval_fraction")
@@ -190,10 +212,18 @@ class Porter {
     }
   }
 
+  void port_sample_limit(const YamlNode& member) {
+    const std::string key = "dataset.split";
+    const std::string split = keys_.contains(key) ? parse_yaml_value(key, value_of(key)).text : "train";
+    if (split.find('[') != std::string::npos) return remark(member, "left out; narrow dataset.split instead");
+    keys_[key] = yaml_string(fmt::format("{}[:{}]", split, member.text));
+  }
+
   void port_special_tokens(const YamlNode& member) {
     for (const YamlNode& token : member.children) {
       if (token.key == "eos_token") keys_["eos_token"] = yaml_string(token.text);
       if (token.key == "additional_special_tokens") keys_["added_tokens"] = as_yaml(token);
+      if (token.key == "bos_token") remark(token, "left out, so the tokenizer's own is used");
     }
   }
 
@@ -238,8 +268,9 @@ class Porter {
         for (const YamlNode& inner : member.children)
           inner.key.starts_with("field") ? add_column(inner)
                                          : remark(inner, "left out; the chat template makes the prompt");
-      } else if (!is_any_of(member.key, {"data_files", "ds_type", "roles", "message_property_mappings",
-                                         "message_field_role", "message_field_content"})) {
+      } else if (member.key == "roles" || member.key.starts_with("message_")) {
+        if (!has_usual_names(member)) remark(member, "left out; give the messages the usual members and roles");
+      } else if (!is_any_of(member.key, {"data_files", "ds_type"})) {
         remark(member, "left out");
       }
     }
@@ -266,11 +297,29 @@ class Porter {
     }
   }
 
+  // Those that differ from ours, and that the file's own keys rest on.
+  void adopt_their_defaults(const YamlNode& root) {
+    const auto has = [&](std::initializer_list<std::string_view> keys) {
+      return std::ranges::any_of(root.children, [&](const YamlNode& member) { return is_any_of(member.key, keys); });
+    };
+    const bool is_llama_factory = has({"stage", "finetuning_type", "template", "cutoff_len"});
+    const bool is_trl = has({"model_name_or_path"}) && !is_llama_factory;
+    if (!has_adapter_ && !has({"lora", "lora.r"}) && (is_trl || is_llama_factory || has({"base_model"})))
+      has_adapter_ = is_llama_factory;
+    if (!is_trl && !is_llama_factory) return;
+    if (!keys_.contains("max_steps")) keys_.try_emplace("num_train_epochs", "3");
+    if (!has({"per_device_train_batch_size"}) && !batch_factors_.empty()) batch_factors_.push_back({.text = "8"});
+    if (!is_trl || has_adapter_ != true) return;
+    keys_.insert({{"lora.r", "16"}, {"lora.lora_alpha", "32"}, {"lora.lora_dropout", "0.05"}});
+    if (!has({"lora_target_modules"}))
+      remarks_.emplace_back("All linear layers get adapters, where PEFT would choose a few; see lora.target_modules");
+  }
+
   void settle_batch() {
     if (batch_factors_.empty() || keys_.contains("global_batch_size")) return;
     double rows = number_of("devices", 1);
     for (const YamlNode& factor : batch_factors_) rows *= parse_number(factor.text).value_or(1);
-    if (value_of("task") == "grpo")
+    if (value_of("task") == "grpo" || keys_.contains("num_generations"))
       rows = std::max(1.0, rows / number_of("num_generations", RolloutSpec::kDefaultGenerations));
     keys_["global_batch_size"] = fmt::format("{:.0f}", rows);
     if (!keys_.contains("devices"))
@@ -297,7 +346,8 @@ class Porter {
     const double evaluations = evaluations_in_epoch_ * number_of("num_train_epochs", 1);
     if (evaluations > 1) keys_.try_emplace("eval_steps", fmt::format("{:.4g}", 1 / evaluations));
     if (std::ranges::any_of(keys_, [](const auto& entry) { return entry.first.starts_with("dataset.eval_"); })) return;
-    for (const char* key : {"eval_steps", "eval_on_start", "load_best_model_at_end", "early_stopping_patience"})
+    for (const char* key : {"eval_steps", "eval_on_start", "load_best_model_at_end", "early_stopping_patience",
+                            "metric_for_best_model", "greater_is_better"})
       keys_.erase(key);
   }
 

@@ -216,6 +216,8 @@ void check_evaluation(const JobSpec& spec) {
   for (const auto& [key, is_set] : {std::pair{"eval_steps", spec.eval_steps.has_value()},
                                     {"eval_on_start", spec.eval_on_start},
                                     {"load_best_model_at_end", spec.load_best_model_at_end},
+                                    {"metric_for_best_model", spec.metric_for_best_model.has_value()},
+                                    {"greater_is_better", spec.greater_is_better.has_value()},
                                     {"early_stopping_patience", spec.early_stopping_patience.has_value()}}) {
     if (is_set && !dataset.holds_out())
       fail_input("{}{} needs data to evaluate on; add dataset.eval_path or dataset.eval_fraction", spec.at(key), key);

@@ -24,21 +24,22 @@ std::vector<int32_t> Conversation::encode_prompt(const std::string& line) {
   const bool is_chat = job_.model.kind == ModelKind::decoder && !options_.chat_template.text.empty();
   const int64_t room = job_.shapes.prediction[0].shape.length;
   const ColumnMatcher matcher(options_, encoder_.task(), Reading::queries);
-  if (!is_chat) messages_.clear();
-  messages_.push_back(message_of("user", line));
+  Datum::List messages = is_chat ? messages_ : Datum::List();
+  messages.push_back(message_of("user", line));
   for (bool has_forgotten = false;; has_forgotten = true) {
-    const DataRecord record{{is_chat ? Datum::Member{"messages", {messages_}} : Datum::Member{"text", {line}}},
+    const DataRecord record{{is_chat ? Datum::Member{"messages", {messages}} : Datum::Member{"text", {line}}},
                             {&input, lines_}};
     std::vector<int32_t> ids = encoder_.encode_query(matcher.match(record, encoder_.findings())).input.joined();
     if (std::ssize(ids) <= room) {
       if (has_forgotten)
         notify_(fmt::format("the talk has outgrown {}, so its start is forgotten", counted(room, "token")));
+      messages_ = std::move(messages);
       return ids;
     }
-    if (messages_.size() == 1)
+    if (messages.size() == 1)
       fail_at(record.place, fmt::format("this line makes {}, and there is room for {}; shorten it, or raise max_length",
                                         counted(std::ssize(ids), "token"), room));
-    messages_.erase(messages_.begin(), messages_.begin() + 2);
+    messages.erase(messages.begin(), messages.begin() + 2);
   }
 }
 

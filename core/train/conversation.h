@@ -13,6 +13,7 @@ class Conversation {
   Conversation(const LoadedJob& job, Notify notify);
 
   // Calls `write` with the answer, piece by piece. Without a chat template, the model just continues the line.
+  // A line that is refused leaves the talk as it was.
   void answer(const std::string& line, const RunForward& run, const std::function<void(std::string_view)>& write);
 
  private:

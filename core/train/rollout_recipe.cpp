@@ -58,6 +58,12 @@ class RolloutRecipe {
     std::vector<OwnedRow> rows;
     runner_.lead([&](const RunForward& run) {
       const std::vector<ScoredAnswer> answers = sampler_.value().sample(data.rows, group_size_, data.rows_before, run);
+      if (step == 1 && std::ranges::all_of(answers, [](const ScoredAnswer& each) { return std::isnan(each.reward); })) {
+        throw OutsideFailure(
+            fmt::format("{}every answer of the first step was scored null, so nothing would be learned; "
+                        "have the command print numbers",
+                        job_.spec.at("reward")));
+      }
       sampled = describe_answers(data.rows, answers);
       rows = rows_to_train_on(data.rows, answers);
       if (job_.shapes.reference) add_reference(*job_.shapes.reference, rows, run);

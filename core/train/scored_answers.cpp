@@ -46,17 +46,15 @@ std::string answered_record(const Row& prompt, const ScoredAnswer& answer, Datum
   Datum::Map members{{"completion", {answer.text}}, {"completion_ids", {std::move(ids)}}};
   std::ranges::move(more, std::back_inserter(members));
   Datum::Map all = columns_in(record_of(prompt));
-  std::erase_if(
-      all, [&](const Datum::Member& own) { return std::ranges::count(members, own.name, &Datum::Member::name) > 0; });
+  for (Datum::Member& own : all) {
+    if (std::ranges::count(members, own.name, &Datum::Member::name) > 0) own.name.insert(0, "data_");
+  }
   std::ranges::move(members, std::back_inserter(all));
   return to_json(jinja::Value(Datum{std::move(all)}), {});
 }
 
 AnswerSampler::AnswerSampler(const LoadedJob& job)
-    : job_(job),
-      tokenizer_(job.text.tokenizer),
-
-      collation_(collation_of(job, job.data.shape)) {
+    : job_(job), tokenizer_(job.text.tokenizer), collation_(collation_of(job, job.data.shape)) {
   for (const RewardSpec& reward : job.spec.rollouts.rewards) text_rewards_.emplace_back(reward, job.spec.at("reward"));
   // An answer may be empty.
   for (const LoadedJob& judge : job.frozen_jobs) judges_.emplace_back(judge).options.train_on = TrainedTurns::all;

@@ -51,13 +51,6 @@ class Tree:
             if not (self.libraries / name).exists():
                 self.copy(path, self.libraries / name)
 
-    def give_own_libgcc(self, file: Path) -> None:
-        """Under another name, so that all else keeps the system's."""
-        name = "libgcc_s-redco.so.1"
-        self.copy(self.tools / "lib/libgcc_s.so.1", self.libraries / name)
-        subprocess.run(["patchelf", "--set-soname", name, self.libraries / name], check=True)
-        subprocess.run(["patchelf", "--replace-needed", "libgcc_s.so.1", name, file], check=True)
-
     def add_mpi(self) -> None:
         """A plugin that needs a library from outside the environment, as those for InfiniBand do, is left out."""
         files = {self.tools / "bin" / name for name in ["mpirun", "orted"]}
@@ -74,7 +67,7 @@ class Tree:
     def add_licences(self, others: list[Path]) -> None:
         """Of each package that gave a file, or whose code was compiled in."""
         folder = self.root / "share/doc/redco/licences"
-        compiled_in = {"cli11", "libarchive", "libgcc", "libstdcxx", "nlohmann_json", "yaml-cpp-static"}
+        compiled_in = {"cli11", "libarchive", "libgcc", "libhwy", "libstdcxx", "nlohmann_json", "yaml-cpp-static"}
         for record in self.tools.glob("conda-meta/*.json"):
             package = json.loads(record.read_text())
             texts = Path(package["extracted_package_dir"], "info/licenses")
@@ -89,7 +82,7 @@ class Tree:
 
 
 def as_anyones(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-    return entry.replace(uid=0, gid=0, uname="", gname="")
+    return entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
 def main() -> None:
@@ -104,7 +97,6 @@ def main() -> None:
         for own in [tree.root / "bin/redco", tree.libraries / "libredco_parquet.so"]:
             tree.add_libraries_of(own)
             tree.aim_at_libraries(own)
-        tree.give_own_libgcc(tree.libraries / "libhwy.so.1")  # it converts 16-bit floats with GCC 13's routines
         tree.add_mpi()
         cache = options.tools.parent
         tree.add_licences([*cache.glob("arrow/*.dist-info"), *cache.glob("onednn/**/*.dist-info"), *cache.glob("nvidia/*frontend*")])

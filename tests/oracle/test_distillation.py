@@ -123,3 +123,12 @@ def test_a_teacher_with_other_tokens_is_refused(build, tmp_path):
     redco = Case(build, tmp_path).redco
     save_model(tmp_path / "teacher", words=[*WORDS[:2], *reversed(WORDS[2:])])
     assert "its token 2 is not the student's 'yes'" in redco.refusal("plan", "job.yaml")
+
+
+def test_a_resume_knows_its_teacher_by_its_weights(build, tmp_path):
+    redco = Case(build, tmp_path).redco
+    redco.train("max_steps=1", "devices=1")
+    (tmp_path / "teacher").rename(tmp_path / "moved")
+    assert redco.train("max_steps=2", "teacher=moved")[-1]["step"] == 2
+    save_model(tmp_path / "moved", seed=5)
+    assert "learned from another model" in redco.refusal("train", "job.yaml", "max_steps=3", "teacher=moved")

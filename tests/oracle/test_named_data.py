@@ -177,3 +177,19 @@ def test_a_system_message_is_for_the_chats_that_have_none(redco):
         "system:own;user:a;assistant:b;",
         "system:add;user:c;assistant:d;",
     }
+
+
+@pytest.mark.parametrize(
+    ("mix", "is_refused"),
+    [
+        ([{"split": "train[:8]", "eval_split": "train[8:]"}, {}], True),
+        ([{"eval_split": "test"}, {"split": "test[:3]"}], True),
+        ([{"eval_fraction": 0.2}, {}], True),
+        ([{"eval_fraction": 0.2}, {"eval_fraction": 0.2}], False),
+        ([{"split": "train[:8]", "eval_split": "test"}, {"split": "train[4:]", "eval_split": "test[:3]"}], False),
+    ],
+)
+def test_no_part_of_a_mixture_trains_what_another_holds_out(redco, mix, is_refused):
+    dataset = {"mix": [{"path": "owner/file_names"} | entry for entry in mix]}
+    done = redco.run("plan", "job.yaml", f"dataset={json.dumps(dataset)}")
+    assert (done.returncode, "that another trains" in done.stderr) == (2 * is_refused, is_refused)

@@ -189,6 +189,11 @@ def test_a_run_stops_early_and_can_go_on(build, tmp_path):
         assert logged == {step: whole[step] for step in range(1, last_step(patience) + 1)}
         assert json.loads(redco.output("eval", "job.yaml", "--json"))["eval_loss"] == pytest.approx(logged[max(logged)])
 
+    far = [json.loads(line) for line in (tmp_path / "again.jsonl").read_text().splitlines()]
+    (tmp_path / "far.jsonl").write_text("".join(json.dumps(each | {"label": 99.0}) + "\n" for each in far))
+    on_other_data = redco.train(*job, "early_stopping_patience=3", "dataset.eval_path=far.jsonl")
+    assert on_other_data[-1]["step"] > last_step(3) + 3
+
 
 def test_a_measure_that_the_task_lacks_is_refused_at_once(build, tmp_path):
     message = start(build, tmp_path, "regression")[0].refusal("plan", "job.yaml", "metric_for_best_model=f1")

@@ -339,7 +339,7 @@ TEST_F(Spec, RewritesAnotherTrainersJob) {
 model: {path: owner/name, quantize: nf4}
 dataset: {path: owner/pairs, split: "train[:500]"}
 task: dpo
-lora: {r: 4, target_modules: [q_proj, v_proj]}
+lora: {r: 4, lora_alpha: 8, lora_dropout: 0, target_modules: [q_proj, v_proj]}
 max_length: 96
 global_batch_size: 6
 num_train_epochs: 2
@@ -350,6 +350,8 @@ adapter: qlora
 rl: dpo
 datasets: [{path: owner/pairs, split: "train[:500]", type: chatml.intel}]
 lora_r: 4
+lora_alpha: 8
+lora_dropout: 0
 lora_target_modules: [q_proj, v_proj]
 sequence_len: 96
 micro_batch_size: 2
@@ -359,7 +361,7 @@ wandb_project:
 neftune_noise_alpha: 5
 )";
   EXPECT_EQ(ported(axolotl), expected);
-  EXPECT_THAT(refusal(axolotl), HasSubstr("job.yaml:13: 'neftune_noise_alpha': left out"));
+  EXPECT_THAT(refusal(axolotl), HasSubstr("job.yaml:15: 'neftune_noise_alpha': left out"));
   const std::string common = R"(model_name_or_path: owner/name
 per_device_train_batch_size: 3
 gradient_accumulation_steps: 2
@@ -369,6 +371,8 @@ num_train_epochs: 2
 finetuning_type: lora
 quantization_bit: 4
 lora_rank: 4
+lora_alpha: 8
+lora_dropout: 0
 lora_target: q_proj,v_proj
 dataset: owner/pairs
 max_samples: 500
@@ -380,6 +384,8 @@ cutoff_len: 96
 use_peft: true
 load_in_4bit: true
 lora_r: 4
+lora_alpha: 8
+lora_dropout: 0
 lora_target_modules: [q_proj, v_proj]
 dataset_name: owner/pairs
 dataset_train_split: train[:500]
@@ -387,6 +393,22 @@ max_length: 96
 )"),
             expected)
       << "TRL";
+
+  const std::string sparse = R"(model_name_or_path: owner/name
+dataset_name: owner/pairs
+dataset_train_split: train_sft
+max_train_samples: 100
+gradient_accumulation_steps: 4
+lora_r: 64
+)";
+  const JobSpec by_defaults = ported(sparse);
+  EXPECT_EQ(std::tuple(by_defaults.global_batch_size, by_defaults.num_train_epochs, by_defaults.lora.is_on()),
+            std::tuple(32, 3, false));
+  EXPECT_EQ(by_defaults.dataset.split, "train_sft[:100]");
+  EXPECT_EQ(ported(sparse + "use_peft: true").lora.scale(), 0.5);
+  for (const char* lost : {"quantization_bit: 8", "dataset_dir: data", "special_tokens: {bos_token: a}",
+                           "datasets: [{path: a.jsonl, roles: {user: [gpt]}}]"})
+    EXPECT_THAT(refusal(sparse + lost), HasSubstr("': left out")) << lost;
 }
 
 TEST_F(Spec, AnEmptySectionAsksForItsDefaults) {

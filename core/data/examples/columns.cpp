@@ -87,7 +87,8 @@ ColumnMatcher::ColumnMatcher(const DatasetOptions& options, const TaskData& task
       names_task_(options.task.has_value()),
       declared_(task.columns(options, reading)),
       ignored_(options.ignore_columns),
-      system_(options.system) {
+      system_(options.system),
+      rewards_(options.rewards) {
   for (const auto& [given, theirs] : options.columns) {
     const std::string ours = to_lower(given);
     mapping_[ours] = theirs;
@@ -165,13 +166,12 @@ MatchedRecord ColumnMatcher::match(const DataRecord& record, Findings& findings)
   for (const Column& extra : form.extras) {
     if (!matched.ignored.has_all() || mapping_.contains(extra.name)) read(extra);
   }
-  refuse_unread_columns(
-      record, matched,
-      {declared_.forms, reading_, task_->generates, names_task_, mapping_.contains("text"), task_->rolls_out},
-      findings);
+  refuse_unread_columns(record, matched,
+                        {declared_.forms, reading_, task_->generates, names_task_, mapping_.contains("text"), rewards_},
+                        findings);
   for (const Datum::Member& column : record.columns) {
     add_once(column.name, findings.seen_columns);
-    if (task_->rolls_out) add_once(column.name, findings.used_columns);  // by the reward
+    if (is_read_by_reward(column, rewards_)) add_once(column.name, findings.used_columns);
   }
   return matched;
 }

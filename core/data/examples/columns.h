@@ -111,6 +111,7 @@ class ColumnMatcher {
   Columns declared_;
   std::vector<std::string> ignored_;
   std::string system_;
+  std::vector<RewardSpec> rewards_;
   std::map<std::string, std::string, std::less<>> mapping_;
   std::vector<std::string> mapped_;     // our names in the mapping that a record must have; a query needs no answers
   std::vector<ColumnForm> candidates_;  // the forms that have all of those

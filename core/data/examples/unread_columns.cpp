@@ -101,6 +101,8 @@ Objection about_loss(const std::string& name, const Datum& datum, const MatchedR
                       "example_weight", "instance_weight", "token_weights", "loss_scale"});
   if (is_weight && !is_all_true(datum))
     return "weighs the loss, which is not supported. Repeat or remove records instead";
+  if (name == "margin" && matched.declared->has("chosen") && truth_of(datum) != false)
+    return "is the lead that the chosen text should have, which is not supported. Remove it";
   if (matched.form != Form::token_ids) return std::nullopt;
   const bool is_packed =
       (name == "position_ids" && !counts_up(datum)) ||
@@ -186,27 +188,38 @@ Objection about_context(const std::string& name, const MatchedRecord& matched, c
   return std::nullopt;
 }
 
-// Beside a pair of answers.
-Objection about_question(const std::string& name) {
-  if (!is_among(name, {"prompt", "question", "query", "instruction", "input", "context", "messages", "conversation",
-                       "conversations", "chat_history", "system_prompt", "system_message", "image", "images"}))
+Objection about_pair(const std::string& name) {
+  if (!is_among(name, {"prompt",         "question", "query",        "instruction",   "input",        "context",
+                       "contexts",       "passage",  "passages",     "document",      "documents",    "choices",
+                       "options",        "messages", "conversation", "conversations", "chat_history", "system_prompt",
+                       "system_message", "image",    "images"}))
     return std::nullopt;
   return "is part of the prompt, and the model would not see it. Join it to the prompt, or name it as that in "
          "dataset.columns";
 }
 
+Objection about_anchor(const std::string& name, const Datum& datum) {
+  if (name.find("negative") != std::string::npos || name == "neg" || name.starts_with("positive"))
+    return "holds further texts, which are not read. Give each a record of its own, or name one in dataset.columns";
+  const bool is_score = is_among(name, {"score", "scores", "similarity"}) && !is_all_true(datum);
+  if (is_score || (is_among(name, {"label", "labels"}) && says_no(datum)))
+    return "says how alike the texts are, and every pair would be learned as a match. Keep the matches alone";
+  return std::nullopt;
+}
+
 Objection objection_to(const Datum::Member& column, const MatchedRecord& matched, const ColumnUse& use) {
-  if (use.has_reward) return std::nullopt;
+  if (is_read_by_reward(column, use.rewards)) return std::nullopt;
   const std::string name = plain_name(column.name);
-  const bool is_example = use.reading == Reading::examples;
-  Objection objection = is_example ? about_loss(name, column.datum, matched) : std::nullopt;
-  if (!objection && is_example && use.generates) objection = about_verdict(name, column.datum, matched, use);
+  const bool has_answer = use.reading == Reading::examples && use.rewards.empty();
+  Objection objection = has_answer ? about_loss(name, column.datum, matched) : std::nullopt;
+  if (!objection && has_answer && use.generates) objection = about_verdict(name, column.datum, matched, use);
+  if (!objection && matched.declared->has("anchor") && has_answer) objection = about_anchor(name, column.datum);
   // Text beside ids is what they were made from, and the rest is about forms that have a text or a question.
   const bool has_text = matched.form != Form::token_ids && matched.form != Form::image && matched.form != Form::other;
   const bool is_pair = matched.declared->has("chosen");
   if (objection || (!has_text && !is_pair)) return objection;
-  objection = is_pair ? about_question(name) : about_context(name, matched, use);
-  if (!objection && !is_pair && is_example && use.generates) objection = about_answer(name, column.name, matched, use);
+  objection = is_pair ? about_pair(name) : about_context(name, matched, use);
+  if (!objection && !is_pair && has_answer && use.generates) objection = about_answer(name, column.name, matched, use);
   return objection && is_repeated_in(matched, column.datum) ? std::nullopt : objection;
 }
 
@@ -223,6 +236,12 @@ DataSplit split_given_by(const Datum::Member& column) {
 }
 
 }  // namespace
+
+bool is_read_by_reward(const Datum::Member& column, std::span<const RewardSpec> rewards) {
+  return std::ranges::any_of(rewards, [&](const RewardSpec& reward) {
+    return !reward.command.empty() || reward.match == column.name || reward.number == column.name;
+  });
+}
 
 void refuse_unread_columns(const DataRecord& record, const MatchedRecord& matched, const ColumnUse& use,
                            Findings& findings) {

@@ -11,8 +11,11 @@ struct ColumnUse {
   bool generates = false;
   bool names_task = false;  // the job names its task, and did not leave it to be inferred
   bool maps_text = false;   // dataset.columns says which column is the `text`
-  bool has_reward = false;  // which sees every column
+  std::span<const RewardSpec> rewards;
 };
+
+// A command may read any.
+bool is_read_by_reward(const Datum::Member& column, std::span<const RewardSpec> rewards);
 
 // A column is known by its name: one that another of the task's forms has, or one that published data often has. Any
 // other is taken for metadata, such as an id or a source. A column of splits does harm only if they are mixed, so what

@@ -77,6 +77,9 @@ void check_options(const DatasetOptions& options, const TaskData& task) {
   require(options.max_target_length.has_value(), "max_target_length", &TaskData::has_targets);
   require(options.packing, "dataset.packing", &TaskData::is_packable);
   require(options.train_on != TrainedTurns::assistant, "dataset.train_on", &TaskData::is_packable);
+  const auto has_system = [](const ColumnForm& form) { return form.has("system"); };
+  if (!options.system.empty() && std::ranges::none_of(task.columns(options, Reading::examples).forms, has_system))
+    fail_input("dataset.system is for chats, and the task is {}; remove it", name_of(task.kind));
   if (task.rolls_out && options.overlong == OverlongRule::truncate)
     fail_input("a prompt that lost its end would ask for something else; set dataset.overlong to drop or error");
   require(options.overlong == OverlongRule::split, "'dataset.overlong: split'", &TaskData::reads_plain_text);
