@@ -62,7 +62,9 @@ class Tree:
             self.copy(file, self.libraries / "mpi" / file.relative_to(self.tools))
             self.add_libraries_of(file)
         for name in ["share/openmpi", "share/pmix"]:
-            shutil.copytree(self.tools / name, self.libraries / "mpi" / name, ignore=shutil.ignore_patterns("*wrapper*"))
+            shutil.copytree(
+                self.tools / name, self.libraries / "mpi" / name, ignore=shutil.ignore_patterns("*wrapper*")
+            )
 
     def add_licences(self, others: list[Path]) -> None:
         """Of each package that gave a file, or whose code was compiled in."""
@@ -99,7 +101,9 @@ def main() -> None:
             tree.aim_at_libraries(own)
         tree.add_mpi()
         cache = options.tools.parent
-        tree.add_licences([*cache.glob("arrow/*.dist-info"), *cache.glob("onednn/**/*.dist-info"), *cache.glob("nvidia/*frontend*")])
+        tree.add_licences(
+            [*cache.glob("arrow/*.dist-info"), *cache.glob("onednn/**/*.dist-info"), *cache.glob("nvidia/*frontend*")]
+        )
         print(options.output / write_wheel(tree.root, PLATFORM, options.output))
         archive = options.output / f"redco-{VERSION}-linux-x86_64.tar.gz"
         with tarfile.open(archive, "w:gz", compresslevel=6) as packed:

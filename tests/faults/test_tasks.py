@@ -13,8 +13,14 @@ PAIRS = [{"prompt": text, "chosen": f" {len(text)}", "rejected": " no" * (1 + n 
 TASKS = {
     "dpo": (PAIRS, ""),
     "reward": (PAIRS, "task=reward added_tokens=<pad>"),
-    "regression": ([{"text": text, "label": n / 4} for n, text in enumerate(TEXTS)], "task=regression added_tokens=<pad>"),
-    "multi_label": ([{"text": text, "label": ["a", "b"][: n % 3]} for n, text in enumerate(TEXTS)], "task=multi_label added_tokens=<pad>"),
+    "regression": (
+        [{"text": text, "label": n / 4} for n, text in enumerate(TEXTS)],
+        "task=regression added_tokens=<pad>",
+    ),
+    "multi_label": (
+        [{"text": text, "label": ["a", "b"][: n % 3]} for n, text in enumerate(TEXTS)],
+        "task=multi_label added_tokens=<pad>",
+    ),
     "embedding": ([{"anchor": text, "positive": text[::-1]} for text in TEXTS], ""),
     "distillation": ([{"text": text} for text in TEXTS], "teacher=teacher/model"),
     "grpo": ([{"prompt": text} for text in TEXTS], "reward.pattern=[a-z] beta=0.1 generation.max_new_tokens=4"),

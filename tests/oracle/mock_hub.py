@@ -15,7 +15,9 @@ def git_hash(content: bytes) -> str:
 def entries_of(files: dict[str, bytes]) -> list[dict]:
     folders = {name.rsplit("/", depth)[0] for name in files for depth in range(1, name.count("/") + 1)}
     entries = [{"type": "directory", "path": name, "oid": "0" * 40, "size": 0} for name in folders]
-    entries += [{"type": "file", "path": name, "oid": git_hash(data), "size": len(data)} for name, data in files.items()]
+    entries += [
+        {"type": "file", "path": name, "oid": git_hash(data), "size": len(data)} for name, data in files.items()
+    ]
     return sorted(entries, key=lambda entry: entry["path"])
 
 
@@ -45,7 +47,9 @@ class Handler(BaseHTTPRequestHandler):
             asked = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())["paths"]
             return self.reply([entry for entry in entries_of(files) if entry["path"] in asked])
         if action == "tree":
-            inside = re.escape(path + "/" if path else "") + (".+" if "recursive=true" in address.query.lower() else "[^/]+")
+            inside = re.escape(path + "/" if path else "") + (
+                ".+" if "recursive=true" in address.query.lower() else "[^/]+"
+            )
             if entries := [entry for entry in entries_of(files) if re.fullmatch(inside, entry["path"])]:
                 return self.reply(entries)
         if action == "resolve" and path in files:

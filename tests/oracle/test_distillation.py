@@ -23,7 +23,8 @@ class Case:
         self.student = save_model(folder / "student", vocab_size=vocab_size)
         self.teacher = save_model(folder / "teacher", **TEACHER, vocab_size=teacher_vocab_size or vocab_size)
         self.records = [
-            {"prompt": some_words(n, 1 + n % 5), "completion": " " + some_words(-n, words + n * n % 7)} for n in range(11)
+            {"prompt": some_words(n, 1 + n % 5), "completion": " " + some_words(-n, words + n * n % 7)}
+            for n in range(11)
         ]
         for name in ["rows.jsonl", "again.jsonl"]:
             write_records(folder / name, self.records)

@@ -38,7 +38,9 @@ LOGGED += ["completions/clipped_ratio"]
 
 
 def last_number_is_right(completions, answer, **_):
-    return [float(re.findall(r"\d", "0" + text)[-1] == str(right)) for text, right in zip(completions, answer, strict=True)]
+    return [
+        float(re.findall(r"\d", "0" + text)[-1] == str(right)) for text, right in zip(completions, answer, strict=True)
+    ]
 
 
 def script(folder, body):
@@ -49,7 +51,9 @@ def script(folder, body):
 class Case:
     def __init__(self, build, folder, config=None, records=RECORDS, **keys):
         self.redco, self.records = Redco(build, folder), records
-        self.model = save_model(folder / "base", **{"tie_word_embeddings": True, "initializer_range": 0.15} | (config or {}))
+        self.model = save_model(
+            folder / "base", **{"tie_word_embeddings": True, "initializer_range": 0.15} | (config or {})
+        )
         write_records(folder / "prompts.jsonl", records)
         self.keys = {"reward": {"number": "answer"}, "num_generations": GROUP, "global_batch_size": BATCH}
         self.keys |= {"generation.max_new_tokens": 9, "logged_prompts": 99} | RECIPE | keys
@@ -134,16 +138,28 @@ def test_the_head_runs_in_chunks(build, tmp_path):
 
 
 def test_several_rewards_add_up_as_in_trl(build, tmp_path):
-    judge = save_model(tmp_path / "judge", transformers.AutoModelForSequenceClassification, WORDS[:2] + WORDS[:1:-1], 2, num_labels=1, num_hidden_layers=3)
+    judge = save_model(
+        tmp_path / "judge",
+        transformers.AutoModelForSequenceClassification,
+        WORDS[:2] + WORDS[:1:-1],
+        2,
+        num_labels=1,
+        num_hidden_layers=3,
+    )
     judges_words = transformers.AutoTokenizer.from_pretrained(tmp_path / "judge")
-    judges_words.chat_template = "{% for m in messages %}say {{ m.content }} <end> {% endfor %}{{ 'say ' * add_generation_prompt }}"
+    judges_words.chat_template = (
+        "{% for m in messages %}say {{ m.content }} <end> {% endfor %}{{ 'say ' * add_generation_prompt }}"
+    )
     judges_words.save_pretrained(tmp_path / "judge")
     command = script(tmp_path, "for each in records: print(len(each['completion']) if each['answer'] > 1 else None)")
     rewards = [{"model": "./judge"}, command | {"weight": -0.1}, {"pattern": r"^(?:yes|red)\b", "weight": 2}]
     case = Case(build, tmp_path, reward=rewards)
 
     def by_judge(prompts, completions, **_):
-        turns = [[{"role": "user", "content": p}, {"role": "assistant", "content": c}] for p, c in zip(prompts, completions, strict=True)]
+        turns = [
+            [{"role": "user", "content": p}, {"role": "assistant", "content": c}]
+            for p, c in zip(prompts, completions, strict=True)
+        ]
         return [judge(**judges_words.apply_chat_template(each, return_tensors="pt")).logits.item() for each in turns]
 
     def by_length(completions, answer, **_):
@@ -152,14 +168,21 @@ def test_several_rewards_add_up_as_in_trl(build, tmp_path):
     def by_pattern(completions, **_):
         return [float(text.startswith(("yes", "red"))) for text in completions]
 
-    expected, _ = case.in_trl(case.train("devices=1")[1], rewards=[by_judge, by_length, by_pattern], reward_weights=[1, -0.1, 2])
+    expected, _ = case.in_trl(
+        case.train("devices=1")[1], rewards=[by_judge, by_length, by_pattern], reward_weights=[1, -0.1, 2]
+    )
     for name in ["one", "tensor", "zero", "pipeline"]:
         assert_follows(case.train(*PLANS[name])[0], expected)
 
 
 @pytest.mark.parametrize("drawn_by", [{}, {"generation.top_k": len(WORDS)}], ids=["device", "host"])
 def test_samples_follow_the_models_distribution(build, tmp_path, drawn_by):
-    keys = {"num_generations": 1000, "generation.max_new_tokens": 2, "generation.temperature": 0.8, "global_batch_size": 4}
+    keys = {
+        "num_generations": 1000,
+        "generation.max_new_tokens": 2,
+        "generation.temperature": 0.8,
+        "global_batch_size": 4,
+    }
     case = Case(build, tmp_path, records=[{"prompt": "why red", "answer": 1}] * 4, **keys | drawn_by)
     counts = collections.Counter(map(tuple, ids_of(case.train("devices=1")[1])))
 
@@ -177,8 +200,12 @@ def test_samples_follow_the_models_distribution(build, tmp_path, drawn_by):
 def test_answers_that_take_over_the_lanes_of_others_are_those_of_transformers(build, tmp_path, family):
     records = [{"prompt": some_words(n, 1 + 9 * n % 70), "answer": 1} for n in range(12)]
     keys = {"global_batch_size": 12, "num_generations": 2, "max_num_seqs": 6, "generation.temperature": 1e-6}
-    config = {"model_type": family} | CONFIGS[family] | TOKENS | {"initializer_range": 0.5, "tie_word_embeddings": False}
-    case = Case(build, tmp_path, config | {"max_position_embeddings": 90, "eos_token_id": [1, 5]} | EAGER, records, **keys)
+    config = (
+        {"model_type": family} | CONFIGS[family] | TOKENS | {"initializer_range": 0.5, "tie_word_embeddings": False}
+    )
+    case = Case(
+        build, tmp_path, config | {"max_position_embeddings": 90, "eos_token_id": [1, 5]} | EAGER, records, **keys
+    )
     expected = []
     for record in records:
         ids = word_tokenizer()(record["prompt"], return_tensors="pt").input_ids
@@ -188,7 +215,9 @@ def test_answers_that_take_over_the_lanes_of_others_are_those_of_transformers(bu
         assert ids_of(case.train(*plan)[1]) == expected
 
 
-@pytest.mark.parametrize("keys", [["precision=bf16"], ["precision=bf16_true"], ["lora.r=2", "model.quantize=nf4"]], ids=str)
+@pytest.mark.parametrize(
+    "keys", [["precision=bf16"], ["precision=bf16_true"], ["lora.r=2", "model.quantize=nf4"]], ids=str
+)
 def test_working_copies_give_the_samples_of_one_device(build, tmp_path, keys):
     case = Case(build, tmp_path, {"hidden_size": 64, "intermediate_size": 64}, max_steps=1)
     alone = ids_of(case.train(*keys, "devices=1")[1])

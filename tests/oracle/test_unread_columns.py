@@ -46,7 +46,9 @@ def test_it_is_refused_until_it_is_named(redco, record, column, job):
 def test_the_hint_for_dollys_columns_works(redco):
     write(redco, {"instruction": "Who?", "context": "Ada wrote it", "response": "She did", "category": "closed_qa"})
     mapping = re.search(r"dataset.columns: (\{.*?\})", redco.refusal("data", "job.yaml"))[1]
-    assert re.search("Who.*Ada wrote it.*⟦She did", redco.output("data", "job.yaml", f"dataset.columns={mapping}"), re.S)
+    assert re.search(
+        "Who.*Ada wrote it.*⟦She did", redco.output("data", "job.yaml", f"dataset.columns={mapping}"), re.S
+    )
 
 
 def test_a_command_sees_the_datas_own_completion_and_must_score_something(redco):

@@ -15,7 +15,7 @@ const TaskData& infer_task(const DatasetOptions& options, std::span<const DataFi
   std::vector<ColumnMatcher> suited;
   const TaskData* chosen = nullptr;
   for (const TaskData* task : options.tasks) {
-    if (!task->suits(options.model_kind)) continue;
+    if (!task->suits(options.model_kind) || task->rolls_out) continue;  // only a reward asks for that
     suited.emplace_back(options, *task);
     if (task->is_default) chosen = task;
   }
