@@ -19,7 +19,8 @@ NVIDIA = {
 def metadata_for(program: Path) -> str:
     about = subprocess.run([program, "--version"], capture_output=True, text=True, check=True).stdout
     extras = {"torch": TORCH, "examples": [*TORCH, "gymnasium>=1.1", "opacus", "scikit-learn"]}
-    extras |= {"cuda": NVIDIA[major] for major in re.findall(r"cuda (\d+)", about)}
+    if cuda := re.search(r"cuda (\d+)", about):
+        extras["cuda"] = NVIDIA[cuda[1]]
     lines = ["Metadata-Version: 2.1", "Name: redco", f"Version: {VERSION}", "License: Apache-2.0"]
     lines += ["Summary: Shards a Hugging Face model over your devices, and trains it", "Requires-Python: >=3.9"]
     for extra, needs in extras.items():

@@ -108,7 +108,7 @@ def hub() -> list[str | bytes]:
         "datasets/owner/name@refs/convert/parquet/**/train-*.parquet",
         "datasets/owner/name@v1%2Fa/data.jsonl",
         "train[-10%:99%](pct1_dropremainder) + train[1_000:]",
-        "---\nconfigs:\n- config_name: en\n  data_dir: en\n  data_files: [{split: test, path: ['**/t[a-f]?t.*']}]\n---\n",
+        "---\nconfigs:\n- config_name: en\n  data_dir: en\n  data_files: [{split: a, path: ['**/t[a-f]?t.*']}]\n---\n",
     ]
 
 
