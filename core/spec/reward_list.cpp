@@ -11,7 +11,7 @@ namespace redco::form {
 namespace {
 
 std::string read_reward_name(const Setting& setting) {
-  const std::string name = Text::read(setting);
+  std::string name = Text::read(setting);
   const auto is_plain = [](unsigned char letter) {
     return std::isalnum(letter) != 0 || letter == '_' || letter == '-';
   };

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -39,7 +40,7 @@ class Tree:
         self.aim_at_libraries(target)
 
     def aim_at_libraries(self, file: Path) -> None:
-        way = self.libraries.relative_to(file.parent, walk_up=True)
+        way = os.path.relpath(self.libraries, file.parent)
         subprocess.run(["strip", "--strip-unneeded", file], check=True)
         subprocess.run(["patchelf", "--force-rpath", "--set-rpath", f"$ORIGIN/{way}", file], check=True)
 
