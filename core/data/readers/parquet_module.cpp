@@ -1,6 +1,7 @@
 #include "core/data/readers/parquet_module.h"
 
 #include <arrow/array.h>
+#include <arrow/datum.h>  // left undefined, its Datum looks to clang-tidy like a slip for ours
 #include <arrow/record_batch.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/file_reader.h>
