@@ -23,7 +23,7 @@ TASKS = {
     ),
     "embedding": ([{"anchor": text, "positive": text[::-1]} for text in TEXTS], ""),
     "distillation": ([{"text": text} for text in TEXTS], "teacher=teacher/model"),
-    "grpo": ([{"prompt": text} for text in TEXTS], "reward.pattern=[a-z] beta=0.1 generation.max_new_tokens=4"),
+    "grpo": ([{"prompt": text} for text in TEXTS], "reward.pattern=([a-z]) beta=0.1 generation.max_new_tokens=4"),
 }
 
 
