@@ -10,6 +10,8 @@
 #include "cli/output/terminal.h"
 #include "core/base/encoding.h"
 #include "core/base/text.h"
+#include "core/data/summary.h"
+#include "core/data/survey.h"
 #include "core/import/module.h"
 #include "core/job/facts.h"
 #include "core/job/module_job.h"

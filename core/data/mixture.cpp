@@ -1,9 +1,11 @@
 #include "core/data/mixture.h"
 
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "core/base/text.h"
+#include "core/data/preparation/source.h"
 #include "core/spec/task_kind.h"
 
 namespace redco {
@@ -32,6 +34,37 @@ void refuse_unlike_parts(const DatasetOptions& options, std::span<const DatasetS
 }
 
 }  // namespace
+
+void refuse_training_on_held_out(std::span<const DatasetOptions> parts) {
+  struct Use {
+    const DatasetOptions* part;
+    int64_t first, end;
+    double held_out_share;
+  };
+  std::map<Path, std::vector<Use>> uses;
+  const auto add = [&](const DatasetOptions& part, const DataSource& source, double held_out_share) {
+    for (const DataFile& file : source.files) {
+      std::vector<Use>& others = uses[std::filesystem::weakly_canonical(file.path)];
+      for (const Use& other : others) {
+        const bool is_same_range = other.first == file.first_record && other.end == file.end_record;
+        const bool is_alike =
+            other.held_out_share == held_out_share && (is_same_range || held_out_share == 0 || held_out_share == 1);
+        if (other.part == &part || is_alike || other.first >= file.end_record || file.first_record >= other.end)
+          continue;
+        fail_input(
+            "{}: one entry of dataset.mix holds out records of this that another trains; part them, as with split",
+            file.path.string());
+      }
+      others.push_back({&part, file.first_record, file.end_record, held_out_share});
+    }
+  };
+  for (const DatasetOptions& part : parts) {
+    if (part.as_is) continue;
+    const DataSource training = open_training_source(part, ignore_note);
+    add(part, training, part.eval_fraction);
+    if (!part.eval_paths.empty()) add(part, open_held_out_source(training, ignore_note), 1);
+  }
+}
 
 std::vector<int64_t> mixed_counts(const DatasetOptions& options, std::span<const DatasetSummary> parts,
                                   const Notify& notify) {

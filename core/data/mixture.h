@@ -6,6 +6,18 @@
 
 namespace redco {
 
+// Of each part, what `get` gives.
+template <typename Parts, typename Get>
+auto each_of(const Parts& parts, const Get& get) {
+  std::vector<std::decay_t<std::invoke_result_t<Get, typename Parts::value_type>>> values;
+  for (const auto& part : parts) values.push_back(std::invoke(get, part));
+  return values;
+}
+
+// What one part holds out, another must not train. Two that read the same records with the same eval_fraction hold out
+// the same ones.
+void refuse_training_on_held_out(std::span<const DatasetOptions> parts);
+
 // The rows of each part in an epoch.
 std::vector<int64_t> mixed_counts(const DatasetOptions& options, std::span<const DatasetSummary> parts,
                                   const Notify& notify);

@@ -2,6 +2,7 @@
 
 #include "core/base/text.h"
 #include "core/data/preparation/source.h"
+#include "core/data/survey.h"
 #include "core/job/base_tensors.h"
 #include "core/job/guides.h"
 #include "core/job/job_data.h"

@@ -2,6 +2,7 @@
 
 #include "core/base/encoding.h"
 #include "core/base/text.h"
+#include "core/data/survey.h"
 #include "core/tasks/task.h"
 
 namespace redco {

@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "core/base/units.h"
 #include "core/data/preparation/token_cache.h"
 #include "core/data/readers/files.h"
 #include "tests/data/framed_fixture.h"

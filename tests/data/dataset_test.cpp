@@ -1,4 +1,5 @@
 #include "core/data/length_losses.h"
+#include "core/data/survey.h"
 #include "tests/data/fixture.h"
 
 namespace redco {

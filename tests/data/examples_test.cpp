@@ -1,6 +1,7 @@
 // What is trained of each form of record, and how examples share rows. tests/oracle/test_chat.py has real templates.
 #include <set>
 
+#include "core/data/survey.h"
 #include "core/text/chat/templates.h"
 #include "tests/data/shown_fixture.h"
 

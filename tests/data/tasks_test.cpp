@@ -1,4 +1,5 @@
 // The rows of the tasks other than causal_lm.
+#include "core/data/survey.h"
 #include "tests/data/framed_fixture.h"
 
 namespace redco {

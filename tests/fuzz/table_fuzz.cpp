@@ -4,6 +4,7 @@
 
 #include "core/data/dataset.h"
 #include "core/data/queries.h"
+#include "core/data/survey.h"
 #include "core/tasks/task.h"
 #include "tests/fuzz/target.h"
 

@@ -14,6 +14,7 @@
 #include "core/base/error.h"
 #include "core/data/dataset.h"
 #include "core/data/queries.h"
+#include "core/data/survey.h"
 #include "core/tasks/task.h"
 #include "core/text/chat/templates.h"
 #include "core/text/jinja/template.h"

@@ -112,4 +112,9 @@ DataSource open_held_out_source(const DataSource& training, const Notify& notify
   return checked({std::move(options), training.task, std::move(files)});
 }
 
+DataSource with_classes_of(const DatasetSummary& training, DataSource held_out) {
+  held_out.classes = Classes(training.class_names, training.classes_are_numbered);
+  return held_out;
+}
+
 }  // namespace redco

@@ -18,4 +18,7 @@ DataSource open_training_source(const DatasetOptions& options, const Notify& not
 // Held-out files have a cache of their own, so that changing them costs the training data nothing.
 DataSource open_held_out_source(const DataSource& training, const Notify& notify);
 
+// The held-out files take their classes from the training data.
+DataSource with_classes_of(const DatasetSummary& training, DataSource held_out);
+
 }  // namespace redco
