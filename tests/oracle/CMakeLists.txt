@@ -14,6 +14,6 @@ foreach(suite ${suites})
   get_filename_component(name ${suite} NAME_WE)
   string(REGEX REPLACE "^test_" "oracle_" name ${name})
   add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${suite} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES
-                       LABELS oracle ENVIRONMENT REDCO_BUILD=${PROJECT_BINARY_DIR} SKIP_RETURN_CODE 77 TIMEOUT 1200)
+  set_tests_properties(${name} PROPERTIES LABELS oracle ENVIRONMENT REDCO_BUILD=${PROJECT_BINARY_DIR} SKIP_RETURN_CODE 77)
+  redco_time_limit(1200 ${name})
 endforeach()

@@ -23,7 +23,9 @@ add_dependencies(cuda_card_test redco_empty_driver)
 add_test(NAME cuda_libraries COMMAND cuda_card_test --gtest_filter=Real*)
 add_test(NAME cuda_card COMMAND cuda_card_test --gtest_filter=-Real*)
 add_test(NAME cuda_bundle COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bundle_test.sh ${PROJECT_BINARY_DIR})
-set_tests_properties(cuda_libraries cuda_card cuda_bundle PROPERTIES LABELS cuda TIMEOUT 600)
-set_tests_properties(cuda_libraries PROPERTIES ENVIRONMENT LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/leaks.txt)
+set_tests_properties(cuda_libraries cuda_card cuda_bundle PROPERTIES LABELS cuda)
+redco_time_limit(600 cuda_libraries cuda_card cuda_bundle)
+set_tests_properties(cuda_libraries PROPERTIES
+                     ENVIRONMENT LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/leaks.txt:malloc_context_size=30)
 set_tests_properties(cuda_card PROPERTIES SKIP_REGULAR_EXPRESSION "this test needs a GPU"
                                           ENVIRONMENT XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache)
